@@ -202,7 +202,7 @@ def read_log(path: Path, *, loads: Callable[[bytes], Any] = json.loads) -> Itera
     """The objects of a log that `append_json` wrote. A missing file is empty; a torn last line is skipped."""
     if not path.exists():
         return
-    with path.open("rb") as file:
+    with path.open("rb", buffering=1 << 18) as file:  # A line is often as long as the usual buffer.
         for number, line in enumerate(file, 1):
             try:
                 value = loads(line.removeprefix(codecs.BOM_UTF8))

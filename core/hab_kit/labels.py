@@ -120,19 +120,16 @@ def label_metadata(run: hab.Run, attempt: hab.Attempt) -> hab.Json:
 
 
 def location(run: hab.Run, attempt: hab.Attempt) -> Location | None:
-    # Most runs have no such folder, and making a path for each of thousands of fails is slow.
-    if attempt.passed is not False or not os.path.isdir(f"{run.path}/{FOLDER}"):  # noqa: PTH112
-        return None
-    if not (path := _path(run, attempt.attempt_id)).is_file():
+    if attempt.passed is not False or not os.path.isfile(path := _path(run, attempt.attempt_id)):  # noqa: PTH113
         return None
     try:
-        return load_json(path.read_bytes(), Location)
+        return load_json(Path(path).read_bytes(), Location)
     except ValueError as error:
         raise hab.HabError(f"{path} is damaged ({error}).", "Delete it, and `hab locate` writes it again.") from error
 
 
 def store_location(run: hab.Run, found: Location) -> None:
-    write_atomic(_path(run, found.attempt_id), dump_json({"format": _FORMAT, **to_json(found)}, indent=2))
+    write_atomic(Path(_path(run, found.attempt_id)), dump_json({"format": _FORMAT, **to_json(found)}, indent=2))
 
 
 def related_runs(run: hab.Run) -> list[hab.Run]:
@@ -141,5 +138,6 @@ def related_runs(run: hab.Run) -> list[hab.Run]:
     return [hab.Run(folder) for folder in folders if (folder / "attempts.jsonl").is_file()]
 
 
-def _path(run: hab.Run, attempt_id: str) -> Path:
-    return run.path / FOLDER / f"{quote(attempt_id, safe='')}.json"
+def _path(run: hab.Run, attempt_id: str) -> str:
+    """As text, since making a `Path` for each of thousands of fails is slow."""
+    return f"{run.path}/{FOLDER}/{quote(attempt_id, safe='')}.json"
