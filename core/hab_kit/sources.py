@@ -16,6 +16,11 @@ _MAX_SLUG = 150
 _SPACE = re.compile(r"\s*")
 
 
+def is_sample(metadata: hab.Json) -> bool:
+    """Whether a task or an attempt is on a sample that ships in the package, which holds no real patient."""
+    return str(metadata.get("dataset")).endswith(SAMPLE_FACTS["dataset"])
+
+
 def source_paths(selection: hab.Selection, sample: Path | None = None) -> list[Path]:
     """The files and folders that the user chose. The name `sample` stands for the suite's own."""
     if selection.index:

@@ -1,5 +1,6 @@
 """`hab view`."""
 
+import gc
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -36,23 +37,13 @@ def view(
     compared: "Compared | None" = None,
 ) -> None:
     """Browse results and trajectories from a local server."""
-    from hab_kit.query import narrow, read, require_key
+    gc.set_threshold(1_000_000)  # A ledger is very many objects that all stay, so collecting among them is time lost.
     from hab_viewer.contents import Scope
     from hab_viewer.page import write_page
     from hab_viewer.server import open_viewer
 
     # `compared` is no flag: `hab compare --html` gives it.
     scope = Scope(runs, where or {}, by or (), not no_text, compared)
-    if where or by:
-        entries = read(runs)
-        try:
-            entries = narrow(entries, where)
-            for key in by:
-                require_key(entries, key)
-        except hab.HabError as error:
-            if html:
-                raise
-            say(f"{error} The page waits for attempts that match.")
     if html:
         write_page(html, scope)
         say(f"Wrote {html}. Open it in a browser.")
@@ -60,6 +51,10 @@ def view(
             click.launch(html.absolute().as_uri())
         return
     with open_viewer(scope, port, author) as viewer:
+        try:
+            viewer.contents.require_matches()
+        except hab.HabError as error:
+            say(f"{error} The page waits for attempts that match.")
         click.echo(viewer.url)
         say("New attempts appear as they finish. Ctrl-C ends this.")
         if launch:

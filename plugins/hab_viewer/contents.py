@@ -10,7 +10,7 @@ from attrs import evolve, field, frozen
 import hab
 from hab_kit import labels
 from hab_kit.detection import predictions
-from hab_kit.query import Entry, read_apart, split
+from hab_kit.query import Entry, narrow, read_apart, require_key, split
 from hab_kit.results.comparison import Comparison
 from hab_kit.results.summary import short_names
 
@@ -39,8 +39,10 @@ class Contents:
         #: What could not be read of the files beside the record.
         self.problems: dict[str, None] = {}
         own, kept_inside = (_sides(*scope.compared[:2]), []) if scope.compared else _read(scope.runs)
+        self._unfiltered = own
         self.runs = list(dict.fromkeys(scope.runs or (entry.run for entry in own)))
         self.entries = [entry for entry in own if all(entry.matches(*pair) for pair in scope.where.items())]
+        self.by = [key for key in scope.by if any(entry.values(key) != (None,) for entry in self.entries)]
         everything = {entry.attempt.attempt_id: entry for entry in (*kept_inside, *own)}
         #: By the parent's id. `--where` leaves these whole, or it would bend their pass rates.
         self.branches = split((each for each in everything.values() if parent_of(each)), parent_of)
@@ -51,6 +53,12 @@ class Contents:
         self.related = {e.attempt.attempt_id: e for e in family if e and e.attempt.attempt_id not in self.by_id}
         self.by_id |= self.related
         self.names = short_names(list(dict.fromkeys(entry.agent for entry in self.by_id.values())))
+
+    def require_matches(self) -> None:
+        """Refuse a filter that leaves nothing, or a breakdown by a key that no attempt has."""
+        narrow(self._unfiltered, self.scope.where)
+        for key in self.scope.by:
+            require_key(self.entries, key)
 
     @contextmanager
     def tolerating(self) -> Iterator[None]:

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import html
+import itertools
 import json
 from collections.abc import Mapping
 from importlib import resources
@@ -12,8 +13,9 @@ from string import Template
 import hab
 from hab.files import write_atomic
 from hab.terminal import count, progress, say
+from hab_kit.sources import is_sample
 from hab_viewer.contents import Contents, Scope
-from hab_viewer.page_data import margins, overview
+from hab_viewer.page_data import margins, overview, results
 from hab_viewer.parts import PARTS, attempt_part, summaries
 
 _SCRIPTS = (
@@ -47,16 +49,21 @@ _TEXT_WARNING = (
 )
 
 
-def render(summary: hab.Json, parts: Mapping[str, str] | None = None) -> bytes:
-    """`parts` are `embeddable`, by `KIND-KEY`. Without them, the page asks its server for them."""
+def page_start(data: hab.Json, *, served: bool) -> bytes:
+    """The page as far as its script, which can begin on `data` while the rest is being made."""
     script, style = ("\n".join(map(_asset, names)) for names in (_SCRIPTS, _STYLES))
     policy = (
         f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; img-src data:; base-uri 'none'; "
-        "form-action 'none'; require-trusted-types-for 'script'" + ("; connect-src 'self'" if parts is None else "")
+        "form-action 'none'; require-trusted-types-for 'script'" + ("; connect-src 'self'" if served else "")
     )
-    blocks = {"overview": embeddable({**summary, "served": parts is None}), **(parts or {})}
-    data = "\n".join(f'<script type="application/json" id="{html.escape(n)}">{t}</script>' for n, t in blocks.items())
-    return Template(_asset("page.html")).substitute(policy=policy, style=style, data=data, script=script).encode()
+    block = _block("overview", embeddable({**data, "served": served}))
+    return Template(_asset("page.html")).substitute(policy=policy, style=style, data=block, script=script).encode()
+
+
+def page_end(data: hab.Json, parts: Mapping[str, str] | None = None) -> bytes:
+    """`parts` are `embeddable`, by `KIND-KEY`. A page that is served asks for them instead."""
+    blocks = {"results": embeddable(data), **(parts or {})}
+    return "\n".join([*itertools.starmap(_block, blocks.items()), "</body>", "</html>\n"]).encode()
 
 
 def embeddable(value: object) -> str:
@@ -69,6 +76,7 @@ def write_page(path: Path, scope: Scope) -> None:
     if path.exists() and path.suffix.lower() not in (".html", ".htm"):
         raise hab.HabError(f"{path} exists, and is no page.", "Give --html a name that ends in .html.")
     contents, parts, size = Contents(scope), {}, 0
+    contents.require_matches()
     names = sorted(contents.by_id, key=lambda name: (name in contents.related, contents.by_id[name].verdict == "pass"))
     with progress("Reading trajectories", len(names)) as advance:
         for name in names:
@@ -80,16 +88,21 @@ def write_page(path: Path, scope: Scope) -> None:
             advance(1)
     left_out = len(names) - len(parts)
     parts |= {f"{kind}-{key}": embeddable(PARTS[kind](contents, key)) for kind, key in summaries(contents)}
+    start = page_start({**overview(contents), **margins(contents)}, served=False)
     try:
-        write_atomic(path, render({**overview(contents), **margins(contents)}, parts))
+        write_atomic(path, start + page_end(results(contents), parts))
     except OSError as error:
         raise hab.HabError(f"Cannot write {path}: {error.strerror}.", "Choose another --html.") from error
     if left_out:
         say(f"The page is full, so it lacks the steps of {count(left_out, 'attempt')}. `hab view` shows all.")
-    if scope.has_text:
+    if scope.has_text and not all(is_sample(entry.attempt.metadata) for entry in contents.by_id.values()):
         say(_TEXT_WARNING)
         if any(entry.attempt.metadata.get("restricted") for entry in contents.by_id.values()):
             say("The page quotes restricted data. Share it only as that data's terms allow.")
+
+
+def _block(name: str, text: str) -> str:
+    return f'<script type="application/json" id="{html.escape(name)}">{text}</script>'
 
 
 def _asset(name: str) -> str:

@@ -1,4 +1,4 @@
-"""The overview that the viewer's scripts are given: results, a row for each attempt, and how far the runs have come."""
+"""What the viewer's scripts start with: a row for each attempt, how far the runs have come, and the results."""
 
 from collections.abc import Sequence
 
@@ -10,28 +10,25 @@ from hab_kit import labels, marks
 from hab_kit.query import Entry, spell, split
 from hab_kit.results.by_task import is_own_time, seconds
 from hab_kit.results.columns import columns_of, is_set
-from hab_kit.results.summary import Group, headline_metrics, merged_notes, shown_columns, summarise
+from hab_kit.results.summary import Group, breakdown_keys, headline_metrics, merged_notes, shown_columns, summarise
 from hab_viewer.contents import Contents, parent_of
 
 _CREDIT_KEYS = ("credit", "quote_warning")
 
 
 def overview(contents: Contents) -> hab.Json:
+    """All that needs no statistics."""
     scope, entries, names = contents.scope, contents.entries, contents.names
-    by = [key for key in scope.by if any(entry.values(key) != (None,) for entry in entries)]
-    report = summarise(entries, by)
     credits = (entry.attempt.metadata.get(key) for key in _CREDIT_KEYS for entry in entries)
-    suites = split(report.groups, lambda group: group.suite)
-    columns = {suite: columns_of(suite) for suite in {entry.attempt.suite for entry in contents.by_id.values()}}
-    keys = list(dict.fromkeys(str(group.by) for group in report.breakdowns))
+    suites = split(contents.by_id.values(), lambda entry: entry.attempt.suite)
+    columns = {suite: [column for column in columns_of(suite) if column.kind == "count"] for suite in suites}
+    keys = {suite: breakdown_keys(own, contents.by) for suite, own in suites.items()}
     # The entries of one unfiltered run are its whole ledger, which then need not be read again.
     ledger = [entry.attempt for entry in entries] if len(scope.runs) == 1 and not scope.where else None
 
-    def named(group: Group) -> hab.Json:
-        return {**group.to_json(), "agent": names[group.agent], "value": spell(group.value)}
-
     def row(entry: Entry) -> hab.Json:
-        return {**_row(entry, names[entry.agent], columns[entry.attempt.suite], keys), **_origins(contents, entry)}
+        suite = entry.attempt.suite
+        return {**_row(entry, names[entry.agent], columns[suite], keys[suite]), **_origins(contents, entry)}
 
     return {
         "runs": list(dict.fromkeys(run.path.resolve().name for run in contents.runs)),
@@ -39,9 +36,25 @@ def overview(contents: Contents) -> hab.Json:
         "isCompared": scope.compared is not None,
         "where": [f"{key}={value}" for key, value in scope.where.items()],
         "unfinished": [line for run in contents.runs if (line := _unfinished(run, ledger))],
-        "agents": list(dict.fromkeys([*(names[group.agent] for group in report.groups), *names.values()])),
         "baselines": [name for agent, name in names.items() if agent.model is None],
         "credits": list(dict.fromkeys(str(credit) for credit in credits if credit)),
+        "attempts": list(map(row, entries)),
+        "related": list(map(row, contents.related.values())),
+        "detectors": list(contents.predictions),
+    }
+
+
+def results(contents: Contents) -> hab.Json:
+    """What `hab report` would print, and the agents, best first."""
+    names, report = contents.names, summarise(contents.entries, contents.by)
+    suites = split(report.groups, lambda group: group.suite)
+    columns = {suite: columns_of(suite) for suite in suites}
+
+    def named(group: Group) -> hab.Json:
+        return {**group.to_json(), "agent": names[group.agent], "value": spell(group.value)}
+
+    return {
+        "agents": list(dict.fromkeys([*(names[group.agent] for group in report.groups), *names.values()])),
         "suites": [
             {
                 "name": suite,
@@ -55,14 +68,11 @@ def overview(contents: Contents) -> hab.Json:
             }
             for suite, groups in suites.items()
         ],
-        "attempts": list(map(row, entries)),
-        "related": list(map(row, contents.related.values())),
-        "detectors": list(contents.predictions),
     }
 
 
 def margins(contents: Contents) -> hab.Json:
-    """The rest of the overview, which changes while the record does not: marks by attempt, and what is damaged."""
+    """What changes while the record does not: marks by attempt, and what is damaged."""
     found = {}
     for run in {entry.run for entry in contents.by_id.values()} if contents.scope.has_text else ():
         for name in marks.marked_ids(run) & contents.by_id.keys():
@@ -88,7 +98,7 @@ def _row(entry: Entry, agent: str, columns: Sequence[hab.Column], keys: Sequence
     attempt = entry.attempt
     ended = attempt.error.kind if attempt.error else attempt.stop_reason
     remarks = [ended != hab.Ending.COMPLETED and ended, attempt.metadata.get("incomplete") and "incomplete"]
-    remarks += [column.title for column in columns if column.kind == "count" and is_set(column, attempt)]
+    remarks += [column.title for column in columns if is_set(column, attempt)]
     return {
         "id": attempt.attempt_id,
         "suite": attempt.suite,

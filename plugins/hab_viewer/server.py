@@ -5,7 +5,8 @@ import getpass
 import re
 import socketserver
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import UTC, datetime
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -20,11 +21,12 @@ from hab_kit import labels, marks
 from hab_kit.detection import predictions
 from hab_viewer.attempt_data import flat_steps
 from hab_viewer.contents import Contents, Scope
-from hab_viewer.page import embeddable, render
-from hab_viewer.page_data import margins, overview
+from hab_viewer.page import embeddable, page_end, page_start
+from hab_viewer.page_data import margins, overview, results
 from hab_viewer.parts import PARTS
 
-type _Answer = tuple[HTTPStatus, str, bytes]
+#: A body that comes in pieces is sent as each is made.
+type _Answer = tuple[HTTPStatus, str, Iterable[bytes]]
 
 _USUAL_PORT = 8642
 # A web page can point a name of its own at 127.0.0.1, but it cannot make a browser send one of these.
@@ -58,8 +60,8 @@ class Viewer(socketserver.ThreadingTCPServer):
     def __init__(self, scope: Scope, port: int, author: str) -> None:
         self._scope, self._author = scope, author
         self._lock = threading.Lock()
+        self._worker = ThreadPoolExecutor(1)
         self._read_at = ""
-        self.overview()
         super().__init__(("127.0.0.1", port), _Handler)
 
     @property
@@ -74,14 +76,19 @@ class Viewer(socketserver.ThreadingTCPServer):
         record = f"{_stamp(files)} {[is_locked(run.path) for run in self._scope.runs]}"
         return record, _stamp(run.path / marks.FOLDER for run in runs)
 
-    def overview(self) -> hab.Json:
-        """The runs as they stand now, for they may still be growing."""
+    def refresh(self, stamp: str) -> None:
+        """Read the runs. The sums go on in the background, while a browser starts or takes in the attempts."""
+        self.contents, self._read_at = Contents(self._scope), stamp
+        self._overview, self._results = (self._worker.submit(make, self.contents) for make in (overview, results))
+
+    def page_data(self) -> tuple[hab.Json, Future[hab.Json]]:
+        """The runs as they stand now, for they may still be growing, and their results to come."""
         with self._lock:
             stamps = self.stamps()
             if stamps[0] != self._read_at:
-                self.contents = Contents(self._scope)
-                self._overview, self._read_at = overview(self.contents), stamps[0]
-            return {**self._overview, **margins(self.contents), "stamp": " ".join(stamps), "author": self._author}
+                self.refresh(stamps[0])
+            data = {**self._overview.result(), **margins(self.contents)}
+            return {**data, "stamp": " ".join(stamps), "author": self._author}, self._results
 
     def mark(self, attempt_id: str, posted: _Note) -> list[hab.Json]:
         """Store a mark, and return all those of its attempt."""
@@ -96,8 +103,14 @@ class Viewer(socketserver.ThreadingTCPServer):
         return list(map(asdict, marks.read_marks(entry.run, attempt_id)))
 
 
-def open_viewer(scope: Scope, port: int | None, author: str | None = None) -> Viewer:
-    author = (author or "").strip() or _login_name()
+@contextlib.contextmanager
+def open_viewer(scope: Scope, port: int | None, author: str | None = None) -> Iterator[Viewer]:
+    with _listen(scope, port, (author or "").strip() or _login_name()) as viewer:
+        viewer.refresh(viewer.stamps()[0])
+        yield viewer
+
+
+def _listen(scope: Scope, port: int | None, author: str) -> Viewer:
     if port is None:
         with contextlib.suppress(OSError):
             return Viewer(scope, _USUAL_PORT, author)
@@ -131,21 +144,22 @@ class _Handler(BaseHTTPRequestHandler):
                 status, kind, body = _text(HTTPStatus.FORBIDDEN, f"Open {self.server.url} instead.")
         except (hab.HabError, OSError) as error:
             status, kind, body = _text(HTTPStatus.INTERNAL_SERVER_ERROR, str(error))
-        headers = _HEADERS | {"Content-Type": f"{kind}; charset=utf-8", "Content-Length": str(len(body))}
+        headers = _HEADERS | {"Content-Type": f"{kind}; charset=utf-8"}
         with contextlib.suppress(ConnectionError):
             self.send_response(status)
             for header, value in headers.items():
                 self.send_header(header, value)
             self.end_headers()
-            self.wfile.write(body)
+            self.wfile.writelines(body)
 
     def _get(self, name: str, key: str) -> _Answer:
         if not name:
-            return HTTPStatus.OK, "text/html", render(self.server.overview())
+            return HTTPStatus.OK, "text/html", _page(*self.server.page_data())
         if name == "stamp":
             return _text(HTTPStatus.OK, " ".join(self.server.stamps()))
         if name == "overview":
-            return _json(self.server.overview())
+            data, later = self.server.page_data()
+            return _json({**data, **later.result()})
         if (read := PARTS.get(name.removesuffix("s"))) and (part := read(self.server.contents, key)):
             return _json({**part, "steps": flat_steps(part)} if "threads" in part else part)
         return _text(HTTPStatus.NOT_FOUND, "There is no such page or attempt.")
@@ -165,12 +179,17 @@ class _Handler(BaseHTTPRequestHandler):
             return _text(HTTPStatus.BAD_REQUEST, str(error))
 
 
+def _page(data: hab.Json, later: Future[hab.Json]) -> Iterator[bytes]:
+    yield page_start(data, served=True)
+    yield page_end(later.result())
+
+
 def _text(status: HTTPStatus, text: str) -> _Answer:
-    return status, "text/plain", text.encode(errors="replace")
+    return status, "text/plain", [text.encode(errors="replace")]
 
 
 def _json(value: object) -> _Answer:
-    return HTTPStatus.OK, "application/json", embeddable(value).encode()
+    return HTTPStatus.OK, "application/json", [embeddable(value).encode()]
 
 
 def _stamp(paths: Iterable[Path]) -> str:

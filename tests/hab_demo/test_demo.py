@@ -29,3 +29,4 @@ def test_the_located_step_is_one_at_which_the_scripted_model_cut_its_output(comm
     assert {attempt.status for attempt in rollouts.attempts()} == {"scored"}
     page = run.path / "report.html"
     assert page.as_uri() in done.err and found.detail in page.read_text()
+    assert "Warning" not in done.err

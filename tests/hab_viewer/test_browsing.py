@@ -1,11 +1,15 @@
 """The results and the list of attempts in Chromium: what they claim, searching them, and keeping one's place."""
 
+import threading
+
 import pytest
 from playwright.sync_api import expect
 
 import hab
 from hab_engine.plan import Agent, Plan
 from hab_engine.run_folder import RunFolder
+from hab_viewer import server
+from hab_viewer.page_data import results
 from support.records import RunBuilder
 
 LONG_NAME = "clinical_trial_matching_2022_task_"
@@ -57,13 +61,25 @@ def test_searches_and_links_find_what_they_name(page, url):
         expect(status).to_have_text(f"{found} of 261")
 
 
+def test_the_page_starts_before_its_results_are_summed_up(page, run, serve, monkeypatch):
+    may_sum = threading.Event()
+    monkeypatch.setattr(server, "results", lambda contents: may_sum.wait(60) and results(contents))
+    page.goto(serve(run.run), wait_until="commit")
+    expect(page.locator("main")).to_have_text("Summing up 261 attempts…")
+    may_sum.set()
+    expect(page.locator(".grid")).to_be_visible()
+
+
 def test_back_and_the_tabs_return_to_the_same_place(page, url):
     page.goto(url)
     page.get_by_role("button", name="Effort").click()
     page.get_by_role("searchbox").fill("matching")
     page.get_by_role("button", name="Hardest").click()
-    page.get_by_role("button", name="Show more").click()
-    square = page.locator(".grid tbody tr").nth(125).locator(".square").first
+    rows = page.locator(".grid tbody tr")
+    for shown in (40, 80, 120):
+        expect(rows).to_have_count(shown)
+        rows.last.scroll_into_view_if_needed()
+    square = rows.nth(125).locator(".square").first
     square.click()
     expect(page.locator(".reader")).to_be_visible()
     for come_back in (page.go_back, page.reload):

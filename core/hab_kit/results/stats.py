@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special
+import scipy  # It loads `special` at first use, which takes a fifth of a second.
 
 type Interval = tuple[float, float]
 
@@ -37,8 +37,8 @@ def mean_interval(values: Sequence[float], most_trials: float = math.inf) -> Int
     widest = len(values) * rate * (1 - rate)
     trials = min(most_trials, len(values) * (widest + _UNSEEN_SPREAD) / (_spread(values) + _UNSEEN_SPREAD))
     hits, misses = trials * rate, trials * (1 - rate)
-    low = float(special.betaincinv(hits, misses + 1, _TAIL)) if hits else 0.0
-    high = float(special.betaincinv(hits + 1, misses, 1 - _TAIL)) if misses else 1.0
+    low = float(scipy.special.betaincinv(hits, misses + 1, _TAIL)) if hits else 0.0
+    high = float(scipy.special.betaincinv(hits + 1, misses, 1 - _TAIL)) if misses else 1.0
     return min(low, rate), max(high, rate)
 
 
@@ -88,12 +88,12 @@ def detectable_difference(differences: Sequence[float]) -> float | None:
     step = math.fsum(each**2 for each in differences) / moved if moved else 1.0
     noise = (moved - abs(math.fsum(differences))) / step / count
     moves = np.arange(FEWEST_TASKS, count + 1)
-    too_few_ups = np.ceil(special.bdtrik(1 - _TAIL, moves, 0.5))
+    too_few_ups = np.ceil(scipy.special.bdtrik(1 - _TAIL, moves, 0.5))
 
     def power(gain: float) -> float:
         share = min(1.0, noise + gain)
-        chances = special.bdtrc(moves - 1, count, share) - special.bdtrc(moves, count, share)
-        return float(chances @ special.bdtrc(too_few_ups, moves, (share + gain) / 2 / share))
+        chances = scipy.special.bdtrc(moves - 1, count, share) - scipy.special.bdtrc(moves, count, share)
+        return float(chances @ scipy.special.bdtrc(too_few_ups, moves, (share + gain) / 2 / share))
 
     gains = np.linspace(0.0001, 1, 10_000).tolist()
     return step * float(gains[bisect.bisect_left(gains, _POWER, key=power)])
@@ -113,5 +113,5 @@ def _t_interval(values: Sequence[float]) -> Interval | None:
     count = len(values)
     if count < 2:
         return None
-    margin = float(special.stdtrit(count - 1, 1 - _TAIL)) * math.sqrt(_spread(values) / (count - 1) / count)
+    margin = float(scipy.special.stdtrit(count - 1, 1 - _TAIL)) * math.sqrt(_spread(values) / (count - 1) / count)
     return mean(values) - margin, mean(values) + margin

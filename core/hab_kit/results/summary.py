@@ -78,7 +78,6 @@ class Report:
 
 
 def summarise(entries: Sequence[Entry], by: Sequence[str] = ()) -> Report:
-    """With no `by`, break results down by those of each suite's own keys that vary."""
     for key in by:
         require_key(entries, key)
     groups, breakdowns = [], []
@@ -89,13 +88,19 @@ def summarise(entries: Sequence[Entry], by: Sequence[str] = ()) -> Report:
         ranked = sorted(((_group(tasks, columns), tasks) for tasks in parts), key=_rank)
         shared_notes = suite_notes([tasks for _, tasks in ranked])
         groups += [evolve(group, notes=[*shared_notes, *group_notes(tasks)]) for group, tasks in ranked]
-        installed = None if by else installed_suite(suite)
-        for key in installed.report_by if installed else dict.fromkeys(by):
+        for key in breakdown_keys([entry for own in agents.values() for entry in own], by):
             shares = [_share_out(tasks, columns, key) for _, tasks in ranked]
             values = sorted({value for share in shares for value in share}, key=_order)
-            if by or len(values) > 1:
-                breakdowns += [_group(share[v], columns, key, v) for v in values for share in shares if v in share]
+            breakdowns += [_group(share[v], columns, key, v) for v in values for share in shares if v in share]
     return Report(groups, breakdowns)
+
+
+def breakdown_keys(entries: Sequence[Entry], by: Sequence[str]) -> list[str]:
+    """`by`, or else those of the suite's own keys that vary among its attempts."""
+    if by or not (suite := installed_suite(entries[0].attempt.suite)):
+        return list(dict.fromkeys(by))
+    firsts = {key: entries[0].values(key)[:1] for key in suite.report_by}
+    return [key for key, first in firsts.items() if any(entry.values(key) != first for entry in entries)]
 
 
 def short_names(agents: Sequence[Variant]) -> dict[Variant, str]:

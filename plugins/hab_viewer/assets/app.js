@@ -154,6 +154,16 @@ const KEYS = {
   "/": () => main.querySelector("input")?.focus(),
 };
 
+// The results come last in the page, and a server may still be working them out.
+document.documentElement.style.colorScheme = storedTheme();
+setChildren(main, h("p.empty", null, `Summing up ${count(data.attempts.length, "attempt")}…`));
+if (document.readyState === "loading") await new Promise((done) => addEventListener("DOMContentLoaded", done));
+Object.assign(data, embedded("results"));
+if (!data.suites) {
+  setChildren(main, h("p.empty", null, "This page was cut short. Load it again."));
+  throw new Error("The page has no results.");
+}
+
 document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || byId("keys").open) return;
   const keys = event.target.matches("input, select, textarea")
@@ -174,7 +184,6 @@ addEventListener("hashchange", (event) => {
 });
 main.addEventListener("focusin", ({ target }) => target.dataset.place && remember({ at: target.dataset.place }));
 history.scrollRestoration = "manual";
-document.documentElement.style.colorScheme = storedTheme();
 byId("theme").addEventListener("click", toggleTheme);
 byId("help").addEventListener("click", showKeys);
 byId("keys").addEventListener("click", () => byId("keys").close());

@@ -16,14 +16,18 @@ function load(overview) {
   data.byId = new Map([...data.attempts, ...data.related].map((attempt) => [attempt.id, attempt]));
   data.causes = distinct(data.attempts.flatMap((attempt) => attempt.causes)).sort();
 }
-load(JSON.parse(document.getElementById("overview").textContent));
+
+/** A block of JSON in the page itself, if it is there. */
+const embedded = (id) => JSON.parse(document.getElementById(id)?.textContent ?? null);
+load(embedded("overview"));
 
 // Characters that would be invisible, or would turn the text around. They are shown by name.
 const CONTROL = /([\0-\x08\v\f\x0e-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069\ufeff]|\r(?!\n))/;
 const CONTROL_NAMES = { 0: "NUL", 7: "BEL", 8: "BS", 11: "VT", 12: "FF", 13: "CR", 27: "ESC", 127: "DEL" };
 const controlName = (character, code = character.charCodeAt(0)) =>
   CONTROL_NAMES[code] ?? `U+${code.toString(16).toUpperCase().padStart(4, "0")}`;
-const spelledOut = (text) => text.replace(new RegExp(CONTROL, "g"), (found) => `<${controlName(found)}>`);
+const CONTROLS = new RegExp(CONTROL, "g");
+const spelledOut = (text) => text.replace(CONTROLS, (found) => `<${controlName(found)}>`);
 // An element each for the controls of a binary file would stall the browser.
 const MOST_CONTROL_ELEMENTS = 1000;
 
@@ -122,7 +126,7 @@ async function ask(path, request) {
 /** What only some views need. parts.py lists the kinds. */
 async function loadPart(kind, key) {
   if (data.served) return (await ask(`${kind}s/${encodeURIComponent(key)}`)).json();
-  const embedded = document.getElementById(`${kind}-${key}`);
-  if (!embedded) throw new Error(`This ${kind} did not fit in the page. The command hab view shows them all.`);
-  return JSON.parse(embedded.textContent);
+  const part = embedded(`${kind}-${key}`);
+  if (!part) throw new Error(`This ${kind} did not fit in the page. The command hab view shows them all.`);
+  return part;
 }

@@ -1,6 +1,8 @@
 // Tasks down, agents across, and one square for each attempt.
 
 const MOST_SQUARES = 12;
+// Twice what the box shows. Scrolling adds more, since thousands of squares are slow to make.
+const GRID_ROWS = 40;
 const meanReward = (attempts) => {
   const rewards = attempts
     .map((attempt) => (attempt.branch ? null : attempt.reward))
@@ -19,6 +21,7 @@ const ORDERS = {
 function square(attempt, href) {
   const outcome = [verdictText(attempt), ...kindTexts(attempt), ...attempt.causes.map(phrase)].join(", ");
   const title = `${attempt.task}, ${attempt.agent}: ${outcome}`;
+  const isScored = attempt.verdict === "scored";
   return h(
     `a.square.${attempt.branch ? "branched" : ""}`,
     {
@@ -28,9 +31,9 @@ function square(attempt, href) {
       tabindex: href ? null : -1,
       "data-verdict": attempt.verdict,
       "data-place": attempt.id.slice(0, 8),
-      style: { "--reward": at(Math.min(1, Math.max(0, attempt.reward ?? 0))) },
+      style: isScored && { "--reward": at(Math.min(1, Math.max(0, attempt.reward ?? 0))) },
     },
-    attempt.verdict === "scored" && attempt.reward.toFixed(2),
+    isScored && attempt.reward.toFixed(2),
   );
 }
 
@@ -83,16 +86,18 @@ function taskGrid(suite, attempts) {
     );
     return h("tr", null, h("th", { scope: "row" }, name), cells.map(gridCell));
   };
+  let showMore;
+  const onscroll = ({ target: box }) => box.scrollTop > box.scrollHeight - 1.5 * box.clientHeight && showMore();
   const draw = () => {
     const { q, order } = route().parameters;
     const rank = ORDERS[Object.hasOwn(ORDERS, order) ? order : "Name"];
     const ranked = searched(rows, q, (row) => row.task).map((row) => [rank(row), row]);
-    paged(
+    showMore = paged(
       body,
       footer,
       ranked.sort((a, b) => a[0] - b[0]).map(([, row]) => row),
       drawRow,
-      120,
+      GRID_ROWS,
     );
     if (!ranked.length) footer.append(h("p.empty", null, "No task fits this search."));
     body.querySelector("a")?.setAttribute("tabindex", 0);
@@ -121,7 +126,7 @@ function taskGrid(suite, attempts) {
     "Tasks",
     "Each square opens an attempt.",
     controls,
-    h("div.scroll.tall", null, h("table.grid", null, h("thead", null, head), body), footer),
+    h("div.scroll.tall", { onscroll }, h("table.grid", null, h("thead", null, head), body), footer),
     h("ul.legend", null, legend),
   );
 }

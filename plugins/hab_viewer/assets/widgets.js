@@ -89,21 +89,27 @@ function searched(items, query, textOf, idOf = () => "") {
   return items.filter((item, at) => patterns.every((each, n) => each.test(texts[at]) || startsId(item, terms[n])));
 }
 
-/** Put `items` into `parent` a page at a time, with a button in `footer` for the next. The address holds how many. */
+/**
+ * Put `items` into `parent` a page at a time, with a button in `footer` for the next. The address holds how many.
+ * Returns a function that adds the next page.
+ */
 function paged(parent, footer, items, draw, size = 200) {
   let shown = 0;
   const more = (number) => {
     const added = items.slice(shown, (shown += number)).map(draw);
     for (const row of added) parent.append(row);
-    const onclick = () => {
-      more(size)[0].querySelector("a, summary")?.focus();
-      remember({ rows: shown });
-    };
+    const onclick = () => next()[0].querySelector("a, summary")?.focus();
     setChildren(footer, shown < items.length && h("button.more", { onclick }, `Show more of ${whole(items.length)}`));
     return added;
   };
+  const next = () => {
+    if (shown >= items.length) return [];
+    remember({ rows: shown + size });
+    return more(size);
+  };
   parent.replaceChildren();
   more(Math.max(size, Number(route().parameters.rows) || 0));
+  return next;
 }
 
 /** A card with a search over `items`, and a row for each that fits it. */
