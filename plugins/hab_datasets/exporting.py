@@ -16,7 +16,7 @@ from hab_datasets.sample import Sample, image_path
 from hab_datasets.selection import REASONS, ExportFilter
 from hab_datasets.summary import Summary
 from hab_datasets.templates import ChatTemplate, estimate_tokens
-from hab_kit import splits
+from hab_kit import labels, marks, splits
 
 
 def export(runs: Sequence[hab.Run], options: ExportOptions, out: Path) -> Summary:
@@ -28,6 +28,8 @@ def export(runs: Sequence[hab.Run], options: ExportOptions, out: Path) -> Summar
         raise hab.HabError(f"The rows of {options.format} are no chats.", "Leave out --chat-template.")
     template = ChatTemplate(options.chat_template) if options.chat_template else None
     summary = Summary(dataset_format, counts_tokens=bool(template and template.counts_tokens))
+    homes = [each for run in runs for each in (run, *labels.related_runs(run))]
+    summary.unexported_marks.update(*map(marks.marked_ids, homes))
 
     with folder.build_dataset(out) as draft:
         with closing(SplitWriter(draft, summary)) as writer, progress("Exporting", by_suite.total()) as advance:
@@ -74,6 +76,7 @@ class SplitWriter:
 
 def _samples(runs: Sequence[hab.Run], summary: Summary, advance: Callable[[int], None]) -> Iterator[Sample]:
     with closing(ExportFilter(summary.format)) as export_filter:
+        export_filter.reserve(runs)
         for entry in summary.format.entries(runs):
             summary.n_read += 1
             outcome = export_filter.admit(entry)

@@ -1,16 +1,18 @@
 """Which attempts a dataset takes, and why it leaves out each of the others."""
 
+import contextlib
 import hashlib
 import itertools
 import re
 import sqlite3
+from collections.abc import Sequence
 
 import hab
 from hab.files import dump_json
 from hab.terminal import say
 from hab_datasets.formats.base import Format
 from hab_datasets.sample import Sample, words
-from hab_kit import chat, labels, query
+from hab_kit import chat, labels, marks, query
 
 #: Why an attempt is left out. It is counted under the first that applies.
 REASONS = {
@@ -42,6 +44,9 @@ _SECRETS = [
     )
 ]
 
+#: An attempt's trajectory and answer.
+type _Files = tuple[hab.Trajectory | None, bytes | None]
+
 
 class ExportFilter:
     """Passes the attempts that are fit to train on. What it has seen stays on disk, so memory does not grow."""
@@ -55,27 +60,45 @@ class ExportFilter:
     def close(self) -> None:
         self._seen.close()
 
+    def reserve(self, runs: Sequence[hab.Run]) -> None:
+        """Make the copies of an attempt that has marks or a located step give way to it, wherever they stand."""
+        folders = (run.path / name for run in runs for name in (marks.FOLDER, labels.FOLDER))
+        if self._format.keeps_copies or not any(folder.is_dir() for folder in folders):
+            return
+        for entry in self._format.entries(runs):
+            if not self._screen(entry, "reserving") and _is_studied(entry):
+                with contextlib.suppress(hab.HabError, OSError):  # `admit` tells of damage.
+                    self._read(entry, _files(entry))
+
     def admit(self, entry: query.Entry) -> Sample | str:
         """The attempt with its trajectory, or one of `REASONS`."""
-        run, attempt, filters = entry.run, entry.attempt, self._format.options.filters
+        if reason := self._screen(entry, "admitting"):
+            return reason
+        try:
+            files = _files(entry)
+        except (hab.HabError, OSError) as damage:
+            say(f"Warning: attempt {entry.attempt.attempt_id} is damaged, and is left out: {damage}")
+            return "no_trajectory"
+        return self._read(entry, files)
+
+    def _screen(self, entry: query.Entry, stage: str) -> str | None:
+        """The reason, if the ledger alone gives one."""
+        attempt, filters = entry.attempt, self._format.options.filters
         if attempt.status != "scored":
             return "error"
         # Before the filters, or a rescored attempt could enter one export as a pass and another as a fail.
-        if attempt.metadata.get(labels.BRANCH_KIND) == "replay" or not self._is_new(entry.original_id):
+        if attempt.metadata.get(labels.BRANCH_KIND) == "replay" or not self._is_new(f"{stage} {entry.original_id}"):
             return "duplicate"
         if not filters.admit(entry) or not (self._format.filters_causes or filters.admit_causes(entry)):
             return "filtered"
-        if attempt.metadata.get("restricted") and not filters.share_restricted:
-            return "restricted"
-        try:
-            trajectory, answer = run.trajectory(attempt), run.submission(attempt).answer
-        except (hab.HabError, OSError) as damage:
-            say(f"Warning: attempt {attempt.attempt_id} is damaged, and is left out: {damage}")
-            return "no_trajectory"
+        return "restricted" if attempt.metadata.get("restricted") and not filters.share_restricted else None
+
+    def _read(self, entry: query.Entry, files: _Files) -> Sample | str:
+        run, attempt, (trajectory, answer) = entry.run, entry.attempt, files
         if trajectory is None:
             return "no_trajectory"
         sample = Sample(run, labels.with_labels(run, attempt), trajectory, agent=entry.agent)
-        if filters.full_context and sample.hidden_from_step:
+        if self._format.options.filters.full_context and sample.hidden_from_step:
             return "filtered"
         if self._format.is_chat and attempt.model is None:
             return "no_model"
@@ -84,11 +107,9 @@ class ExportFilter:
         said = [text for event in sample.events() for text in words(event)]
         if flaw := _gap(sample) or _leak(sample, "\n".join(said), answer):
             return flaw
-        return (
-            sample
-            if self._format.keeps_copies or self._is_new(digest([attempt.task_id, repr(answer), *said]))
-            else "duplicate"
-        )
+        if self._format.keeps_copies or self._is_new(digest([attempt.task_id, repr(answer), *said])):
+            return sample
+        return sample if _is_studied(entry) else "duplicate"
 
     def _is_new(self, name: str) -> bool:
         return self._seen.execute("INSERT OR IGNORE INTO seen VALUES (?)", (name,)).rowcount == 1
@@ -96,6 +117,15 @@ class ExportFilter:
 
 def digest(value: object) -> str:
     return hashlib.sha256(dump_json(value)).hexdigest()[:32]
+
+
+def _files(entry: query.Entry) -> _Files:
+    return entry.run.trajectory(entry.attempt), entry.run.submission(entry.attempt).answer
+
+
+def _is_studied(entry: query.Entry) -> bool:
+    found = labels.location(entry.run, entry.attempt)
+    return bool((found and found.decisive_step) or marks.read_marks(entry.run, entry.attempt.attempt_id))
 
 
 def _gap(sample: Sample) -> str | None:

@@ -54,6 +54,8 @@ class Summary:
     causes: Counter[str] = field(factory=Counter)
     #: Attempts that a reader should know of: `hidden_outputs`, `restricted`, and the counts that suites declare.
     marked: Counter[str] = field(factory=Counter)
+    #: The ids of the attempts whose marks no row holds.
+    unexported_marks: set[str] = field(factory=set)
     origins: set[Origin] = field(factory=set)
     provenance: defaultdict[str, set[str]] = field(factory=lambda: defaultdict(set))
     _counted: set[str] = field(factory=set, init=False)
@@ -93,6 +95,8 @@ class Summary:
 
     def add_attempt(self, split: str, sample: Sample) -> None:
         attempt, metadata = sample.attempt, sample.attempt.metadata
+        if self.format.has_marks and sample.marks:
+            self.unexported_marks.discard(attempt.attempt_id)
         if self.format.reuses_attempts:
             if attempt.attempt_id in self._counted:
                 return
@@ -118,6 +122,10 @@ class Summary:
                 f"A call's arguments are malformed in {count(self.n_malformed, 'row')}, on which many chat templates "
                 "raise an error. --chat-template leaves out the rows that yours cannot render."
             )
+        if self.unexported_marks:
+            why = "Only an attempt that is exported takes its marks along."
+            why = why if self.format.has_marks else "This format has no place for them."
+            yield f"The dataset lacks the marks on {count(len(self.unexported_marks), 'attempt')}. {why}"
         yield from sorted(self.provenance["quote_warning"])
 
     def to_json(self) -> hab.Json:

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hab
-from hab_kit import chat
+from hab_kit import chat, labels
+from hab_kit.marks import Mark, store_mark
 from support.records import SHORT, RunBuilder, conversation
 
 
@@ -67,6 +68,26 @@ def test_restricted_data_needs_the_flag_and_gets_a_warning(run, export):
     with pytest.raises(hab.HabError, match="--share-restricted"):
         export("atif")
     assert "Restricted data is quoted in 1 attempt" in export("atif", "--share-restricted").card
+
+
+def test_copies_give_way_to_marks_and_located_steps_and_lost_marks_are_counted(run, export):
+    _, marked, located, _ = (run.add(passed=False) for _ in range(4))
+    found = labels.Location(
+        attempt_id=located.attempt_id, task_id="task_1", status="located", detail="", decisive_step=2
+    )
+    labels.store_location(run.run, found)
+    mark = Mark(1, "It skims.", "reader", "2026-01-01")
+    store_mark(run.run, marked.attempt_id, mark)
+    dataset = export("detection")
+    rows = [(row["attempt_id"], len(row["marks"]), row["label_origin"]) for row in dataset.rows()]
+    assert (rows[0][:2], rows[1:]) == ((marked.attempt_id, 1), [(located.attempt_id, 0, "located")])
+    assert dataset.manifest["left_out"] == {"duplicate": 2} and "marks on" not in dataset.stderr
+    assert "marks on 1 attempt. This format" in export("scout").stderr
+
+    rollouts = RunBuilder(run.path / labels.ROLLOUTS)
+    for builder, attempt in ((run, run.add(error="provider")), (rollouts, rollouts.add())):
+        store_mark(builder.run, attempt.attempt_id, mark)
+    assert "lacks the marks on 2 attempts." in export("detection").stderr
 
 
 def test_a_copied_or_rescored_attempt_has_one_label(run, export, tmp_path):

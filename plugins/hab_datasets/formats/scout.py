@@ -19,6 +19,7 @@ class Scout(Detection):
         "name is its validation set: `id` is the attempt's, and `target` is true for a wrong answer."
     )
     extension = "csv"
+    has_marks = False
 
     def columns(self) -> dict[str, object]:
         return {"id": "string", "target": "bool"}
