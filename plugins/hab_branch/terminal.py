@@ -76,7 +76,7 @@ def show_locations(locator: Locator, session: Session | None, *, as_json: bool) 
     if as_json:
         click.echo(dump_json(to_json(list(found)), indent=2))
     else:
-        header = ("attempt", "task", "result", "step", "95% interval", "passes from each step")
+        header = ("attempt", "task", "result", "step", "95% interval", "passes after each step")
         print_table(header, map(_location_row, found))
         lines = [f"{each.attempt_id[:8]}: {one_line(each.detail)}" for each in found if not each.decisive_step]
         models = ", ".join(sorted({each.model for each in found if each.model}))
@@ -101,7 +101,7 @@ def show_injections(session: Session) -> bool:
 
 def _location_row(found: labels.Location) -> tuple[object, ...]:
     interval = found.interval and " to ".join(map(str, dict.fromkeys(found.interval)))
-    probes = "  ".join(f"{probe.step}: {probe.passes}/{probe.rollouts}" for probe in found.probes)
+    probes = "  ".join(f"{probe.step - 1 or 'start'}: {probe.passes}/{probe.rollouts}" for probe in found.probes)
     return found.attempt_id[:8], found.task_id, _words(found.status), found.decisive_step, interval, probes
 
 
