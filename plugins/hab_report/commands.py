@@ -155,6 +155,7 @@ def compare(
     from hab_kit.query import Entry, read
     from hab_kit.results import comparison, effect, gate, pairing
     from hab_report.comparison_tables import comparison_blocks, effect_blocks, gate_blocks
+    from hab_report.tables import filter_blocks
     from hab_report.unfinished import find_unfinished
 
     if factor is not None and (a_where or b_where or margin is not None):
@@ -164,7 +165,9 @@ def compare(
     if margin is not None and not b and not (a_where and b_where):
         raise hab.HabError("The gate must know which side is the base.", "Give BASE and NEW, or --a and --b.")
     found: dict[str, object] = {}
-    blocks: list[Block] = []
+    sides = {"A": a_where, "B": b_where}
+    filters = where | {f"{side}'s {key}": value for side, own in sides.items() for key, value in own.items()}
+    blocks = list(filter_blocks(filters))
     status = 0
     runs = [run for side in (a, b, *more) if side for run in pairing.open_runs(side)]
     # Before the attempts are read, so that a run which ends meanwhile is not taken for whole.
@@ -186,7 +189,7 @@ def compare(
             found["gate"], status = attrs.asdict(result), gate.STATUS[result.outcome]
             blocks += gate_blocks(result, comparisons)
         blocks += [block for each in comparisons for block in comparison_blocks(each)]
-    _write_page(page, runs=[], compared=(ours, theirs, comparisons))
+    _write_page(page, runs=[], where=filters, compared=(ours, theirs, comparisons))
     data: list[dict[str, Any]] = [
         attrs.asdict(each) | {"ahead": each.ahead and each.ahead.name} for each in comparisons
     ]

@@ -18,9 +18,13 @@ type Columns = dict[str, Callable[[Group], object]]
 _MARKS = "*\u2020\u2021\u00a7"
 
 
-def report_blocks(report: Report, where: Mapping[str, str]) -> Iterator[Block]:
+def filter_blocks(where: Mapping[str, str]) -> Iterator[Block]:
     if where:
         yield f"Only attempts with {' and '.join(f'{key}={value}' for key, value in where.items())} are counted."
+
+
+def report_blocks(report: Report, where: Mapping[str, str]) -> Iterator[Block]:
+    yield from filter_blocks(where)
     for suite, groups in split(report.groups, lambda group: group.suite).items():
         names = short_names([group.agent for group in groups])
         declared = columns_of(suite)

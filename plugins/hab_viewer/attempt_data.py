@@ -10,7 +10,16 @@ import hab
 from hab_kit.criterion_verdicts import read_verdicts
 from hab_kit.query import Entry, split
 from hab_kit.results.attempt_files import AttemptFiles, reference, warnings
-from hab_kit.results.threads import EventNumbers, Step, call_text, call_title, in_order, threads, unanswered
+from hab_kit.results.threads import (
+    EventNumbers,
+    Step,
+    call_text,
+    call_title,
+    in_order,
+    telling_parts,
+    threads,
+    unanswered,
+)
 
 _MOST_ANSWER_BYTES = 1 << 20
 #: Such as a trial's number. Other items may be words of the task.
@@ -45,12 +54,12 @@ def detail(entry: Entry, files: AttemptFiles, metadata: hab.Json) -> hab.Json:
             }
             for thread in tree
         ],
-        "systems": [" ".join(system[:200].split()) for system in systems],
+        "systems": telling_parts([" ".join(system.split()) for system in systems]),
         "unanswered": writer.refer(unanswered(trajectory)),
         "events": writer.events,
         "histories": writer.histories,
         "images": writer.images,
-        "hasTrajectory": attempt.trajectory is not None,
+        "isUnreadable": attempt.trajectory is not None and files.trajectory is None,
         "tools": list(dict.fromkeys((tool.name, tool.description) for tool in tools)),
         "hasAnswer": attempt.answer is not None,
         "answer": None if answer is None else answer.decode(errors="replace"),

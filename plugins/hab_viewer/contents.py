@@ -22,7 +22,7 @@ _FILE_FIELDS = ("trajectory", "answer", "exchanges", "journal")
 
 @frozen
 class Scope:
-    """What the user asked a page to cover. With `compared`, that is its sides, and not `runs`."""
+    """What the user asked a page to cover. With `compared`, that is its sides, which `where` only describes."""
 
     runs: Sequence[hab.Run]
     where: Mapping[str, str] = field(factory=dict)
@@ -39,9 +39,9 @@ class Contents:
         #: What could not be read of the files beside the record.
         self.problems: dict[str, None] = {}
         own, kept_inside = (_sides(*scope.compared[:2]), []) if scope.compared else _read(scope.runs)
-        self._unfiltered = own
+        self._unfiltered, self._where = own, {} if scope.compared else scope.where
         self.runs = list(dict.fromkeys(scope.runs or (entry.run for entry in own)))
-        self.entries = [entry for entry in own if all(entry.matches(*pair) for pair in scope.where.items())]
+        self.entries = [entry for entry in own if all(entry.matches(*pair) for pair in self._where.items())]
         self.by = [key for key in scope.by if any(entry.values(key) != (None,) for entry in self.entries)]
         everything = {entry.attempt.attempt_id: entry for entry in (*kept_inside, *own)}
         #: By the parent's id. `--where` leaves these whole, or it would bend their pass rates.
@@ -56,7 +56,7 @@ class Contents:
 
     def require_matches(self) -> None:
         """Refuse a filter that leaves nothing, or a breakdown by a key that no attempt has."""
-        narrow(self._unfiltered, self.scope.where)
+        narrow(self._unfiltered, self._where)
         for key in self.scope.by:
             require_key(self.entries, key)
 

@@ -181,7 +181,9 @@ class _Handler(BaseHTTPRequestHandler):
 
 def _page(data: hab.Json, later: Future[hab.Json]) -> Iterator[bytes]:
     yield page_start(data, served=True)
-    yield page_end(later.result())
+    # The status has gone out, so only the page can tell of a failure.
+    failure = later.exception()
+    yield page_end({"failure": f"The results cannot be summed up: {failure!r}"} if failure else later.result())
 
 
 def _text(status: HTTPStatus, text: str) -> _Answer:

@@ -70,6 +70,23 @@ def test_the_page_starts_before_its_results_are_summed_up(page, run, serve, monk
     expect(page.locator(".grid")).to_be_visible()
 
 
+def test_a_failure_to_sum_up_is_told(page, tmp_path, serve):
+    run = RunBuilder(tmp_path / "run")
+    run.add(passed=False, metadata={"cause_counts": ["no counts"]})
+    page.goto(serve(run.run))
+    expect(page.locator("main")).to_contain_text("The results cannot be summed up: AttributeError")
+
+
+def test_an_exact_half_is_rounded_as_in_the_terminal(page, tmp_path, serve, command):
+    run = RunBuilder(tmp_path / "run")
+    for harness, passes in (("bash-loop", 9), ("pi", 3)):
+        for number in range(16):
+            run.add(harness=harness, passed=number < passes, trajectory=None)
+    page.goto(serve(run.run))
+    expect(page.locator(".results .lead")).to_have_text(["56.2%", "18.8%"])
+    assert all(figure in command("report", run.path).out for figure in ("56.2%", "18.8%"))
+
+
 def test_back_and_the_tabs_return_to_the_same_place(page, url):
     page.goto(url)
     page.get_by_role("button", name="Effort").click()
@@ -106,10 +123,19 @@ def test_back_and_the_tabs_return_to_the_same_place(page, url):
     expect(page.locator(".attempts .badge").first).to_be_in_viewport(ratio=1)
 
 
-def test_a_filtered_page_says_so(page, run, command, tmp_path):
-    command("report", run.path, "--where", "verdict=fail", "--html", tmp_path / "page.html")
-    page.goto((tmp_path / "page.html").as_uri())
-    expect(page.locator("#notices")).to_have_text("Filtered: only attempts with verdict=fail")
+@pytest.mark.parametrize(
+    ("arguments", "more"),
+    [
+        (["report"], ""),
+        (["compare"], ""),
+        (["compare", "--a=harness=pi", "--b=harness=bash*"], " and A's harness=pi and B's harness=bash*"),
+    ],
+)
+def test_a_filtered_page_says_so(page, run, command, tmp_path, arguments, more):
+    done = command(*arguments, run.path, "--where", "verdict=fail", "--html", tmp_path / "page.html")
+    assert f"Only attempts with verdict=fail{more} are counted." in " ".join(done.out.split())
+    page.goto(f"{(tmp_path / 'page.html').as_uri()}#/results")
+    expect(page.locator("#notices")).to_have_text(f"Filtered: only attempts with verdict=fail{more}")
     expect(page.get_by_text("not over the whole run")).to_be_visible()
 
 

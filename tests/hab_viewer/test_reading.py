@@ -5,6 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+import hab
 from support.findings import CRITERIA, Citing, derived, fan_out, masking, picture
 from support.records import RunBuilder, conversation
 
@@ -59,6 +60,12 @@ def test_independent_calls_are_browsed_as_a_tree(page, read):
     expect(steps).to_have_text(["Step 153"])
     page.get_by_role("searchbox").fill("No 7.")
     expect(steps).to_have_text(["Step 9"])
+
+
+def test_groups_whose_system_prompts_begin_alike_are_told_apart(page, read):
+    systems = [hab.Message("system", "You match patients to trials. " * 10 + job) for job in ("Screen.", "Judge.")]
+    read(derived([([system, asked], reply) for system in systems for (_, asked), reply in fan_out(5)]))
+    expect(page.locator(".tree summary .hint")).to_have_text(["... Screen.", "... Judge."])
 
 
 @pytest.mark.parametrize("is_served", [False, True])

@@ -6,9 +6,11 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 
+import hab
 from hab_kit import labels
 from hab_kit.criterion_verdicts import CriterionVerdict
-from support.findings import CRITERIA, READING, Explaining
+from hab_kit.marks import Mark, store_mark
+from support.findings import CRITERIA, READING, Explaining, derived, fan_out
 from support.records import RunBuilder
 from support.studied import branch_of, studied_run
 
@@ -43,6 +45,33 @@ def test_two_attempts_are_aligned_and_open_where_they_part(page, studied, write)
     expect(page.locator("#row-4")).to_be_focused()
     expect(page.locator("#row-2 .output")).to_have_count(2)
     assert fits_a_phone(page)
+
+
+def test_side_by_side_claims_no_more_than_the_records_show(page, tmp_path, install, serve):
+    install(Explaining())
+    run = RunBuilder(tmp_path / "run")
+
+    def calling(**arguments):
+        return hab.Trajectory(steps=(hab.Turn(hab.Reply(tool_calls=(hab.ToolCall("a", "bash", arguments),))),))
+
+    first, damaged = (run.add(trajectory=calling(command="ls")) for _ in range(2))
+    (run.path / damaged.trajectory).write_text("{")
+    calls = fan_out(6)
+    gapped = [run.add(trajectory=derived(calls[:at] + calls[at + 1 :])) for at in (2, 4)]
+    cases = {
+        "They took the same steps.": run.add(trajectory=calling(command="ls")),
+        "They took the same steps, but their answers differ.": run.add(trajectory=calling(command="ls"), answer=b"2"),
+        "They took the same steps, but their verdicts differ.": run.add(trajectory=calling(command="ls"), passed=False),
+        "They part at step 1 of A and step 1 of B · 1 of 1 row differ": run.add(trajectory=calling(cmd="ls")),
+        "B's steps cannot be read.": damaged,
+        "No steps of B were recorded.": run.add(trajectory=None),
+    }
+    url = serve(run.run)
+    for claim, other in cases.items():
+        page.goto(f"{url}#/pair/{first.attempt_id}/{other.attempt_id}")
+        expect(page.locator(".facts")).to_have_text(claim)
+    page.goto(f"{url}#/pair/{gapped[0].attempt_id}/{gapped[1].attempt_id}")
+    expect(page.locator(".row > summary b")).to_have_text(["Step 1", "Step 2", "Steps 3 and 4", "Step 5"])
 
 
 def test_a_label_leads_to_its_step_its_branches_and_what_they_did_instead(page, studied, serve):
@@ -155,6 +184,9 @@ def test_marks_stay_beside_the_record_and_are_exported_with_their_authors(page, 
     expect(page.locator(".remark")).to_have_count(2)
     page.get_by_role("link", name="Marks").click()
     expect(page.locator(".prose")).to_have_text(["Agreed, jkr.", "<i>head</i> cuts it."])
+    page.get_by_role("searchbox").fill("agreed")
+    page.reload()
+    expect(page.locator(".prose")).to_have_text(["Agreed, jkr."])
 
     after = record()
     assert after.pop(studied.path / "marks" / f"{studied.fail.attempt_id}.json") and after == before
@@ -162,6 +194,19 @@ def test_marks_stay_beside_the_record_and_are_exported_with_their_authors(page, 
     rows = [json.loads(line) for path in (tmp_path / "out").rglob("*.jsonl") for line in path.read_text().splitlines()]
     marks = [(row["attempt_id"], mark["step"], mark["author"]) for row in rows for mark in row.get("marks", ())]
     assert marks == [(studied.fail.attempt_id, 3, author) for author in ("first reader", "second reader")]
+
+
+def test_a_draft_is_kept_and_another_readers_mark_arrives(page, studied, serve):
+    page.goto(f"{serve(studied.run)}#/attempt/{studied.fail.attempt_id}")
+    page.get_by_role("button", name="Mark step 2").click()
+    page.keyboard.type("Half a tho")
+    store_mark(studied.run, studied.fail.attempt_id, Mark(3, "It cuts here.", "second reader", "2026-01-01"))
+    expect(page.locator("#step-3 .remark")).to_contain_text("It cuts here.")
+    page.get_by_role("link", name="Side by side").click()
+    expect(page.locator("#row-4 .remark")).to_contain_text("It cuts here.")
+    page.go_back()
+    expect(page.locator("#step-2 textarea")).to_have_value("Half a tho")
+    page.get_by_role("button", name="Cancel").click()
 
 
 def test_a_page_without_text_has_results_and_causes_and_no_word_of_the_record(page, studied, command, tmp_path):

@@ -220,13 +220,15 @@ def _shared_words(texts: set[str]) -> int:
     return sum(len(word) + 1 for word, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
 
 
+def telling_parts(texts: Sequence[str]) -> list[str]:
+    """The start of each text or, if they all begin with the same long passage, what follows that."""
+    cut = shared if (shared := _shared_words(set(texts))) > _LABEL_CHARS // 4 else 0
+    return [f"{'... ' * bool(cut)}{text[cut : cut + _LABEL_CHARS]}" for text in texts]
+
+
 def _labels(openings: Sequence[Step]) -> list[str]:
-    prompts = [(_system(step), " ".join(step.added[-1].text.split()) if step.added else "") for step in openings]
-    shared = {
-        system: _shared_words({text for _, text in alike})
-        for system, alike in split(prompts, lambda prompt: prompt[0]).items()
-    }
-    cuts = (shared[system] if shared[system] > _LABEL_CHARS // 4 else 0 for system, _ in prompts)
-    return [
-        f"{'... ' * bool(cut)}{text[cut : cut + _LABEL_CHARS]}" for (_, text), cut in zip(prompts, cuts, strict=True)
-    ]
+    labels: dict[int, str] = {}
+    for alike in split(openings, _system).values():
+        prompts = [" ".join(step.added[-1].text.split()) if step.added else "" for step in alike]
+        labels |= dict(zip((step.number for step in alike), telling_parts(prompts), strict=True))
+    return [labels[step.number] for step in openings]

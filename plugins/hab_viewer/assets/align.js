@@ -7,13 +7,13 @@ const MOST_DIFFERENCES = 60;
 /** A step with texts that stand for it: what it set out to do, all that it did and got, and how it put that. */
 function fingerprinted(step, detail) {
   const contents = (index) => detail.events[index].blocks.map((block) => [block.text, block.images]);
-  const of = (kind) => step.blocks.filter((block) => block.kind === kind).map((block) => [block.name, block.text]);
+  const of = (kind) => step.blocks.filter((block) => block.kind === kind).map((block) => [block.title, block.text]);
   const [calls, inputs] = [of("call"), step.added.map(contents)];
   const outputs = step.blocks.filter((block) => "event" in block).map((block) => contents(block.event));
   return {
     step,
     aim: JSON.stringify(calls.length ? calls : inputs),
-    callWords: new Set(calls.flat().join(" ").split(/\s+/, 40)),
+    callWords: new Set(calls.flat().join(" ").split(/\s+/, 40).filter(Boolean)),
     // Two variants often have different prompts, which is no parting of their ways.
     deed: JSON.stringify([calls, outputs, step.number > 1 && inputs, !calls.length && of("message")]),
     words: JSON.stringify([inputs, of("reasoning"), of("message")]),

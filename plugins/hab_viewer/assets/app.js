@@ -117,7 +117,8 @@ async function poll() {
     const isBusy = document.hidden || document.activeElement.matches("select:is(:open)");
     if (!isBusy && (await (await ask("stamp")).text()) !== data.stamp) {
       load(await (await ask("overview")).json());
-      if (!shown.isFinished) await redraw();
+      if (shown.isFinished) updateMarks();
+      else await redraw();
       drawFrame();
     } else if (byId("notices").dataset.problem) drawFrame();
     delete byId("notices").dataset.problem;
@@ -160,8 +161,8 @@ setChildren(main, h("p.empty", null, `Summing up ${count(data.attempts.length, "
 if (document.readyState === "loading") await new Promise((done) => addEventListener("DOMContentLoaded", done));
 Object.assign(data, embedded("results"));
 if (!data.suites) {
-  setChildren(main, h("p.empty", null, "This page was cut short. Load it again."));
-  throw new Error("The page has no results.");
+  setChildren(main, h("p.empty", null, data.failure ?? "This page was cut short. Load it again."));
+  await new Promise(() => {}); // A module has no other quiet way to stop.
 }
 
 document.addEventListener("keydown", (event) => {

@@ -114,7 +114,7 @@ function causesCard(suite) {
       null,
       causes.filter((cause) => Object.hasOwn(group.causes, cause)).map((c) => segment(group, c)),
     ),
-    h("span.figure", null, (total(group) / group.n_scored).toFixed(1)),
+    h("span.figure", null, fixed(total(group) / group.n_scored, 1)),
   ]);
   const legend = causes.map((cause) =>
     h("li", null, h("a", { href: link("attempts", { suite: suite.name, cause }) }, causeName(cause))),

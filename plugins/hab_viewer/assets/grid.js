@@ -33,7 +33,7 @@ function square(attempt, href) {
       "data-place": attempt.id.slice(0, 8),
       style: isScored && { "--reward": at(Math.min(1, Math.max(0, attempt.reward ?? 0))) },
     },
-    isScored && attempt.reward.toFixed(2),
+    isScored && fixed(attempt.reward, 2),
   );
 }
 

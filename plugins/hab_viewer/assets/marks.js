@@ -2,19 +2,37 @@
 
 const MOST_NOTE_CHARS = 2000;
 const signature = (mark) => `${mark.author}, ${mark.marked_at.slice(0, 10)}`;
+const marksOn = (attempt, step) => (data.marks[attempt.id] ?? []).filter((mark) => mark.step === step);
+// Notes that are begun and not saved, by attempt and step. They outlast a visit to another view.
+const drafts = new Map();
+addEventListener("beforeunload", (event) => drafts.size > 0 && event.preventDefault());
+
+/** Show what other readers have noted, in a view that is not drawn again. */
+function updateMarks() {
+  for (const element of document.querySelectorAll(".marks")) element.dispatchEvent(new Event("update"));
+}
 
 /** One step's marks. `button` and `edit` open the reader's own, where there is a server to keep it. */
 function stepMarks(attempt, step) {
-  const element = h("div.marks");
-  const marks = () => (data.marks[attempt.id] ?? []).filter((mark) => mark.step === step);
+  const place = `${attempt.id} ${step}`;
+  const element = h("div.marks", {
+    onupdate: () => element.querySelector("textarea") || setChildren(element, notes(marks())),
+  });
+  const marks = () => marksOn(attempt, step);
   const notes = (shown) => shown.map((mark) => h("p.remark", null, mark.note, h("span.hint", null, signature(mark))));
-  const close = () => setChildren(element, notes(marks())).closest(".step")?.focus({ preventScroll: true });
+  const close = () => {
+    drafts.delete(place);
+    setChildren(element, notes(marks())).closest("[tabindex]")?.focus({ preventScroll: true });
+  };
   const edit = () => {
     if (!data.served) return;
     if (element.querySelector("textarea")) return element.querySelector("textarea").focus();
     const own = marks().find((mark) => mark.author === data.author);
     const box = h("textarea", { "aria-label": `Your note on step ${step}`, maxlength: MOST_NOTE_CHARS, rows: 3 });
-    box.value = own?.note ?? "";
+    box.value = drafts.get(place) ?? own?.note ?? "";
+    box.addEventListener("input", () =>
+      box.value === (own?.note ?? "") ? drafts.delete(place) : drafts.set(place, box.value),
+    );
     const status = h("span.hint", { role: "alert" }, `Signed ${data.author}. Ctrl+Enter saves.`);
     const save = async (note) => {
       try {
@@ -38,13 +56,14 @@ function stepMarks(attempt, step) {
     setChildren(element, notes(marks().filter((mark) => mark !== own)), box, h("div.controls", null, buttons, status));
     box.focus();
   };
-  setChildren(element, notes(marks()));
+  if (drafts.has(place)) edit();
+  else setChildren(element, notes(marks()));
   const button =
     data.served && h("button.add", { onclick: edit, "aria-label": `Mark step ${step}`, title: "Write a note (w)" });
   return { element, button, edit };
 }
 
-function marksView(parameters) {
+function marksView(_, parameters) {
   const marks = Object.entries(data.marks)
     .flatMap(([id, own]) => own.map((mark) => ({ ...mark, attempt: data.byId.get(id) })))
     .sort((a, b) => naturally(b.marked_at, a.marked_at));

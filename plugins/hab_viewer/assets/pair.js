@@ -31,6 +31,23 @@ function markDifferences(sides) {
   });
 }
 
+/** Why a side has no steps to compare, if it has none. */
+function noSteps(detail, letter) {
+  if (detail.isUnreadable) return `${letter}'s steps cannot be read.`;
+  return detail.threads.length ? null : `No steps of ${letter} were recorded.`;
+}
+
+/** What there is to say of two attempts that part at no step. */
+function noParting(sides, rows) {
+  if (!data.hasText) return "There are no steps to show.";
+  const lacks = sides.map(({ detail }, at) => noSteps(detail, SIDES[at])).filter(Boolean);
+  if (lacks.length) return lacks.join(" ");
+  const [a, b] = sides;
+  const steps = rows.some((row) => row.state === "differs") ? "Only replayed steps differ" : "They took the same steps";
+  if (a.detail.answer !== b.detail.answer) return `${steps}, but their answers differ.`;
+  return verdictText(a.attempt) === verdictText(b.attempt) ? `${steps}.` : `${steps}, but their verdicts differ.`;
+}
+
 class PairRow {
   /** A row whose sides did the same is one line until it is opened. `sides` are `{attempt, detail}`. */
   constructor({ steps, state }, number, sides) {
@@ -42,6 +59,8 @@ class PairRow {
         null,
         h("b", null, a === b ? `Step ${a}` : `Steps ${a} and ${b}`),
         gist(steps[0]),
+        steps.some((step, at) => marksOn(sides[at].attempt, step.number).length) &&
+          h("span.badge.neutral", null, "marked"),
         h("span.hint", null, state === "same" ? "the same" : "the same, in other words"),
       );
     const ontoggle = () => {
@@ -68,11 +87,16 @@ class PairRow {
   }
 
   half(step, letter, { attempt, detail }) {
-    if (!step) return { blocks: [], element: h("p.step.absent", null, `${letter} has no such step.`) };
+    if (!step)
+      return {
+        blocks: [],
+        element: h("p.step.absent", null, noSteps(detail, letter) ?? `${letter} has no such step.`),
+      };
+    const marks = stepMarks(attempt, step.number);
     const [inputs, own] = [eventViews(step.added, detail), blockViews(step.blocks, detail)];
     const title = h("a", { href: attemptLink(attempt, { step: step.number }) }, `${letter}, step ${step.number}`);
-    const header = h("header", null, h("h3", null, title), stepBadges(attempt, detail, step.number));
-    const parts = [inputs.parts, own.map((block) => block.element)];
+    const header = h("header", null, h("h3", null, title), stepBadges(attempt, detail, step.number), marks.button);
+    const parts = [marks.element, inputs.parts, own.map((block) => block.element)];
     return { blocks: [...inputs.blocks, ...own], element: h("article.step", null, header, parts) };
   }
 }
@@ -126,7 +150,7 @@ async function pairView(ids, parameters) {
   const details = await Promise.all(attempts.map(loadDetail));
   const sides = attempts.map((attempt, at) => ({ attempt, detail: details[at] }));
   const rows = aligned(details).map((row, at) => new PairRow(row, at + 1, sides));
-  const parting = partingOf(rows, attempts);
+  const parting = details.every((detail) => detail.threads.length) ? partingOf(rows, attempts) : null;
   parting?.element.prepend(h("p.parting", null, "They part here"));
   const all = [...rows, answersRow(sides)];
 
@@ -172,9 +196,7 @@ async function pairView(ids, parameters) {
         ),
         ` · ${whole(rows.filter(differing).length)} of ${count(rows.length, "row")} differ`,
       ]
-    : rows.length
-      ? "They did the same."
-      : "There are no steps to show.";
+    : noParting(sides, rows);
   const problems = sides.flatMap(({ detail }, at) =>
     [...detail.warnings, ...detail.problems].map((text) => warning(`${SIDES[at]}: ${text}`)),
   );

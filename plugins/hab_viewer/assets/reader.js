@@ -21,8 +21,7 @@ class Reader {
     this.status = h("p.hint.status", { role: "status" });
     this.toolbar = h("div.toolbar");
     this.drawToolbar();
-    const isDamaged = detail.hasTrajectory && detail.problems.length > 0;
-    const why = isDamaged ? "The steps cannot be read." : "No steps were recorded.";
+    const why = detail.isUnreadable ? "The steps cannot be read." : "No steps were recorded.";
     const none = h("p.empty", null, data.hasText ? why : "This page holds no steps.");
     this.toolbar.hidden = !data.hasText;
     const cards = this.cards.length ? this.cards.map((card) => card.element) : none;

@@ -63,7 +63,7 @@ function columnSets(suite) {
     ],
     Metrics: suite.metrics.map((name) => [suite.titles[name] ?? phrase(name), (g) => decimal(g.metrics[name])]),
     Effort: [
-      ["Steps", (g) => g.mean_steps?.toFixed(1) ?? "–"],
+      ["Steps", (g) => (g.mean_steps == null ? "–" : fixed(g.mean_steps, 1))],
       ...Object.entries(EFFORTS).map(([name, { of, spell }]) => [name, (g) => (g.n_scored ? spell(of(g)) : "–")]),
       ["Total cost", (g) => dollars(g.cost_usd)],
     ],
