@@ -17,7 +17,7 @@ from hab_kit import chat, labels, marks, query
 #: Why an attempt is left out. It is counted under the first that applies.
 REASONS = {
     "error": "It ended in an error or was cancelled, so it has no verdict.",
-    "duplicate": "It is a replay, or the same attempt, or the same conversation and answer on its task, came earlier.",
+    "duplicate": "It is a replay, or a copy of another attempt or of its conversation and answer on that task.",
     "filtered": "A filter did not select it.",
     "restricted": "Its task's data is restricted; --share-restricted includes it.",
     "no_trajectory": "It has no trajectory, or its files cannot be read.",

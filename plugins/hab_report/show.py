@@ -1,6 +1,7 @@
 """An attempt in a terminal."""
 
 import fnmatch
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
 import click
@@ -191,7 +192,13 @@ def _quote(text: str, full: bool, margin: str = "  ") -> str:
     """Every line gets a margin, so that no text can pass for one of ours."""
     text = text.replace("\r\n", "\n").rstrip("\n")
     shown = text if full else "\n".join(text[:_FOLD_CHARS].split("\n")[:_FOLD_LINES])
-    lines = [margin + printable(line) for line in shown.split("\n")]
+    lines = [margin + _visible(line) for line in shown.split("\n")]
     if len(shown) < len(text):
         lines.append(f"  ... {len(text) - len(shown):,} more characters (--full shows them)")
     return "\n".join(lines)
+
+
+def _visible(line: str) -> str:
+    """A character that shows as nothing may be a command's mistake. Emoji and some scripts need the two joiners."""
+    hidden = {c for c in set(line) - {"\u200c", "\u200d"} if unicodedata.category(c) in ("Cf", "Zl", "Zp")}
+    return printable(line.translate({ord(each): ascii(each)[1:-1] for each in hidden}))

@@ -70,6 +70,8 @@ def test_the_agent_sees_the_summary_alone(tmp_path):
     assert (diagnosis.inputs, "SECRET" in repr(diagnosis)) == ({"case.md": b"- Cough.\n"}, False)
     assert [case.metadata["reference_in_summary"] for case in (diagnosis, treatment)] == [False, True]
     assert diagnosis.metadata["subject"] == treatment.metadata["subject"]
+    references = [SUITE.reference(render(case, tmp_path)) for case in (diagnosis, treatment)]
+    assert references == [{"Reference diagnosis": "Flu."}, {"Reference treatment": "rest"}]
 
 
 @pytest.mark.parametrize(

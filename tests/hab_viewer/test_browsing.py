@@ -1,5 +1,6 @@
 """The results and the list of attempts in Chromium: what they claim, searching them, and keeping one's place."""
 
+import itertools
 import threading
 
 import pytest
@@ -93,7 +94,7 @@ def test_back_and_the_tabs_return_to_the_same_place(page, url):
     page.get_by_role("searchbox").fill("matching")
     page.get_by_role("button", name="Hardest").click()
     rows = page.locator(".grid tbody tr")
-    for shown in (40, 80, 120):
+    for shown in range(25, 130, 25):
         expect(rows).to_have_count(shown)
         rows.last.scroll_into_view_if_needed()
     square = rows.nth(125).locator(".square").first
@@ -113,6 +114,11 @@ def test_back_and_the_tabs_return_to_the_same_place(page, url):
     expect(page.get_by_role("status")).to_have_text("1 of 261")
     page.locator("#to-results").click()
     expect(page.locator("h1")).to_have_text("survival")
+    page.locator(".grid a.square").click()
+    expect(page.locator(".reader")).to_be_visible()
+    page.reload()
+    page.locator("#to-attempts").click()
+    expect(page.get_by_role("status")).to_have_text("1 of 261")
 
     page.goto(f"{url}#/attempts")
     page.locator(".attempts tbody tr").nth(100).evaluate("row => row.scrollIntoView()")
@@ -121,6 +127,44 @@ def test_back_and_the_tabs_return_to_the_same_place(page, url):
     page.set_viewport_size({"width": 390, "height": 700})
     page.evaluate("scrollTo(0, 0)")
     expect(page.locator(".attempts .badge").first).to_be_in_viewport(ratio=1)
+
+
+def test_an_attempt_keeps_its_list_and_a_reload_keeps_the_scroll(page, url):
+    page.goto(f"{url}#/attempts?verdict=fail&q=pi")
+    page.locator(".attempts tbody a").first.click()
+    place = page.get_by_role("navigation", name="Attempts")
+    expect(place).to_contain_text("1 of 13")
+    page.keyboard.press("]")
+    page.reload()
+    expect(place).to_contain_text("2 of 13")
+
+    page.goto(f"{url}#/attempts")
+    row = page.locator(".attempts tbody tr").nth(100)
+    row.scroll_into_view_if_needed()
+    page.keyboard.press("a")
+    page.reload()
+    expect(row).to_be_in_viewport()
+
+
+@pytest.mark.parametrize("view", ["results", "attempts"])
+def test_the_row_being_read_stays_put_in_a_wide_and_growing_run(page, tmp_path, serve, view):
+    run = RunBuilder(tmp_path / "run")
+
+    def add(numbers, times):
+        for number, model, _ in itertools.product(numbers, "abcde", range(times)):
+            run.add(f"{LONG_NAME}{number}", model=f"anthropic/{model}", trajectory=None)
+
+    add([10], 12)
+    add(range(11, 35), 1)
+    page.goto(f"{serve(run.run)}#/{view}")
+    name = page.locator("tbody th a", has_text=f"{LONG_NAME}22").first
+    name.evaluate("link => { link.scrollIntoView(); link.focus() }")
+    before = name.bounding_box()
+    assert before["height"] < 25
+    add([1, 2], 1)
+    expect(page.locator(".facts")).to_contain_text("190")
+    expect(name).to_be_focused()
+    assert name.bounding_box()["y"] == pytest.approx(before["y"], abs=2)
 
 
 @pytest.mark.parametrize(

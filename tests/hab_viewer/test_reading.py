@@ -75,9 +75,14 @@ def test_an_image_in_a_result_is_shown(page, run, write, serve, is_served):
     expect(page.locator("#step-1 .output img")).to_have_js_property("naturalWidth", 40)
 
 
-def test_the_page_tells_what_happened(page, run, read):
-    damaged = read(conversation(("head -c 200 \u202e/bin/ls", "\x1b[2Jone\rtwo\r\nthree")))
-    expect(page.locator(".control")).to_have_text(["U+202E", "ESC", "CR"])
+def test_the_page_tells_what_happened(page, run, read, command):
+    damaged = read(conversation(("head -c 200 \u202e/bin/ls", "\x1b[2Jone\rtwo\r\nth\u2060ree\U000e0041")))
+    expect(page.locator(".control")).to_have_text(["U+202E", "ESC", "CR", "U+2060", "U+E0041"])
+    assert r"th\u2060ree\U000e0041" in command("show", run.path).out
+    for name in ("U+202E", "ESC"):
+        page.get_by_role("searchbox").fill(name)
+        expect(page.locator("mark .control")).to_have_text(name)
+    page.get_by_role("searchbox").fill("")
     assert not set(page.locator("main").inner_text()) & set("\u202e\x1b")
     expect(page.locator(".call .label")).to_have_text("bash(command)")
 
@@ -125,6 +130,16 @@ def test_the_reader_keeps_their_place(page, read):
     search.fill("record 30.")
     search.fill("")
     expect(page.locator("#step-30")).to_be_in_viewport()
+    search.fill("nowhere")
+    search.fill("")
+    expect(page.locator("#step-30")).to_be_in_viewport()
+    page.keyboard.press("Escape")
+    for key in "jee":
+        page.keyboard.press(key)
+        expect(page.locator(".step:focus")).to_be_in_viewport()
+    search.fill("cat")
+    search.press("Enter")
+    expect(page.get_by_role("status")).to_contain_text(re.compile(r"^(2[5-9]|3[0-2]) of 40 matches"))
 
     search.fill("record 3")
     page.get_by_role("button", name="Commands").click()

@@ -109,6 +109,7 @@ def test_an_injection_is_marked_everywhere_and_its_parent_opens_from_the_runs_co
     )
     page.keyboard.press("a")
     expect(page.locator(".attempts .badge")).to_have_text(["fail", "injected: cut output", "step 4, injected"])
+    page.get_by_role("searchbox").fill("step 4")
     page.locator(".attempts tbody a").click()
     expect(page.locator("h1")).to_have_text("task_1 fail injected: cut output")
     page.keyboard.press("l")

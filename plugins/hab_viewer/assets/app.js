@@ -10,7 +10,11 @@ let shown = {};
 let suiteInView = "";
 let navigations = 0;
 
-const scrollPlace = () => [scrollY, main.querySelector(".tall")?.scrollTop ?? 0];
+/** How far the window is scrolled, and each box in it. */
+const scrollers = () => [document.scrollingElement, ...main.querySelectorAll(".scroll")];
+const scrollPlace = () => scrollers().map((box) => [box.scrollLeft, box.scrollTop]);
+
+const placed = (name) => main.querySelector(`[data-place="${CSS.escape(name)}"]`);
 
 const VIEWS = {
   results: resultsView,
@@ -42,6 +46,7 @@ function pointTabs() {
   const [name, id] = [viewName(path), path.split("/")[1]];
   const attempt = id && data.attempts.find((each) => encodeURIComponent(each.id).startsWith(id));
   if (!id) suiteInView = parameters.suite ?? "";
+  else if (attempt && !leftAt.size && data.suites.length > 1) suiteInView = attempt.suite;
   for (const [tab, isUseful] of Object.entries(TABS)) {
     const suite = tab === "results" && attempt && data.suites.length > 1 ? attempt.suite : suiteInView;
     const isCurrent = tab === (Object.hasOwn(TABS, name) ? name : "attempts");
@@ -69,14 +74,12 @@ async function navigate(place = scrolled.get(location.hash)) {
   pointTabs();
   setChildren(main, view.content);
   shown = view;
-  const focused = parameters.at && main.querySelector(`[data-place="${CSS.escape(parameters.at)}"]`);
+  const focused = parameters.at && placed(parameters.at);
   (focused || main).focus({ preventScroll: true });
   scrollTo(0, 0);
   view.settle?.();
-  if (place) {
-    scrollTo(0, place[0]);
-    main.querySelector(".tall")?.scrollTo(0, place[1]);
-  } else if (focused) focused.scrollIntoView({ block: "center" });
+  if (place) scrollers().forEach((box, at) => box.scrollTo(...(place[at] ?? [0, 0])));
+  else if (focused) focused.scrollIntoView({ block: "center" });
 }
 
 /** What holds for every view: that the page is filtered, that a run is unfinished, and whose data it quotes. */
@@ -100,10 +103,14 @@ async function redraw() {
   const controls = () => [...main.querySelectorAll("input, select, button")];
   const active = document.activeElement;
   const at = controls().indexOf(active);
-  const across = [...main.querySelectorAll(".scroll")].map((box) => box.scrollLeft);
+  const anchor = [...main.querySelectorAll("tbody th [data-place]")].find(isInView);
+  const top = anchor?.getBoundingClientRect().top;
   await navigate(scrollPlace());
-  main.querySelectorAll(".scroll").forEach((box, n) => (box.scrollLeft = across[n] ?? 0));
-  const again = controls()[at];
+  // New rows may have come in above. A reader who is at the very top sees them arrive.
+  const moved = anchor && placed(anchor.dataset.place);
+  const box = moved && [moved.closest(".tall"), document.scrollingElement].find((each) => each?.scrollTop > 0);
+  box?.scrollBy(0, moved.getBoundingClientRect().top - top);
+  const again = controls()[at] ?? [...main.querySelectorAll("a[href]")].find((each) => each.href === active.href);
   again?.focus({ preventScroll: true });
   if (active.matches("input") && again?.matches("input")) {
     again.value = active.value;
@@ -146,10 +153,11 @@ function toggleTheme() {
 }
 
 const showKeys = () => byId("keys").showModal();
+const openTab = (tab) => viewName(route().path) === tab || byId(`to-${tab}`).click();
 const KEYS = {
-  r: () => byId("to-results").click(),
-  a: () => byId("to-attempts").click(),
-  c: () => byId("to-compare").click(),
+  r: () => openTab("results"),
+  a: () => openTab("attempts"),
+  c: () => openTab("compare"),
   t: toggleTheme,
   "?": showKeys,
   "/": () => main.querySelector("input")?.focus(),
@@ -184,10 +192,11 @@ addEventListener("hashchange", (event) => {
   navigate();
 });
 main.addEventListener("focusin", ({ target }) => target.dataset.place && remember({ at: target.dataset.place }));
+addEventListener("beforeunload", () => history.replaceState(scrollPlace(), ""));
 history.scrollRestoration = "manual";
 byId("theme").addEventListener("click", toggleTheme);
 byId("help").addEventListener("click", showKeys);
 byId("keys").addEventListener("click", () => byId("keys").close());
 drawFrame();
-navigate();
+navigate(history.state);
 if (data.served) setTimeout(poll, POLL_MS);

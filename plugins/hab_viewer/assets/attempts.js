@@ -10,8 +10,12 @@ const FILTERS = {
   kind: (attempt) => [attempt.branch?.kind ?? "fresh"],
   by: (attempt) => attempt.by,
 };
-// The list that the reader last saw, which an attempt's previous and next buttons follow.
-let lastListed = () => data.sorted;
+
+/** The list's filters and search as one text. An attempt's address holds it, for its previous and next buttons. */
+const listName = (chosen) =>
+  new URLSearchParams(
+    ["q", ...Object.keys(FILTERS)].filter((name) => chosen[name]).map((name) => [name, chosen[name]]),
+  ).toString();
 
 /** The cells with which a row about an attempt begins. */
 function attemptCells(attempt, parameters) {
@@ -27,17 +31,19 @@ function attemptCells(attempt, parameters) {
   ];
 }
 
-function attemptRow(attempt) {
+const labelText = (label) => `step ${label.step}, ${label.origin}`;
+
+function attemptRow(attempt, list) {
   const { label } = attempt;
   return h(
     "tr",
     null,
-    attemptCells(attempt),
+    attemptCells(attempt, { list }),
     h("td.hint", null, h("code", null, attempt.id.slice(0, 8))),
     h(
       "td.wraps",
       null,
-      label && originBadge(label, `step ${label.step}, ${label.origin}`),
+      label && originBadge(label, labelText(label)),
       attempt.causes.map(causeName),
       attempt.remarks.map((r) => h("span.hint", null, phrase(r))),
     ),
@@ -51,19 +57,24 @@ function listed(chosen) {
   const filters = Object.entries(FILTERS).filter(([name]) => chosen[name]);
   const kept = data.sorted.filter((attempt) => filters.every(([name, of]) => of(attempt).includes(chosen[name])));
   const text = (each) =>
-    [each.task, each.agent, each.verdict, ...each.causes, ...each.remarks, ...kindTexts(each), each.label?.origin].join(
-      "\n",
-    );
+    [
+      each.task,
+      each.agent,
+      each.verdict,
+      ...each.causes,
+      ...each.remarks,
+      ...kindTexts(each),
+      each.label && labelText(each.label),
+    ].join("\n");
   return searched(kept, chosen.q, text, (attempt) => attempt.id);
 }
 
 function attemptsView(_, chosen) {
   const [body, footer, total] = [h("tbody"), h("div"), h("p.facts", { role: "status" })];
-  lastListed = () => listed(chosen);
   const draw = () => {
     const attempts = listed(chosen);
     total.textContent = `${whole(attempts.length)} of ${whole(data.sorted.length)}`;
-    paged(body, footer, attempts, attemptRow);
+    paged(body, footer, attempts, (attempt) => attemptRow(attempt, listName(chosen)));
     if (!attempts.length) footer.append(h("p.empty", null, "No attempt fits these filters."));
   };
   const change = (name, value) => {

@@ -22,11 +22,12 @@ const embedded = (id) => JSON.parse(document.getElementById(id)?.textContent ?? 
 load(embedded("overview"));
 
 // Characters that would be invisible, or would turn the text around. They are shown by name.
-const CONTROL = /([\0-\x08\v\f\x0e-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069\ufeff]|\r(?!\n))/;
+// The two joiners are not, since emoji and some scripts are written with them.
+const CONTROL = /((?![\t\n\u200c\u200d]|\r\n)[\p{Cc}\p{Cf}\p{Zl}\p{Zp}])/u;
 const CONTROL_NAMES = { 0: "NUL", 7: "BEL", 8: "BS", 11: "VT", 12: "FF", 13: "CR", 27: "ESC", 127: "DEL" };
-const controlName = (character, code = character.charCodeAt(0)) =>
+const controlName = (character, code = character.codePointAt(0)) =>
   CONTROL_NAMES[code] ?? `U+${code.toString(16).toUpperCase().padStart(4, "0")}`;
-const CONTROLS = new RegExp(CONTROL, "g");
+const CONTROLS = new RegExp(CONTROL, "gu");
 const spelledOut = (text) => text.replace(CONTROLS, (found) => `<${controlName(found)}>`);
 // An element each for the controls of a binary file would stall the browser.
 const MOST_CONTROL_ELEMENTS = 1000;

@@ -1,8 +1,8 @@
 // Tasks down, agents across, and one square for each attempt.
 
 const MOST_SQUARES = 12;
-// Twice what the box shows. Scrolling adds more, since thousands of squares are slow to make.
-const GRID_ROWS = 40;
+// A few more than the box shows. Scrolling adds the rest, since thousands of squares are slow to draw.
+const GRID_ROWS = 25;
 const meanReward = (attempts) => {
   const rewards = attempts
     .map((attempt) => (attempt.branch ? null : attempt.reward))
@@ -68,7 +68,6 @@ function moveInGrid(event) {
   }[event.key];
   if (!to || event.altKey || event.metaKey) return;
   event.preventDefault();
-  [from.tabIndex, to.tabIndex] = [-1, 0];
   to.focus();
 }
 
@@ -77,7 +76,11 @@ function taskGrid(suite, attempts) {
   const rows = [...Map.groupBy(attempts, (attempt) => attempt.task)]
     .map(([task, own]) => ({ task, cells: agents.map((agent) => own.filter((attempt) => attempt.agent === agent)) }))
     .sort((a, b) => naturally(a.task, b.task));
-  const [body, footer] = [h("tbody", { onkeydown: moveInGrid }), h("div")];
+  const onfocusin = ({ target }) => {
+    body.querySelector("[tabindex='0']")?.setAttribute("tabindex", -1);
+    target.tabIndex = 0;
+  };
+  const [body, footer] = [h("tbody", { onkeydown: moveInGrid, onfocusin }), h("div")];
   const drawRow = ({ task, cells }) => {
     const name = h(
       "a",
@@ -94,12 +97,12 @@ function taskGrid(suite, attempts) {
     const ranked = searched(rows, q, (row) => row.task).map((row) => [rank(row), row]);
     showMore = paged(
       body,
-      footer,
+      null,
       ranked.sort((a, b) => a[0] - b[0]).map(([, row]) => row),
       drawRow,
       GRID_ROWS,
     );
-    if (!ranked.length) footer.append(h("p.empty", null, "No task fits this search."));
+    setChildren(footer, !ranked.length && h("p.empty", null, "No task fits this search."));
     body.querySelector("a")?.setAttribute("tabindex", 0);
   };
   const search = (q) => {

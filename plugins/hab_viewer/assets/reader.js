@@ -2,6 +2,13 @@
 
 const KINDS = { reasoning: "Reasoning", message: "Messages", call: "Commands", output: "Outputs" };
 
+/** A control character is found by the name that is shown for it too. */
+function searchPattern(text) {
+  const named = Object.keys(CONTROL_NAMES).find((code) => CONTROL_NAMES[code] === text.toUpperCase());
+  const hex = named ? Number(named).toString(16) : text.match(/^U\+([0-9a-f]{4,5})$/i)?.[1];
+  return text ? new RegExp(`${literally(text)}${hex ? `|\\u{${hex}}` : ""}`, "iu") : null;
+}
+
 class Reader {
   constructor(attempt, detail, parameters) {
     this.label = detail.label;
@@ -51,7 +58,7 @@ class Reader {
 
   drawToolbar() {
     const { q = "", hide } = route().parameters;
-    this.filters = { pattern: q ? new RegExp(literally(q), "i") : null, without: new Set(hide?.split(",")) };
+    this.filters = { pattern: searchPattern(q), without: new Set(hide?.split(",")) };
     const search = searchBox("Search the steps", q, (text) => this.search(text));
     search.addEventListener("keydown", ({ key, shiftKey }) => key === "Enter" && this.nextMatch(shiftKey ? -1 : 1));
     const { without } = this.filters;
@@ -95,8 +102,10 @@ class Reader {
   /** Filter, and keep the card that the reader was at where it is on the screen. */
   filterInPlace(changes) {
     const inView = this.element ? this.cards.filter((card) => !card.element.hidden && isInView(card.element)) : [];
-    const held = inView.find((card) => card.element.querySelector("mark.current")) ?? inView[0];
-    const top = held?.element.getBoundingClientRect().top;
+    const card = inView.find((each) => each.element.querySelector("mark.current")) ?? inView[0];
+    // After a filter that left nothing, the place is that from before it.
+    if (card) this.held = { card, top: card.element.getBoundingClientRect().top };
+    const { card: held, top } = this.held ?? {};
     if (held && this.tree) remember({ conversation: (this.thread = held.thread) });
     this.filter(changes);
     if (held && !held.element.hidden) scrollBy(0, held.element.getBoundingClientRect().top - top);
@@ -114,14 +123,18 @@ class Reader {
 
   search(text) {
     remember({ q: text, item: null });
-    this.filterInPlace({ pattern: text ? new RegExp(literally(text), "i") : null });
+    this.filterInPlace({ pattern: searchPattern(text) });
   }
 
   nextMatch(by) {
     const { marks } = this;
     const at = marks.findIndex((mark) => mark.matches(".current"));
     marks[at]?.classList.remove("current");
-    const next = marks.at(at < 0 ? Math.min(by, 0) : (at + by) % marks.length);
+    const first = Math.max(
+      0,
+      marks.findIndex((mark) => mark.getBoundingClientRect().top > 0),
+    );
+    const next = marks.at((at < 0 ? first + Math.min(by, 0) : at + by) % marks.length);
     next?.classList.add("current");
     next?.scrollIntoView({ block: "center" });
     this.drawStatus();
@@ -206,7 +219,11 @@ class Reader {
   toggleFolds(cards) {
     const blocks = cards.flatMap((card) => card.blocks).filter((block) => block.isLong);
     const isOpen = blocks.some((block) => !block.isOpen);
-    for (const block of blocks) block.show({ isOpen });
+    const inView = this.cards.map((card) => card.element).filter(isInView);
+    const held = inView.find((element) => element.contains(document.activeElement)) ?? inView[0];
+    holding(held, () => blocks.forEach((block) => block.show({ isOpen })));
+    // It may have shrunk to above the window.
+    if (held && !isInView(held)) held.scrollIntoView();
     this.rememberFolds();
   }
 

@@ -48,12 +48,21 @@ function attemptFacts(attempt) {
   return [agentName(attempt.agent), ["", ...facts.filter(Boolean)].join(" · ")];
 }
 
-function attemptTitle(attempt) {
+function attemptTitle(attempt, listedAs) {
+  const chosen = listed(Object.fromEntries(new URLSearchParams(listedAs)));
   const siblings = () => data.related.filter((each) => each.branch?.parent === attempt.branch?.parent);
-  const list = [lastListed(), data.sorted].find((each) => each.includes(attempt)) ?? siblings();
+  const list = [chosen, data.sorted].find((each) => each.includes(attempt)) ?? siblings();
   const place = list.indexOf(attempt);
   const arrow = (by, label, text) =>
-    h("a", { href: list[place + by] && attemptLink(list[place + by]), "aria-label": label, title: label }, text);
+    h(
+      "a",
+      {
+        href: list[place + by] && attemptLink(list[place + by], { list: listedAs }),
+        "aria-label": label,
+        title: label,
+      },
+      text,
+    );
   const [previous, next] = [arrow(-1, "Previous attempt", "←"), arrow(1, "Next attempt", "→")];
   const position = `${whole(place + 1)} of ${whole(list.length)}`;
   const [partner] = data.hasText ? partnersOf(attempt) : [];
@@ -75,7 +84,7 @@ function attemptTitle(attempt) {
 
 async function trajectoryView([id], parameters) {
   const attempt = findAttempt(id);
-  const title = attemptTitle(attempt);
+  const title = attemptTitle(attempt, parameters.list);
   let detail;
   try {
     detail = await loadDetail(attempt);

@@ -90,7 +90,7 @@ function searched(items, query, textOf, idOf = () => "") {
 }
 
 /**
- * Put `items` into `parent` a page at a time, with a button in `footer` for the next. The address holds how many.
+ * Put `items` into `parent` a page at a time, with a button for the next in any `footer`. The address holds how many.
  * Returns a function that adds the next page.
  */
 function paged(parent, footer, items, draw, size = 200) {
@@ -99,13 +99,13 @@ function paged(parent, footer, items, draw, size = 200) {
     const added = items.slice(shown, (shown += number)).map(draw);
     for (const row of added) parent.append(row);
     const onclick = () => next()[0].querySelector("a, summary")?.focus();
-    setChildren(footer, shown < items.length && h("button.more", { onclick }, `Show more of ${whole(items.length)}`));
+    if (footer)
+      setChildren(footer, shown < items.length && h("button.more", { onclick }, `Show more of ${whole(items.length)}`));
     return added;
   };
   const next = () => {
-    if (shown >= items.length) return [];
-    remember({ rows: shown + size });
-    return more(size);
+    remember({ rows: shown + size }); // Even if there are no more yet, for a live run may add some.
+    return shown < items.length ? more(size) : [];
   };
   parent.replaceChildren();
   more(Math.max(size, Number(route().parameters.rows) || 0));
@@ -137,6 +137,13 @@ function isInView(element) {
   const box = element.closest(".tall")?.getBoundingClientRect() ?? { top: -Infinity, bottom: Infinity };
   const ceiling = Math.max(box.top, ...bars.map((bar) => bar.bottom));
   return bottom > ceiling + 8 && top < Math.min(innerHeight, box.bottom) && bottom > top;
+}
+
+/** Call `change`, and scroll so that `element` stays where it is on the screen. */
+function holding(element, change) {
+  const top = element?.getBoundingClientRect().top;
+  change();
+  if (element) scrollBy(0, element.getBoundingClientRect().top - top);
 }
 
 /** The element after or before the focused one. If the reader has scrolled away from that, the first in view. */
