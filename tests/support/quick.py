@@ -4,6 +4,7 @@ A sandbox, a browser, a cluster and the `hab` command are all other programs, so
 """
 
 import asyncio
+import logging
 import os
 import signal
 import sys
@@ -84,4 +85,6 @@ def pytest_configure(config):
     guard = _Guard()
     sys.addaudithook(guard.audit)
     signal.signal(signal.SIGUSR1, guard.interrupt)
+    # A task that the skip ended would be reported, long after its test, as a failure that nobody looked at.
+    logging.getLogger("asyncio").addFilter(lambda record: _REASON not in record.getMessage())
     config.pluginmanager.register(guard)
