@@ -36,7 +36,9 @@ class Sample(query.Entry):
 
     @functools.cached_property
     def marks(self) -> list[hab.Json]:
-        return [to_json(mark) for mark in read_marks(self.run, self.attempt.attempt_id)]
+        """The marks on a copy of a parent are kept in the run around it."""
+        outer = [hab.Run(self.run.path.parent)] if self.run.path.name == labels.PARENTS else []
+        return [to_json(mark) for run in (self.run, *outer) for mark in read_marks(run, self.attempt.attempt_id)]
 
     @property
     def subject(self) -> str:

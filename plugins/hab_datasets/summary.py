@@ -12,6 +12,7 @@ from hab.terminal import count, print_table, printable, say
 from hab_datasets.formats.base import Format, Row
 from hab_datasets.sample import Sample
 from hab_datasets.selection import REASONS
+from hab_kit.marks import Mark
 from hab_kit.results.columns import is_set
 from hab_kit.variant_names import Variant
 
@@ -54,8 +55,8 @@ class Summary:
     causes: Counter[str] = field(factory=Counter)
     #: Attempts that a reader should know of: `hidden_outputs`, `restricted`, and the counts that suites declare.
     marked: Counter[str] = field(factory=Counter)
-    #: The ids of the attempts whose marks no row holds.
-    unexported_marks: set[str] = field(factory=set)
+    #: The marks that no row holds, each after its attempt's id.
+    unexported_marks: set[tuple[str, Mark]] = field(factory=set)
     origins: set[Origin] = field(factory=set)
     provenance: defaultdict[str, set[str]] = field(factory=lambda: defaultdict(set))
     _counted: set[str] = field(factory=set, init=False)
@@ -95,8 +96,8 @@ class Summary:
 
     def add_attempt(self, split: str, sample: Sample) -> None:
         attempt, metadata = sample.attempt, sample.attempt.metadata
-        if self.format.has_marks and sample.marks:
-            self.unexported_marks.discard(attempt.attempt_id)
+        if self.format.has_marks:
+            self.unexported_marks -= {(attempt.attempt_id, Mark(**mark)) for mark in sample.marks}
         if self.format.reuses_attempts:
             if attempt.attempt_id in self._counted:
                 return
@@ -123,9 +124,9 @@ class Summary:
                 "raise an error. --chat-template leaves out the rows that yours cannot render."
             )
         if self.unexported_marks:
-            why = "Only an attempt that is exported takes its marks along."
-            why = why if self.format.has_marks else "This format has no place for them."
-            yield f"The dataset lacks the marks on {count(len(self.unexported_marks), 'attempt')}. {why}"
+            why = "Each is on an attempt, or a copy of one, that is left out."
+            why = why if self.format.has_marks else "This format has no place for marks."
+            yield f"The dataset lacks {count(len(self.unexported_marks), 'mark')} by readers. {why}"
         yield from sorted(self.provenance["quote_warning"])
 
     def to_json(self) -> hab.Json:

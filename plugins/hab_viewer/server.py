@@ -85,7 +85,7 @@ class Viewer(socketserver.ThreadingTCPServer):
         """The runs as they stand now, for they may still be growing, and their results to come."""
         with self._lock:
             stamps = self.stamps()
-            if stamps[0] != self._read_at:
+            if stamps[0] != self._read_at or self._overview.exception():
                 self.refresh(stamps[0])
             data = {**self._overview.result(), **margins(self.contents)}
             return {**data, "stamp": " ".join(stamps), "author": self._author}, self._results

@@ -12,6 +12,7 @@ import hab
 from hab_kit import chat, labels
 from hab_kit.marks import Mark, store_mark
 from support.records import SHORT, RunBuilder, conversation
+from support.studied import CUT, NOTE, WHOLE, branch_of
 
 
 def test_each_unfit_attempt_is_left_out_and_counted_once(run, export, monkeypatch):
@@ -81,13 +82,28 @@ def test_copies_give_way_to_marks_and_located_steps_and_lost_marks_are_counted(r
     dataset = export("detection")
     rows = [(row["attempt_id"], len(row["marks"]), row["label_origin"]) for row in dataset.rows()]
     assert (rows[0][:2], rows[1:]) == ((marked.attempt_id, 1), [(located.attempt_id, 0, "located")])
-    assert dataset.manifest["left_out"] == {"duplicate": 2} and "marks on" not in dataset.stderr
-    assert "marks on 1 attempt. This format" in export("scout").stderr
+    assert dataset.manifest["left_out"] == {"duplicate": 2} and "by readers" not in dataset.stderr
+    assert "1 mark by readers. This format" in export("scout").stderr
 
     rollouts = RunBuilder(run.path / labels.ROLLOUTS)
     for builder, attempt in ((run, run.add(error="provider")), (rollouts, rollouts.add())):
         store_mark(builder.run, attempt.attempt_id, mark)
-    assert "lacks the marks on 2 attempts." in export("detection").stderr
+    assert "lacks 2 marks by readers." in export("detection").stderr
+    copy = hab.Run(shutil.copytree(run.path, run.path.with_name("copy")))
+    store_mark(copy, marked.attempt_id, attrs.evolve(mark, author="another reader"))
+    assert "lacks 3 marks by readers." in export("detection", copy.path).stderr
+
+
+def test_a_mark_on_the_copy_of_a_parent_goes_with_its_pair(run, export):
+    parents = RunBuilder(run.path / labels.PARENTS)
+    parent = parents.add(trajectory=conversation(NOTE, WHOLE))
+    slip = {labels.INJECTED: True, labels.SLIP: "cut_output", labels.SLIP_STEP: 2, labels.ERROR_STEP: 2}
+    run.add(passed=False, trajectory=conversation(NOTE, CUT), metadata=branch_of(parent, 2, "injection", **slip))
+    store_mark(run.run, parent.attempt_id, Mark(2, "It reads both.", "reader", "2026-01-01"))
+    dataset = export("step-preference")
+    [row] = dataset.rows()
+    assert [mark["note"] for mark in row["chosen_labels"]["marks"]] == ["It reads both."]
+    assert "by readers" not in dataset.stderr
 
 
 def test_a_copied_or_rescored_attempt_has_one_label(run, export, tmp_path):

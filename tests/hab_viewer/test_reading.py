@@ -79,7 +79,7 @@ def test_the_page_tells_what_happened(page, run, read, command):
     damaged = read(conversation(("head -c 200 \u202e/bin/ls", "\x1b[2Jone\rtwo\r\nth\u2060ree\U000e0041")))
     expect(page.locator(".control")).to_have_text(["U+202E", "ESC", "CR", "U+2060", "U+E0041"])
     assert r"th\u2060ree\U000e0041" in command("show", run.path).out
-    for name in ("U+202E", "ESC"):
+    for name in ("U+202E", "ESC", "CR"):
         page.get_by_role("searchbox").fill(name)
         expect(page.locator("mark .control")).to_have_text(name)
     page.get_by_role("searchbox").fill("")

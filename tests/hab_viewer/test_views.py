@@ -54,12 +54,13 @@ def test_side_by_side_claims_no_more_than_the_records_show(page, tmp_path, insta
     def calling(**arguments):
         return hab.Trajectory(steps=(hab.Turn(hab.Reply(tool_calls=(hab.ToolCall("a", "bash", arguments),))),))
 
-    first, damaged = (run.add(trajectory=calling(command="ls")) for _ in range(2))
+    first, damaged, lost_answer = (run.add(trajectory=calling(command="ls")) for _ in range(3))
+    (run.path / lost_answer.answer).unlink()
     (run.path / damaged.trajectory).write_text("{")
     calls = fan_out(6)
     gapped = [run.add(trajectory=derived(calls[:at] + calls[at + 1 :])) for at in (2, 4)]
     cases = {
-        "They took the same steps.": run.add(trajectory=calling(command="ls")),
+        "They took the same steps.": lost_answer,
         "They took the same steps, but their answers differ.": run.add(trajectory=calling(command="ls"), answer=b"2"),
         "They took the same steps, but their verdicts differ.": run.add(trajectory=calling(command="ls"), passed=False),
         "They part at step 1 of A and step 1 of B · 1 of 1 row differ": run.add(trajectory=calling(cmd="ls")),
@@ -205,9 +206,28 @@ def test_a_draft_is_kept_and_another_readers_mark_arrives(page, studied, serve):
     expect(page.locator("#step-3 .remark")).to_contain_text("It cuts here.")
     page.get_by_role("link", name="Side by side").click()
     expect(page.locator("#row-4 .remark")).to_contain_text("It cuts here.")
+    expect(page.locator("#row-2 textarea")).to_have_value("Half a tho")
     page.go_back()
     expect(page.locator("#step-2 textarea")).to_have_value("Half a tho")
     page.get_by_role("button", name="Cancel").click()
+
+
+def test_an_update_that_was_under_way_does_not_hide_a_new_note(page, studied, serve):
+    page.goto(f"{serve(studied.run)}#/attempt/{studied.fail.attempt_id}")
+    page.get_by_role("button", name="Mark step 2").click()
+    page.keyboard.type("Just saved.")
+    held = []
+    page.route("**/overview", lambda route: held.append((route, route.fetch())))
+    studied.builder.add("task_3", metadata={"credit": "A new credit."})
+    while not held:
+        page.wait_for_timeout(50)
+    page.keyboard.press("Control+Enter")
+    expect(page.locator(".remark")).to_have_count(1)
+    route, stale = held.pop()
+    route.fulfill(response=stale)
+    expect(page.locator("#credits")).to_contain_text("A new credit.")
+    assert page.locator(".remark").count() == 1
+    page.unroute_all(behavior="ignoreErrors")
 
 
 def test_a_page_without_text_has_results_and_causes_and_no_word_of_the_record(page, studied, command, tmp_path):

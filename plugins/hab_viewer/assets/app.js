@@ -123,7 +123,9 @@ async function poll() {
   try {
     const isBusy = document.hidden || document.activeElement.matches("select:is(:open)");
     if (!isBusy && (await (await ask("stamp")).text()) !== data.stamp) {
-      load(await (await ask("overview")).json());
+      const [savedBefore, overview] = [nSaved, await (await ask("overview")).json()];
+      // A note that was saved meanwhile is not in it. The next one brings everyone's.
+      load(nSaved === savedBefore ? overview : { ...overview, marks: data.marks, stamp: "" });
       if (shown.isFinished) updateMarks();
       else await redraw();
       drawFrame();
@@ -167,7 +169,11 @@ const KEYS = {
 document.documentElement.style.colorScheme = storedTheme();
 setChildren(main, h("p.empty", null, `Summing up ${count(data.attempts.length, "attempt")}…`));
 if (document.readyState === "loading") await new Promise((done) => addEventListener("DOMContentLoaded", done));
-Object.assign(data, embedded("results"));
+try {
+  Object.assign(data, embedded("results"));
+} catch {
+  // They broke off in the middle.
+}
 if (!data.suites) {
   setChildren(main, h("p.empty", null, data.failure ?? "This page was cut short. Load it again."));
   await new Promise(() => {}); // A module has no other quiet way to stop.

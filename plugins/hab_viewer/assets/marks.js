@@ -5,6 +5,8 @@ const signature = (mark) => `${mark.author}, ${mark.marked_at.slice(0, 10)}`;
 const marksOn = (attempt, step) => (data.marks[attempt.id] ?? []).filter((mark) => mark.step === step);
 // Notes that are begun and not saved, by attempt and step. They outlast a visit to another view.
 const drafts = new Map();
+const draftName = (attempt, step) => `${attempt.id} ${step}`;
+let nSaved = 0;
 addEventListener("beforeunload", (event) => drafts.size > 0 && event.preventDefault());
 
 /** Show what other readers have noted, in a view that is not drawn again. */
@@ -14,7 +16,7 @@ function updateMarks() {
 
 /** One step's marks. `button` and `edit` open the reader's own, where there is a server to keep it. */
 function stepMarks(attempt, step) {
-  const place = `${attempt.id} ${step}`;
+  const place = draftName(attempt, step);
   const element = h("div.marks", {
     onupdate: () => element.querySelector("textarea") || setChildren(element, notes(marks())),
   });
@@ -38,6 +40,7 @@ function stepMarks(attempt, step) {
       try {
         const request = { method: "POST", body: JSON.stringify({ step, note }) };
         data.marks[attempt.id] = await (await ask(`marks/${encodeURIComponent(attempt.id)}`, request)).json();
+        nSaved += 1;
         close();
         drawFrame();
       } catch (error) {

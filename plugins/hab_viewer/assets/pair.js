@@ -44,7 +44,8 @@ function noParting(sides, rows) {
   if (lacks.length) return lacks.join(" ");
   const [a, b] = sides;
   const steps = rows.some((row) => row.state === "differs") ? "Only replayed steps differ" : "They took the same steps";
-  if (a.detail.answer !== b.detail.answer) return `${steps}, but their answers differ.`;
+  const areRead = sides.every(({ detail }) => !detail.hasAnswer || detail.answer != null);
+  if (areRead && a.detail.answer !== b.detail.answer) return `${steps}, but their answers differ.`;
   return verdictText(a.attempt) === verdictText(b.attempt) ? `${steps}.` : `${steps}, but their verdicts differ.`;
 }
 
@@ -156,7 +157,9 @@ async function pairView(ids, parameters) {
 
   const open = new Set(parameters.open?.split(","));
   const folds = () => all.flatMap((row, n) => row.blocks.map((block, at) => [`${n + 1}.${at}`, block]));
-  for (const row of rows.filter((each) => open.has(String(each.number)))) (row.draw(), (row.element.open = true));
+  const hasDraft = (row) => row.steps.some((step, at) => drafts.has(draftName(attempts[at], step?.number)));
+  for (const row of rows.filter((each) => open.has(String(each.number)) || hasDraft(each)))
+    (row.draw(), (row.element.open = true));
   for (const [name, block] of folds()) block.show({ isOpen: open.has(name) });
   const onfold = () =>
     remember({

@@ -4,9 +4,9 @@ const KINDS = { reasoning: "Reasoning", message: "Messages", call: "Commands", o
 
 /** A control character is found by the name that is shown for it too. */
 function searchPattern(text) {
-  const named = Object.keys(CONTROL_NAMES).find((code) => CONTROL_NAMES[code] === text.toUpperCase());
+  const named = Object.keys(CONTROL_NAMES).find((code) => CONTROL_NAMES[code] === text);
   const hex = named ? Number(named).toString(16) : text.match(/^U\+([0-9a-f]{4,5})$/i)?.[1];
-  return text ? new RegExp(`${literally(text)}${hex ? `|\\u{${hex}}` : ""}`, "iu") : null;
+  return text ? new RegExp(`${literally(text)}${hex ? `|(?!\\r\\n)\\u{${hex}}` : ""}`, "iu") : null;
 }
 
 class Reader {
