@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats as reference
 
-from hab_kit.results import stats
+from hab_kit.results import beta, stats
 
 TRIALS = 600
 # Three standard errors of a simulated coverage below 95%.
@@ -21,6 +21,11 @@ POPULATIONS = {
     "all or nothing": (lambda draw, n: 1.0 * (draw.random(n) < 0.3), 0.3),
 }
 shares = st.lists(st.floats(0, 1), min_size=1, max_size=30)
+
+
+@given(st.floats(0, 1e6, exclude_min=True), st.floats(1, 1e6))
+def test_the_beta_quantile_is_scipys(a, b):
+    assert beta.lower_quantile(a, b, 0.025) == pytest.approx(reference.beta.ppf(0.025, a, b), abs=1e-9)
 
 
 @pytest.mark.parametrize(("passes", "tasks"), [(0, 1), (1, 1), (0, 3), (3, 3), (2, 9), (0, 110), (47, 110), (110, 110)])

@@ -1,12 +1,14 @@
-"""Intervals and tests over one value a task. docs/reports.md gives the methods and their coverage."""
+"""Intervals and tests over one value a task. docs/reports.md gives the methods and their coverage.
+
+NumPy and SciPy are slow to load, and are imported only where a comparison or an unusual reward needs them.
+"""
 
 import bisect
 import math
 from collections import Counter
 from collections.abc import Sequence
 
-import numpy as np
-import scipy  # It loads `special` at first use, which takes a fifth of a second.
+from hab_kit.results.beta import lower_quantile
 
 type Interval = tuple[float, float]
 
@@ -37,8 +39,8 @@ def mean_interval(values: Sequence[float], most_trials: float = math.inf) -> Int
     widest = len(values) * rate * (1 - rate)
     trials = min(most_trials, len(values) * (widest + _UNSEEN_SPREAD) / (_spread(values) + _UNSEEN_SPREAD))
     hits, misses = trials * rate, trials * (1 - rate)
-    low = float(scipy.special.betaincinv(hits, misses + 1, _TAIL)) if hits else 0.0
-    high = float(scipy.special.betaincinv(hits + 1, misses, 1 - _TAIL)) if misses else 1.0
+    low = lower_quantile(hits, misses + 1, _TAIL) if hits else 0.0
+    high = 1 - lower_quantile(misses, hits + 1, _TAIL) if misses else 1.0
     return min(low, rate), max(high, rate)
 
 
@@ -56,6 +58,8 @@ def difference_interval(before: Sequence[float], after: Sequence[float]) -> Inte
 
 def sign_flip_p_value(differences: Sequence[float]) -> float:
     """The two-sided chance of so large a sum if each task's sides could be swapped. For 0s and 1s, McNemar's test."""
+    import numpy as np
+
     sizes = Counter(round(abs(difference), 12) for difference in differences if difference)
     threshold = abs(math.fsum(differences)) - 1e-9
     if math.prod(count + 1 for count in sizes.values()) > _MOST_OUTCOMES:
@@ -82,18 +86,21 @@ def detectable_difference(differences: Sequence[float]) -> float | None:
 
     Each task is taken to move up by one step, down by one, or not at all. The moves that cancel are the noise.
     """
+    import numpy as np
+    from scipy import special
+
     count, moved = len(differences), math.fsum(map(abs, differences))
     if count < FEWEST_TASKS:
         return None
     step = math.fsum(each**2 for each in differences) / moved if moved else 1.0
     noise = (moved - abs(math.fsum(differences))) / step / count
     moves = np.arange(FEWEST_TASKS, count + 1)
-    too_few_ups = np.ceil(scipy.special.bdtrik(1 - _TAIL, moves, 0.5))
+    too_few_ups = np.ceil(special.bdtrik(1 - _TAIL, moves, 0.5))
 
     def power(gain: float) -> float:
         share = min(1.0, noise + gain)
-        chances = scipy.special.bdtrc(moves - 1, count, share) - scipy.special.bdtrc(moves, count, share)
-        return float(chances @ scipy.special.bdtrc(too_few_ups, moves, (share + gain) / 2 / share))
+        chances = special.bdtrc(moves - 1, count, share) - special.bdtrc(moves, count, share)
+        return float(chances @ special.bdtrc(too_few_ups, moves, (share + gain) / 2 / share))
 
     gains = np.linspace(0.0001, 1, 10_000).tolist()
     return step * float(gains[bisect.bisect_left(gains, _POWER, key=power)])
@@ -110,8 +117,10 @@ def _spread(values: Sequence[float]) -> float:
 
 
 def _t_interval(values: Sequence[float]) -> Interval | None:
+    from scipy import special
+
     count = len(values)
     if count < 2:
         return None
-    margin = float(scipy.special.stdtrit(count - 1, 1 - _TAIL)) * math.sqrt(_spread(values) / (count - 1) / count)
+    margin = float(special.stdtrit(count - 1, 1 - _TAIL)) * math.sqrt(_spread(values) / (count - 1) / count)
     return mean(values) - margin, mean(values) + margin
