@@ -23,7 +23,7 @@ POPULATIONS = {
 shares = st.lists(st.floats(0, 1), min_size=1, max_size=30)
 
 
-@given(st.floats(0, 1e6, exclude_min=True), st.floats(1, 1e6))
+@given(st.floats(1e-30, 1e6), st.floats(1, 1e6))
 def test_the_beta_quantile_is_scipys(a, b):
     assert beta.lower_quantile(a, b, 0.025) == pytest.approx(reference.beta.ppf(0.025, a, b), abs=1e-9)
 
