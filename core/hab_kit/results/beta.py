@@ -21,7 +21,7 @@ def lower_quantile(a: float, b: float, tail: float) -> float:
 
 
 def _continued_fraction(a: float, b: float, x: float) -> float:
-    """That of the incomplete beta function (DLMF 8.17.22), by Lentz's method."""
+    """That of the incomplete beta function, by Lentz's method."""
     value, upper, lower = 1.0, 1.0, 0.0
     for n in itertools.count(1):
         m = n // 2
