@@ -138,6 +138,11 @@ def related_runs(run: hab.Run) -> list[hab.Run]:
     return [hab.Run(folder) for folder in folders if (folder / "attempts.jsonl").is_file()]
 
 
+def with_related(runs: Iterable[hab.Run]) -> list[hab.Run]:
+    """Each run, and after it those that are kept inside it."""
+    return [each for run in runs for each in (run, *related_runs(run))]
+
+
 def _path(run: hab.Run, attempt_id: str) -> str:
     """As text, since making a `Path` for each of thousands of fails is slow."""
     return f"{run.path}/{FOLDER}/{quote(attempt_id, safe='')}.json"

@@ -28,8 +28,7 @@ def export(runs: Sequence[hab.Run], options: ExportOptions, out: Path) -> Summar
         raise hab.HabError(f"The rows of {options.format} are no chats.", "Leave out --chat-template.")
     template = ChatTemplate(options.chat_template) if options.chat_template else None
     summary = Summary(dataset_format, counts_tokens=bool(template and template.counts_tokens))
-    homes = [each for run in runs for each in (run, *labels.related_runs(run))]
-    marked = ((run, name) for run in homes for name in marks.marked_ids(run))
+    marked = ((run, name) for run in labels.with_related(runs) for name in marks.marked_ids(run))
     summary.unexported_marks = {(name, mark) for run, name in marked for mark in marks.read_marks(run, name)}
 
     with folder.build_dataset(out) as draft:

@@ -70,7 +70,7 @@ class Viewer(socketserver.ThreadingTCPServer):
 
     def stamps(self) -> tuple[str, str]:
         """One text that changes with the runs, their labels or their predictions, and one that changes with marks."""
-        runs = [each for run in self._scope.runs for each in (run, *labels.related_runs(run))]
+        runs = labels.with_related(self._scope.runs)
         files = [run.path / name for run in runs for name in ("attempts.jsonl", labels.FOLDER)]
         files += [path for run in runs for path in sorted((run.path / predictions.FOLDER).glob("*"))]
         record = f"{_stamp(files)} {[is_locked(run.path) for run in self._scope.runs]}"

@@ -72,9 +72,9 @@ function listed(chosen) {
 function attemptsView(_, chosen) {
   const [body, footer, total] = [h("tbody"), h("div"), h("p.facts", { role: "status" })];
   const draw = () => {
-    const attempts = listed(chosen);
+    const [attempts, list] = [listed(chosen), listName(chosen)];
     total.textContent = `${whole(attempts.length)} of ${whole(data.sorted.length)}`;
-    paged(body, footer, attempts, (attempt) => attemptRow(attempt, listName(chosen)));
+    paged(body, footer, attempts, (attempt) => attemptRow(attempt, list));
     if (!attempts.length) footer.append(h("p.empty", null, "No attempt fits these filters."));
   };
   const change = (name, value) => {

@@ -87,10 +87,12 @@ class BlockView {
   toggle() {
     const marks = () => [...this.element.querySelectorAll("mark")];
     const held = marks().find((mark) => mark.matches(".current") && isInView(mark)) ?? marks().findLast(isInView);
-    const [at, top] = [marks().indexOf(held), held?.getBoundingClientRect().top];
-    this.show({ isOpen: !this.isOpen });
-    if (held) scrollBy(0, marks()[at].getBoundingClientRect().top - top);
-    else if (!this.isOpen) this.element.scrollIntoView({ block: "nearest" });
+    const at = marks().indexOf(held);
+    holding(
+      () => marks()[at],
+      () => this.show({ isOpen: !this.isOpen }),
+    );
+    if (!held && !this.isOpen) this.element.scrollIntoView({ block: "nearest" });
     this.element.dispatchEvent(new Event("fold", { bubbles: true }));
   }
 

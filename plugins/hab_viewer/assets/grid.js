@@ -31,7 +31,7 @@ function square(attempt, href) {
       tabindex: href ? null : -1,
       "data-verdict": attempt.verdict,
       "data-place": attempt.id.slice(0, 8),
-      style: isScored && { "--reward": at(Math.min(1, Math.max(0, attempt.reward ?? 0))) },
+      style: isScored && { "--reward": at(Math.min(1, Math.max(0, attempt.reward))) },
     },
     isScored && fixed(attempt.reward, 2),
   );

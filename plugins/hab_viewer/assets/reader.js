@@ -130,11 +130,9 @@ class Reader {
     const { marks } = this;
     const at = marks.findIndex((mark) => mark.matches(".current"));
     marks[at]?.classList.remove("current");
-    const first = Math.max(
-      0,
-      marks.findIndex((mark) => mark.getBoundingClientRect().top > 0),
-    );
-    const next = marks.at((at < 0 ? first + Math.min(by, 0) : at + by) % marks.length);
+    const isAhead = (mark) => mark.getBoundingClientRect().top > 0;
+    const to = at < 0 ? Math.max(0, marks.findIndex(isAhead)) + Math.min(by, 0) : at + by;
+    const next = marks.at(to % marks.length);
     next?.classList.add("current");
     next?.scrollIntoView({ block: "center" });
     this.drawStatus();
@@ -221,7 +219,10 @@ class Reader {
     const isOpen = blocks.some((block) => !block.isOpen);
     const inView = this.cards.map((card) => card.element).filter(isInView);
     const held = inView.find((element) => element.contains(document.activeElement)) ?? inView[0];
-    holding(held, () => blocks.forEach((block) => block.show({ isOpen })));
+    holding(
+      () => held,
+      () => blocks.forEach((block) => block.show({ isOpen })),
+    );
     // It may have shrunk to above the window.
     if (held && !isInView(held)) held.scrollIntoView();
     this.rememberFolds();

@@ -139,11 +139,11 @@ function isInView(element) {
   return bottom > ceiling + 8 && top < Math.min(innerHeight, box.bottom) && bottom > top;
 }
 
-/** Call `change`, and scroll so that `element` stays where it is on the screen. */
-function holding(element, change) {
-  const top = element?.getBoundingClientRect().top;
+/** Call `change`, which may draw anew the element that `find` gives, and keep that where it is on the screen. */
+function holding(find, change) {
+  const top = find()?.getBoundingClientRect().top;
   change();
-  if (element) scrollBy(0, element.getBoundingClientRect().top - top);
+  if (top != null) scrollBy(0, find().getBoundingClientRect().top - top);
 }
 
 /** The element after or before the focused one. If the reader has scrolled away from that, the first in view. */
