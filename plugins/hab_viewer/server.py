@@ -26,7 +26,7 @@ from hab_viewer.page_data import margins, overview, results
 from hab_viewer.parts import PARTS
 
 #: A body that comes in pieces is sent as each is made.
-type _Answer = tuple[HTTPStatus, str, Iterable[bytes]]
+type _Answer = tuple[HTTPStatus, str, bytes | Iterator[bytes]]
 
 _USUAL_PORT = 8642
 # A web page can point a name of its own at 127.0.0.1, but it cannot make a browser send one of these.
@@ -145,6 +145,8 @@ class _Handler(BaseHTTPRequestHandler):
         except (hab.HabError, OSError) as error:
             status, kind, body = _text(HTTPStatus.INTERNAL_SERVER_ERROR, str(error))
         headers = _HEADERS | {"Content-Type": f"{kind}; charset=utf-8"}
+        if isinstance(body, bytes):
+            headers["Content-Length"], body = str(len(body)), iter([body])
         with contextlib.suppress(ConnectionError):
             self.send_response(status)
             for header, value in headers.items():
@@ -187,11 +189,11 @@ def _page(data: hab.Json, later: Future[hab.Json]) -> Iterator[bytes]:
 
 
 def _text(status: HTTPStatus, text: str) -> _Answer:
-    return status, "text/plain", [text.encode(errors="replace")]
+    return status, "text/plain", text.encode(errors="replace")
 
 
 def _json(value: object) -> _Answer:
-    return HTTPStatus.OK, "application/json", [embeddable(value).encode()]
+    return HTTPStatus.OK, "application/json", embeddable(value).encode()
 
 
 def _stamp(paths: Iterable[Path]) -> str:

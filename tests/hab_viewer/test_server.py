@@ -42,7 +42,8 @@ def test_trajectories_are_sent_on_demand_and_a_reload_shows_new_attempts(run, se
     later = run.add("task_2", trajectory=READING)
     page = client.get(url).text
     assert (later.attempt_id in page, "a long record" in page) == (True, False)
-    assert "a long record" in client.get(f"{url}attempts/{later.attempt_id}").text
+    detail = client.get(f"{url}attempts/{later.attempt_id}")
+    assert "a long record" in detail.text and detail.headers["Content-Length"] == str(len(detail.content))
 
 
 def test_only_loopback_names_and_known_attempts_are_answered(run, serve, client):
