@@ -8,7 +8,7 @@ BENCH ?= *
 # More than the cores, since many tests wait on a time limit or a back-off.
 WORKERS ?= $(shell echo $$(( $$(getconf _NPROCESSORS_ONLN) + 1 )))
 
-.PHONY: demo install dev lint pytest test quick bench promises constraints
+.PHONY: demo install dev lint pytest test quick bench constraints
 
 # Run the sample on scripted models, locate one fail, and write the page. MODEL=PROVIDER/NAME runs a real model instead.
 demo: install
@@ -45,10 +45,6 @@ quick:
 # One of them: make bench BENCH=fetch
 bench: dev
 	@status=0; for script in tests/benchmarks/bench_$(BENCH).py; do PYTHONPATH=tests $(BIN)/python $$script || status=1; done; exit $$status
-
-# At a release: add its new public names, flags and keys to tests/promises/public.txt.
-promises: dev
-	PYTHONPATH=tests $(BIN)/python -m promises
 
 constraints: dev
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.12 --extra dev --no-header --no-annotate pyproject.toml -o constraints.txt

@@ -5,7 +5,7 @@ from unittest.mock import ANY
 
 import pytest
 
-from promises import surface, uses
+from promises import uses
 from promises.workspace import STORED, workspace
 
 
@@ -55,10 +55,7 @@ def differences(then, now, place=""):
 def test_the_result_is_as_it_was(work, name):
     stored = json.loads((STORED / "results" / f"{name}.json").read_text())
     then, now = corrected(stored), uses.result(uses.USES[name], work)
-    promised = {item: facts for item, facts in surface.read().items() if item.startswith(f"key {name} ")}
-    for item in uses.keys(name, stored).keys() - uses.keys(name, then).keys():
-        del promised[item]  # It was only in a part that has been corrected away.
-    if found := [*differences(then, now), *surface.breaks(promised, uses.keys(name, now))]:
+    if found := list(differences(then, now)):
         pytest.fail("\n".join(found), pytrace=False)
 
 

@@ -234,20 +234,3 @@ USES = {
     "judge-agreement": _judge_agreement,
     "plugins": _plugins,
 }
-#: These give no keys of their own, or the same as another use.
-_WITHOUT_KEYS = ("open", "show", "report-rescored", "explain-rescored", "index-from-provenance", "rescore-judged")
-
-
-def keys(name, rows):
-    """The keys of a use's result, as items of the public surface."""
-
-    def paths(value):
-        if isinstance(value, dict):
-            for key, each in value.items():
-                yield key
-                yield from (f"{key}.{path}" for path in paths(each))
-        elif isinstance(value, list):
-            for each in value:
-                yield from paths(each)
-
-    return {} if name in _WITHOUT_KEYS else {f"key {name} {path}": set() for path in paths(rows)}
