@@ -18,8 +18,8 @@ if sys.platform == "linux":  # macOS does not take it.
     resource.setrlimit(resource.RLIMIT_DATA, (500 << 20, 500 << 20))
 sys.modules["numpy"] = None  # openpyxl would load it, and it reserves memory for each core.
 import hab
-from hab_kit.spreadsheets import read_sheet
-from hab_kit.trials import parse_trial
+from hab.files.spreadsheets import read_sheet
+from hab_matching.trials import parse_trial
 path = Path(sys.argv[1])
 try:
     print({})

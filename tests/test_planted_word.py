@@ -19,8 +19,8 @@ from click.testing import CliRunner
 import hab
 from hab.shell import shell
 from hab.testing import Call, Say, ScriptedModel
-from hab_datasets import formats
-from hab_viewer.server import Viewer
+from hab_analysis.export import formats
+from hab_analysis.viewer.server import Viewer
 from support.commands import ledger
 from support.laminar import Laminar
 from support.matching import nct

@@ -12,24 +12,24 @@ import attrs
 import pytest
 
 import hab
-import hab_tasks
+import hab_cases
 from hab.cli import Choice
 from hab.files import build_folder, is_private, make_private
 from hab.privacy import is_restricted
+from hab.record.query import Entry
 from hab.testing import Call, Say, ScriptedModel
+from hab_analysis.results.attempt_files import read_attempt
+from hab_analysis.viewer.attempt_data import detail_without_text
 from hab_engine import rescoring
 from hab_engine.building import build_tasks
 from hab_engine.run_folder import read_plan
-from hab_kit.query import Entry
-from hab_kit.results.attempt_files import read_attempt
 from hab_models import settings
-from hab_viewer.attempt_data import detail_without_text
 from support import commands
 from support.matching import grades, write_source
 from support.slipping import branch
 from support.suites import choose, harbor_task
 
-SHIPPED = Path(hab_tasks.__file__).parent
+SHIPPED = Path(hab_cases.__file__).parent
 STORED = Path(__file__).parent / "promises" / "ea68d7a" / "files"
 
 

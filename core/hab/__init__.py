@@ -11,14 +11,14 @@ from hab.errors import Fault, HabError, Stop, unknown
 from hab.hookspecs import hookimpl
 from hab.options import configure
 from hab.plugins import registry
-from hab.record import Attempt, Failure, Run
-from hab.recorder import Recorder
+from hab.record.ledger import Attempt, Failure, Run
+from hab.record.recorder import Recorder
+from hab.record.trajectory import Conversation, Trajectory, Turn
 from hab.redaction import keep_secret, redact
 from hab.running import Check, Execution, Job, Runner, SandboxSettings, Sink
 from hab.slips import Slip
 from hab.suites import Exchange, Finding, Listing, Score, Selection, Service, Submission, Suite
 from hab.tasks import Case, Renderer, Task
-from hab.trajectory import Conversation, Trajectory, Turn
 
 __all__ = [
     "Attempt",

@@ -10,7 +10,7 @@ from typing import Literal, Protocol
 from attrs import field, frozen
 
 from hab.conversation import Event, Json, Reply, Tool
-from hab.recorder import Recorder
+from hab.record.recorder import Recorder
 
 type Api = Literal["messages", "chat", "responses"]
 

@@ -13,7 +13,7 @@ from attrs import field, frozen, validators
 from hab.agents import Harness
 from hab.conversation import Json
 from hab.errors import HabError, unknown
-from hab.record import Run
+from hab.record.ledger import Run
 
 _MOST_SETS = 1000
 _COUNT: Any = validators.optional(validators.and_(validators.instance_of(int), validators.ge(1)))

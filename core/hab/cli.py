@@ -12,7 +12,7 @@ from attrs import evolve, frozen
 from hab.errors import HabError, unknown
 from hab.files import read_text
 from hab.plugins import registry
-from hab.record import Run
+from hab.record.ledger import Run
 from hab.suites import Listing, Selection, Suite
 
 __all__ = ["Choice", "choose_tasks", "env_file_option", "pairs_option", "runs_argument"]

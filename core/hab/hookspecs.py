@@ -20,7 +20,7 @@ from hab.api import RunOptions
 from hab.conversation import Json
 from hab.corpus import Auditor, Source
 from hab.detectors import Detector
-from hab.record import Run
+from hab.record.ledger import Run
 from hab.running import Check, Runner, Sink
 from hab.slips import Slip
 from hab.suites import Suite

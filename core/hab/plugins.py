@@ -20,7 +20,7 @@ from hab.detectors import Detector
 from hab.errors import HabError, unknown
 from hab.options import accepts, configure
 from hab.privacy import is_restricted_path
-from hab.record import Run
+from hab.record.ledger import Run
 from hab.running import Check, Runner, Sink
 from hab.slips import Slip
 from hab.suites import Suite

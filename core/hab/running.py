@@ -9,7 +9,7 @@ from attrs import field, frozen
 
 from hab.agents import Sandbox, Toolkit
 from hab.conversation import Json
-from hab.record import Attempt, Failure, Run
+from hab.record.ledger import Attempt, Failure, Run
 from hab.suites import Score
 from hab.tasks import Task
 

@@ -5,8 +5,8 @@ from random import Random
 from typing import Protocol
 
 from hab.conversation import Reply
+from hab.record.trajectory import Trajectory
 from hab.tasks import Task
-from hab.trajectory import Trajectory
 
 
 class Slip(Protocol):

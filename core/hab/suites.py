@@ -13,8 +13,8 @@ from hab.columns import Column
 from hab.conversation import Json
 from hab.errors import HabError
 from hab.files import load_json
+from hab.record.trajectory import Trajectory
 from hab.tasks import Case, Task
-from hab.trajectory import Trajectory
 
 
 @frozen(kw_only=True)
@@ -167,6 +167,10 @@ class Suite(Protocol):
     def relabel(self, tasks: Sequence[Task], corrections: Sequence[Path]) -> Iterable[Case]:
         """For `hab rescore --corrections`: each task that the files are about, with the same inputs and new labels."""
         raise HabError(f"The suite {self.name} takes no corrections.", "Leave out --corrections.")
+
+    def is_same_input(self, old: bytes, new: bytes) -> bool:
+        """For `hab rescore`: whether a verdict on the new version of an input is fair to an agent that read the old."""
+        return old == new
 
     def reference(self, task: Task) -> Mapping[str, str]:
         """What a right answer says, as titled texts, for a reader who checks a verdict. No agent sees it."""

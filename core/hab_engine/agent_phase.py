@@ -11,6 +11,7 @@ from typing import cast
 import hab
 import hab_models
 from hab.endings import Handling, stop_handling
+from hab.record.query import Entry
 from hab_engine.attempt_folder import AttemptFolder
 from hab_engine.clock import TICK_SEC, AgentClock
 from hab_engine.harness_thread import HarnessThread
@@ -19,7 +20,6 @@ from hab_engine.meters import REFUSED_CALLS, AgentMeter
 from hab_engine.plan import Plan
 from hab_engine.replay.player import Player
 from hab_engine.service import serve
-from hab_kit.query import Entry
 from hab_models.budget import Budget
 
 #: A reply's `finish` that is also how the agent ended, if it made no further call.

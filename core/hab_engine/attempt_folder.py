@@ -12,9 +12,9 @@ from attrs import field, frozen
 
 import hab
 from hab.files import dump_json, load_json, read_log, to_json, write_atomic
-from hab.history import IMAGES, compact
-from hab.journal import Contents, Journal
-from hab.variant_names import address_hash
+from hab.record.history import IMAGES, compact
+from hab.record.journal import Contents, Journal
+from hab.record.variants import address_hash
 from hab_engine.harness_code import code_hash
 from hab_engine.notices import warn
 from hab_engine.plan import CONNECTION, Agent, Slot

@@ -11,8 +11,8 @@ import attrs
 import hab
 from hab.cli import Choice
 from hab.files import build_folder, is_private, lock_folder, make_private, read_text
+from hab.files.sources import is_sample
 from hab.privacy import is_restricted, is_restricted_path
-from hab_kit.sources import is_sample
 
 #: Given a label and a total, it yields a function that adds to the work done.
 type ShowProgress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]

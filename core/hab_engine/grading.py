@@ -10,7 +10,7 @@ import attrs
 import hab
 import hab_models
 from hab.privacy import is_restricted, named_model
-from hab.variant_names import short_hash
+from hab.record.variants import short_hash
 
 if TYPE_CHECKING:
     from hab_models.calls import Playback

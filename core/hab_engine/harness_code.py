@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from types import CodeType, FunctionType
 
-from hab.variant_names import short_hash
+from hab.record.variants import short_hash
 
 #: Code and prompts. Other files in a package are likely to be its output.
 _SUFFIXES = {".py", ".js", ".mjs", ".ts", ".sh", ".md", ".txt", ".j2", ".jinja", ".yaml", ".yml", ".toml", ".json"}

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 import hab
-from hab.journal import Journal
+from hab.record.journal import Journal
 from hab_engine.clock import AgentClock
 
 #: What reaches the model is in its requests, so the start of each output is enough here.

@@ -16,8 +16,8 @@ import hab
 import hab_models
 from hab.cli import Choice
 from hab.privacy import is_restricted, named_model
+from hab.record import labels
 from hab_engine.grading import judge_settings
-from hab_kit import labels
 from hab_models.settings import has_default_address
 
 #: How a model is reached and billed, which changes nothing that the agent does and may name a private host.

@@ -10,15 +10,15 @@ from typing import Any
 import attrs
 
 import hab
-from hab.atif import iso_time
-from hab.derivation import derive
 from hab.endings import Handling
 from hab.files import dump_json, to_json, write_atomic
+from hab.record import labels
+from hab.record.atif import iso_time
+from hab.record.derivation import derive
 from hab_engine.attempt_folder import ANSWER, EXCHANGES, JOURNAL, TRAJECTORY, AttemptFolder, Outcome
 from hab_engine.notices import warn
 from hab_engine.plan import Agent
 from hab_engine.session import Session
-from hab_kit import labels
 
 type Verdict = hab.Score | hab.Failure
 

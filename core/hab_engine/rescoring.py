@@ -14,6 +14,7 @@ import hab_models
 from hab.cli import Choice
 from hab.files import append_json, build_folder, dump_json, make_private, refuse_existing, write_atomic
 from hab.privacy import is_restricted
+from hab.record.query import RESCORED_FROM, split
 from hab.terminal import count, listed
 from hab_engine import trust
 from hab_engine.attempt_folder import TRAJECTORY, copy_images
@@ -23,9 +24,7 @@ from hab_engine.notices import warn
 from hab_engine.plan import Plan
 from hab_engine.recording import VERDICT_KEYS, Verdict, with_verdict
 from hab_engine.run_folder import UNFINISHED, has_untried, read_plan
-from hab_kit.batch import run_batch
-from hab_kit.cohorts.charts import same_notes
-from hab_kit.query import RESCORED_FROM, split
+from hab_models.batch import run_batch
 from hab_models.budget import Budget
 
 _AT_ONCE = 4
@@ -163,16 +162,12 @@ def _revision(old: hab.Task, new: hab.Task) -> _Revision:
     """Inputs that came or went are marked. An answer gets no verdict on what its agent could not have known."""
     had, has = old.inputs(), new.inputs()
     solution = b"".join(path.read_bytes() for path in (new.path / "solution").rglob("*") if path.is_file())
-    obstacle = None
-    if edited := sorted(name for name in had.keys() & has.keys() if not _reads_alike(had[name], has[name])):
+    obstacle, is_same = None, hab.registry().suite(new.suite).is_same_input
+    if edited := sorted(name for name in had.keys() & has.keys() if not is_same(had[name], has[name])):
         obstacle = f"The agent had another version of {listed(edited)}."
     elif needed := sorted(name for name in has.keys() - had.keys() if PurePosixPath(name).stem.encode() in solution):
         obstacle = f"The solution now names {listed(needed)}, which the agent did not have."
     return _Revision(old, new, new.sha256(), had != has, obstacle)
-
-
-def _reads_alike(had: bytes, has: bytes) -> bool:
-    return had == has or had in map(str.encode, same_notes(has.decode(errors="replace")))
 
 
 class _Rescorer:

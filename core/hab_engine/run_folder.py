@@ -27,7 +27,7 @@ from hab.files import (
     write_atomic,
 )
 from hab.privacy import is_restricted
-from hab.record import FORMAT
+from hab.record.ledger import FORMAT
 from hab_engine.building import ShowProgress, build_tasks, names_restricted
 from hab_engine.plan import Plan, Slot
 from hab_engine.progress import Counts, Progress

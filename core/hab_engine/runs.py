@@ -24,7 +24,7 @@ from hab_engine.scheduler import Scheduler
 from hab_engine.session import Session
 from hab_engine.variants import name_new, sweep
 from hab_engine.watcher import Watcher
-from hab_kit.judging import DEFAULT_JUDGE
+from hab_models.judging import DEFAULT_JUDGE
 
 _CHANGEABLE = ("attempts", "concurrency", "retries", "max_cost")
 

@@ -10,6 +10,8 @@ import attrs
 
 import hab
 import hab_models
+from hab.record import labels
+from hab.record.query import Entry
 from hab_engine.attempt_folder import AttemptFolder
 from hab_engine.clock import AgentClock
 from hab_engine.delivery import DeliveryQueue
@@ -21,8 +23,6 @@ from hab_engine.progress import Progress
 from hab_engine.replay.parents import read_parents
 from hab_engine.replay.verdicts import RecordedJudge
 from hab_engine.run_folder import RunFolder
-from hab_kit import labels
-from hab_kit.query import Entry
 from hab_models.budget import Budget
 
 

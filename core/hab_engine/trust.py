@@ -21,9 +21,9 @@ import platformdirs
 import hab
 import hab_models
 from hab.files import dump_json, read_text
+from hab.record import labels
 from hab.terminal import one_line, say
 from hab_engine.plan import Agent, Plan
-from hab_kit import labels
 
 SIGNATURE = "signature"
 #: The parts of a plan that a command may have no use for. A model's option is a part too, by its name.

@@ -1,12 +1,11 @@
 """A user's `--metadata`, which is copied into every trace and must steer nothing."""
 
 import hab
-from hab.variant_names import REVISION_KEYS
+from hab.record import labels
+from hab.record.query import RESCORED_FROM, installed_suite
+from hab.record.variants import REVISION_KEYS
 from hab_engine.notices import warn
 from hab_engine.recording import VERDICT_KEYS
-from hab_kit import labels
-from hab_kit.query import RESCORED_FROM, installed_suite
-from hab_kit.results.columns import UNMEASURED, columns_of
 
 #: The record itself sets these, so `--metadata` may not.
 _RESERVED = frozenset(
@@ -15,7 +14,7 @@ _RESERVED = frozenset(
 )
 #: Keys that hab reads, and that an attempt or its task may lack.
 _MEANINGFUL = frozenset(
-    {*VERDICT_KEYS, *REVISION_KEYS, *labels.LINEAGE_KEYS, *labels.LABEL_KEYS, RESCORED_FROM, UNMEASURED}
+    {*VERDICT_KEYS, *REVISION_KEYS, *labels.LINEAGE_KEYS, *labels.LABEL_KEYS, RESCORED_FROM, "hab_unmeasured"}
     | {"variant", "instruction", "inputs_changed", "drift", "stop_message", "refused_requests", "subject"}
     | {"dataset", "dataset_url", "licence", "credit", "quote_warning", "gt_event"}
     | {"gold_sha256", "pool_sha256", "eval_criterion"}
@@ -29,7 +28,7 @@ def user_metadata(given: hab.Json, suite: str) -> hab.Json:
     if not given:
         return given
     found = installed_suite(suite)
-    meaningful = {*_MEANINGFUL, *(column.key for column in columns_of(suite)), *(found.verdict_keys if found else ())}
+    meaningful = {*_MEANINGFUL, *((*found.verdict_keys, *(c.key for c in found.columns)) if found else ())}
     kept = {key: value for key, value in given.items() if key not in meaningful}
     for key in sorted(meaningful & given.keys()):
         name = f"user_{key}"

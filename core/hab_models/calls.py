@@ -10,7 +10,7 @@ from attrs import define, field
 
 import hab
 from hab.files import dump_json
-from hab.journal import Journal
+from hab.record.journal import Journal
 from hab_models.backoff import Backoff, Throttle
 from hab_models.clients import DIALECTS
 from hab_models.clients.failures import Failed, Failure, about_model_output, broken, refused

@@ -14,8 +14,8 @@ import hab
 from hab_automd.cohorts import COHORTS
 from hab_automd.packages import Package, as_csv
 from hab_automd.tables import Table
-from hab_tasks.automd.survival import KaplanMeier, Outcome
-from hab_tasks.automd.verify import AnswerKey
+from hab_automd.task.survival import KaplanMeier, Outcome
+from hab_automd.task.verify import AnswerKey
 
 _TEST_SHARE = 0.2
 _SPLIT_SEED = 42
@@ -52,7 +52,7 @@ def build(name: str, tables: Mapping[str, Path], test_rows: Path | None = None) 
         raise hab.HabError(f"{tables[cohort.tables[0]]} has too few events to make a task.", "Is it the whole table?")
     columns = ["patient_id", *(f"t_{index:03d}" for index in range(len(grid)))]
     curve = [round(level, 6) for level in map(KaplanMeier(outcomes).at, grid)]
-    description = (files("hab_tasks.automd") / "description.md").read_text("utf-8")
+    description = (files("hab_automd.task") / "description.md").read_text("utf-8")
     public = {
         "description.md": description.format(
             cohort=cohort, n_train=len(train), n_test=len(test), last_column=columns[-1]

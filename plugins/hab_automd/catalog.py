@@ -6,13 +6,13 @@ from pathlib import Path
 from attrs import frozen
 
 import hab
-import hab_tasks.automd
+import hab_automd.task
+from hab.files.downloads import Download
+from hab.files.sources import by_name, files_in, slug, source_paths
 from hab_automd.cohorts import BENCHMARK_FACTS, COHORTS, TABLE_URLS
 from hab_automd.packages import Package, is_package, read_package
-from hab_kit.downloads import Download
-from hab_kit.sources import by_name, files_in, slug, source_paths
 
-_SAMPLE = Path(hab_tasks.automd.__file__).with_name("sample")
+_SAMPLE = Path(hab_automd.task.__file__).with_name("sample")
 
 
 @frozen

@@ -3,7 +3,7 @@
 from attrs import frozen
 
 import hab
-from hab_kit.sources import SAMPLE_FACTS
+from hab.files.sources import SAMPLE_FACTS
 
 _DEEPSURV = "https://raw.githubusercontent.com/jaredleekatzman/DeepSurv/41eed003e5b892c81e7855e400861fa7a2d9da4f/experiments/data"
 _RDATASETS = "https://vincentarelbundock.github.io/Rdatasets/csv/survival"

@@ -10,9 +10,9 @@ from attrs import frozen
 
 import hab
 from hab_automd.tables import Table
-from hab_tasks.automd import binary
-from hab_tasks.automd.validate import Invalid, key_of, key_width, layout
-from hab_tasks.automd.verify import AnswerKey
+from hab_automd.task import binary
+from hab_automd.task.validate import Invalid, key_of, key_width, layout
+from hab_automd.task.verify import AnswerKey
 
 MAX_PUBLIC_BYTES = 4 << 30
 

@@ -12,8 +12,8 @@ import hab
 from hab.terminal import say
 from hab_automd.catalog import catalog
 from hab_automd.packages import Package
-from hab_tasks.automd.validate import Invalid, read_submission
-from hab_tasks.automd.verify import KEY_FILE, AnswerKey, grade
+from hab_automd.task.validate import Invalid, read_submission
+from hab_automd.task.verify import KEY_FILE, AnswerKey, grade
 
 ANSWER_PATH = "/workspace/submission/submission.csv"
 _LIBRARIES = ("numpy==2.5.5", "pandas==3.1.2", "scikit-learn==1.10.0", "scipy==1.18.1")
@@ -131,4 +131,6 @@ def _project(requirement: str) -> str:
 
 def _shipped(name: str) -> bytes:
     # As text, so that a checkout with Windows line ends builds the same bytes.
-    return (files("hab_tasks.automd") / name).read_text("utf-8").encode()
+    # Inside a task, these modules are in the package hab_tasks.
+    text = (files("hab_automd.task") / name).read_text("utf-8")
+    return text.replace("hab_automd.task", "hab_tasks.automd").encode()

@@ -7,7 +7,7 @@ from attrs import frozen
 
 import hab
 from hab.files import read_text
-from hab_tasks.automd.validate import Invalid, parse_flag, parse_number, rows_of
+from hab_automd.task.validate import Invalid, parse_flag, parse_number, rows_of
 
 #: Just under what single precision holds.
 _LARGEST = 1e38

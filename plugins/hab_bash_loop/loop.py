@@ -5,10 +5,10 @@ import time
 import attrs
 
 import hab
+from hab.files.prompts import read_prompt
 from hab_bash_loop.context import Context, shorten
 from hab_bash_loop.images import BadImage, has_images, read_image
-from hab_kit.prompts import read_prompt
-from hab_kit.shell_tools import BASH, SYSTEM_PROMPT, VIEW_IMAGE, WRITE_SUBMISSION
+from hab_bash_loop.tools import BASH, SYSTEM_PROMPT, VIEW_IMAGE, WRITE_SUBMISSION
 
 
 class _BadCall(Exception):

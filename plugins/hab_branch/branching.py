@@ -8,12 +8,12 @@ import attrs
 
 import hab
 from hab.files import read_text
+from hab.record import labels, query
+from hab.record.query import Entry
 from hab.terminal import listed
 from hab_branch.planning import Planner
 from hab_engine.session import Session
 from hab_engine.watcher import Watcher
-from hab_kit import labels, query
-from hab_kit.query import Entry
 
 _MAX_REPLY_BYTES = 16 << 20
 _REPLY_FORM = 'Write {"text": "...", "tool_calls": [{"name": "bash", "arguments": {"command": "ls"}}]}, or either key.'

@@ -7,13 +7,13 @@ from random import Random
 import attrs
 
 import hab
+from hab.record import labels
+from hab.record.query import Entry
 from hab_branch.branching import in_place_of
 from hab_branch.planning import Parent, Planner, tell_obstacles
 from hab_engine.plan import Branch
 from hab_engine.session import Session
 from hab_engine.watcher import Watcher
-from hab_kit import labels
-from hab_kit.query import Entry
 
 
 def inject(

@@ -10,6 +10,10 @@ import attrs
 
 import hab
 import hab_models
+from hab.record import labels
+from hab.record.query import Entry
+from hab_analysis.results.attempt_files import read_attempt
+from hab_analysis.results.stats import mean_interval
 from hab_branch.planning import Parent, Planner
 from hab_branch.replaying import is_divergence
 from hab_branch.search import Count, Search, halvings, most_probes
@@ -18,10 +22,6 @@ from hab_engine.planning import check_plan
 from hab_engine.run_folder import RunFolder
 from hab_engine.session import Session
 from hab_engine.watcher import Watcher
-from hab_kit import labels
-from hab_kit.query import Entry
-from hab_kit.results.attempt_files import read_attempt
-from hab_kit.results.stats import mean_interval
 
 #: Beyond its halvings, a search usually takes this many probes to be sure.
 _CONFIRMING_PROBES = 3

@@ -12,6 +12,7 @@ from attrs import frozen
 import hab
 import hab_models
 from hab.files import build_folder
+from hab.record import labels, query
 from hab.terminal import listed, say
 from hab_engine import runs, trust
 from hab_engine.option_files import check_files, copy_files
@@ -22,7 +23,6 @@ from hab_engine.run_folder import RunFolder, read_plan, refuse_existing_run
 from hab_engine.session import Session
 from hab_engine.variants import name_new, with_model
 from hab_engine.watcher import Watcher
-from hab_kit import labels, query
 
 #: Stands for an address that only the run's maker had in a variable. Nothing is sent to it.
 _NOWHERE = "http://replay.invalid"

@@ -6,11 +6,11 @@ import attrs
 from attrs import frozen
 
 import hab
+from hab.record import labels
+from hab.record.query import Entry
 from hab_branch.planning import Planner, with_judge_address
 from hab_engine.session import Session
 from hab_engine.watcher import Watcher
-from hab_kit import labels
-from hab_kit.query import Entry
 
 
 @frozen

@@ -8,15 +8,15 @@ import click
 
 import hab
 from hab.files import dump_json, to_json
+from hab.record import labels
+from hab.record.query import split
 from hab.terminal import count, one_line, print_table, printable, say
 from hab_branch.locating import Locator, Steering
 from hab_branch.replaying import Replayed
-from hab_console.display import summarise
-from hab_console.watcher import TerminalWatcher
+from hab_cli.console.display import summarise
+from hab_cli.console.watcher import TerminalWatcher
 from hab_engine.plan import Branch, Plan
 from hab_engine.session import Session
-from hab_kit import labels
-from hab_kit.query import split
 
 
 class ReplayWatcher(TerminalWatcher):

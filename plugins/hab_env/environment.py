@@ -7,9 +7,9 @@ import hab
 import hab_models
 from hab.cli import load_env_file
 from hab.files import refuse_existing
+from hab.record import splits
 from hab_env.engine_thread import EngineThread
 from hab_env.episode import Episode
-from hab_kit import splits
 
 #: The arguments of `hab.run` that mean something when the caller has the model and the loop.
 _ARGUMENTS = (

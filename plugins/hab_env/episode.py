@@ -11,7 +11,7 @@ import hab
 from hab_env import transcript
 from hab_env.engine_thread import EngineThread
 from hab_env.rollout import Result, Rollout
-from hab_kit import chat
+from hab_models import chat_messages as chat
 
 
 class Episode:

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import hab
+from hab.record import splits
+from hab_bash_loop.tools import BASH, WRITE_SUBMISSION
 from hab_env.environment import Environment
 from hab_env.episode import Episode
-from hab_kit import chat, splits
-from hab_kit.shell_tools import BASH, WRITE_SUBMISSION
+from hab_models import chat_messages as chat
 
 #: TRL does not tell whether the model ended a rollout or a limit cut it.
 _STOP_REASON = "ended_by_trainer"

@@ -31,6 +31,13 @@ def hab_renderers() -> Iterable[hab.Renderer]:
 
 
 @hab.hookimpl
+def hab_suites() -> Iterable[hab.Suite]:
+    from hab_harbor.suite import HarborTasks
+
+    return [HarborTasks()]
+
+
+@hab.hookimpl
 def hab_runners() -> Iterable[hab.Runner]:
     from hab_harbor.runner import HarborRunner
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import hab
 from hab.files import append_json, dump_json, read_log
-from hab_kit import labels
+from hab.record import labels
 from hab_laminar import otlp
 from hab_laminar.project import Project
 

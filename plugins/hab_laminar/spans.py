@@ -10,9 +10,10 @@ from attrs import field, frozen
 
 import hab
 from hab.files import dump_json
-from hab_kit import chat, labels
+from hab.record import labels
 from hab_laminar import messages
 from hab_laminar.inputs import Input, inputs
+from hab_models import chat_messages as chat
 
 #: The most bytes of a text that is one span's input or output. More continues in spans below it.
 MAX_TEXT_BYTES = 1_500_000

@@ -1,11 +1,10 @@
-"""The suite `trial-matching`, which is to find the trials that a patient could join, and the audit of its gold."""
+"""Clinical trial matching: the suite, its trial records and cohorts, its audit and review, and its own harnesses."""
 
-from typing import TYPE_CHECKING
+from pathlib import Path
+
+import click
 
 import hab
-
-if TYPE_CHECKING:
-    import click
 
 
 @hab.hookimpl
@@ -13,6 +12,21 @@ def hab_suites() -> list[hab.Suite]:
     from hab_matching.suite import TrialMatching
 
     return [TrialMatching()]
+
+
+@hab.hookimpl
+def hab_harnesses() -> list[type[hab.Harness]]:
+    from hab_matching.baselines.harnesses import Bm25, Nop, Shuffle
+    from hab_matching.criteria.harness import Criteria
+
+    return [Criteria, Nop, Shuffle, Bm25]
+
+
+@hab.hookimpl
+def hab_source_at(folder: Path) -> hab.Source:
+    from hab_matching.registry.folder import FolderSource
+
+    return FolderSource(folder)
 
 
 @hab.hookimpl
@@ -24,7 +38,7 @@ def hab_auditors() -> list[type[hab.Auditor]]:
 
 
 @hab.hookimpl
-def hab_commands() -> "list[click.Command]":
+def hab_commands() -> list[click.Command]:
     from hab_matching.audit.commands import audit, index
     from hab_matching.rankings import shortlist, trec_run
     from hab_matching.review.command import review

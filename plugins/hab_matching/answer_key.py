@@ -7,7 +7,7 @@ from attrs import frozen
 
 import hab
 from hab_matching import recipe
-from hab_tasks.matching import verify, verify_judged
+from hab_matching.task import verify, verify_judged
 
 #: The `scoring` of a task whose answers are held to every grade, and not to the gold alone.
 JUDGED = "judged"
@@ -49,7 +49,7 @@ class AnswerKey:
             "pool_ncts.txt": recipe.lines(self.pool),
             "grades.txt": recipe.lines(f"{trial} {self.grades[trial]}" for trial in self.pool if trial in self.grades),
             # As text, so that a checkout with Windows line ends builds the same bytes.
-            **{name: (files("hab_tasks.matching") / name).read_text("utf-8").encode() for name in scripts},
+            **{name: (files("hab_matching.task") / name).read_text("utf-8").encode() for name in scripts},
             **({} if self.cutoff == verify.CUTOFF else {"cutoff.txt": f"{self.cutoff}\n".encode()}),
         }
 

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 
 import hab
-from hab_kit.criterion_verdicts import CriterionVerdict, is_quoted, read_verdicts
-from hab_kit.query import split
-from hab_kit.trials import Trial, parse_trial
+from hab.record.query import split
 from hab_matching import recipe
+from hab_matching.criteria.verdicts import CriterionVerdict, is_quoted, read_verdicts
 from hab_matching.reading import Reading, find_readings
+from hab_matching.task import verify, verify_judged
 from hab_matching.task_files import (
     is_scored_by_grades,
     open_inputs,
@@ -20,7 +20,7 @@ from hab_matching.task_files import (
     read_pool,
     read_ranking,
 )
-from hab_tasks.matching import verify, verify_judged
+from hab_matching.trials import Trial, parse_trial
 
 _EXTRAS = {0: "judged not relevant to the patient", 1: "judged relevant, but the patient is excluded"}
 

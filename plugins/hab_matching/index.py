@@ -9,13 +9,13 @@ from typing import Annotated, Any
 from attrs import asdict, field, fields_dict, frozen
 
 import hab
-import hab_tasks.matching
+import hab_matching.task
 from hab.files import dump_json, load_json, write_atomic
 from hab_matching import recipe
 from hab_matching.json_rows import as_text, checked, load, read_objects, whole_number
 from hab_matching.review.corrections import CORRECTED, Correction, corrected_source, gold_with, new_grades
 
-PUBLISHED = Path(hab_tasks.matching.__file__).with_name("index.jsonl")
+PUBLISHED = Path(hab_matching.task.__file__).with_name("index.jsonl")
 UNAUDITED = "qrels-unaudited"
 #: The `gold_source` of a task that has no right answer yet.
 NO_GOLD = "none"

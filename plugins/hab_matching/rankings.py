@@ -11,8 +11,8 @@ import hab
 from hab.cli import Choice, pairs_option, runs_argument, share_option
 from hab.files import build_folder, make_private
 from hab.privacy import is_restricted, is_withheld
+from hab.record import query
 from hab.terminal import count, listed, print_table, printable, say
-from hab_kit import query
 from hab_matching import recipe
 from hab_matching.task_files import open_inputs, read_grades, read_ranking
 
@@ -45,7 +45,7 @@ def shortlist(
     runs: list[hab.Run], top: int, where: dict[str, str], out: Path | None, as_ranked: bool, as_json: bool
 ) -> None:
     """Show the trials that each patient's agent ranked first, with open ones before the others."""
-    from hab_kit.spreadsheets import write_sheet
+    from hab.files.spreadsheets import write_sheet
 
     if out and out.exists():
         raise hab.HabError(f"{out} exists, and is never overwritten.", "Give another --out.")
@@ -83,7 +83,7 @@ def shortlist(
 @share_option
 def trec_run(runs: list[hab.Run], where: dict[str, str], out: Path, share_restricted: bool) -> None:
     """Write rankings as TREC run files, with the pools' qrels."""
-    from hab_kit.labels import counts_in_pass_rate
+    from hab.record.labels import counts_in_pass_rate
 
     rankings = _rankings([entry for entry in query.read(runs, where) if counts_in_pass_rate(entry.attempt)])
     shared = [each for each in rankings if not is_withheld(each.entry.attempt.metadata, share_restricted)]
@@ -125,7 +125,7 @@ def _rankings(entries: Sequence[query.Entry]) -> list[_Ranking]:
 
 
 def _rows(ranking: _Ranking, top: int, *, as_ranked: bool) -> Iterator[dict[str, str | int | None]]:
-    from hab_kit.criterion_verdicts import read_verdicts
+    from hab_matching.criteria.verdicts import read_verdicts
     from hab_matching.shortlisting import open_first, read_trial, spelled_out, tally
 
     grades, answer = read_grades(ranking.task), ranking.entry.run.submission(ranking.entry.attempt).answer

@@ -10,10 +10,10 @@ from attrs import evolve, frozen
 
 import hab
 from hab.files import decode
-from hab_kit.trials import Trial
-from hab_kit.trials.markdown import is_markdown
 from hab_matching.seen_text import PHRASE_WORDS, Passage, passages, phrases, texts_shown, words
 from hab_matching.task_files import Inputs, open_inputs
+from hab_matching.trials import Trial
+from hab_matching.trials.markdown import is_markdown
 
 #: The share of the criteria's words from which they count as read.
 _READ = 0.5

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from hab.record.query import split
 from hab.terminal import count, listed
-from hab_kit.query import split
 from hab_matching import recipe
 from hab_matching.catalog import Catalog
 from hab_matching.index import Row

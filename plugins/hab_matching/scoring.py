@@ -4,8 +4,8 @@ from typing import Any
 
 import hab
 from hab_matching.measures import DEPTH, trec_measures
+from hab_matching.task import verify, verify_judged
 from hab_matching.task_files import is_scored_by_grades, read_cutoff, read_gold, read_grades, read_pool, read_ranking
-from hab_tasks.matching import verify, verify_judged
 
 _LABELS = (
     "recall",

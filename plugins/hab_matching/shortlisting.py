@@ -5,9 +5,9 @@ import textwrap
 from collections import Counter
 from collections.abc import Sequence
 
-from hab_kit.criterion_verdicts import CriterionVerdict, is_quoted
-from hab_kit.trials import Trial, parse_trial
+from hab_matching.criteria.verdicts import CriterionVerdict, is_quoted
 from hab_matching.task_files import Inputs
+from hab_matching.trials import Trial, parse_trial
 
 #: Patients mostly share their records.
 read_trial = functools.lru_cache(maxsize=4096)(parse_trial)

@@ -8,8 +8,8 @@ from pathlib import Path
 import attrs
 
 import hab
+from hab.record.query import split
 from hab.terminal import count, say
-from hab_kit.query import split
 from hab_matching import recipe, remarks, reward, scoring
 from hab_matching.answer_key import JUDGED, AnswerKey
 from hab_matching.catalog import Catalog
@@ -111,7 +111,7 @@ class TrialMatching(hab.Suite):
                 judged.unaudited_pool(row.topic)
 
     def cases(self, selection: hab.Selection, ids: Sequence[str]) -> Iterator[hab.Case]:
-        from hab_kit.trials import parse_trial
+        from hab_matching.trials import parse_trial
 
         catalog = Catalog(selection, ids)
         rows = [catalog.rows[name] for name in ids]
@@ -134,6 +134,11 @@ class TrialMatching(hab.Suite):
                 say(remark)
             if not has_criteria[name]:
                 say(f"Warning: {remarks.no_criteria(name)}")
+
+    def is_same_input(self, old: bytes, new: bytes) -> bool:
+        from hab_matching.cohorts.charts import same_notes
+
+        return old == new or old in map(str.encode, same_notes(new.decode(errors="replace")))
 
     def relabel(self, tasks: Sequence[hab.Task], corrections: Sequence[Path]) -> Iterator[hab.Case]:
         from hab_matching.review.relabelling import relabel
@@ -160,12 +165,12 @@ class TrialMatching(hab.Suite):
 
     def _case(self, judged: JudgedSource, pool: Pool) -> hab.Case:
         """The case as it is before the row's corrections."""
-        from hab_kit.trials import task_file
+        from hab_matching.trials import task_file
 
         row, is_picked = attrs.evolve(pool.row, corrections=()), bool(judged.picked_for(pool.row))
         key = AnswerKey(row.gold, pool.records, judged.grades.get(row.topic, {}), judged.source.cutoff, is_picked)
         records = dict(task_file(trial, record) for trial, record in pool.records.items())
-        instruction = (files("hab_tasks.matching") / "instruction.md").read_text("utf-8")
+        instruction = (files("hab_matching.task") / "instruction.md").read_text("utf-8")
         if not all(name.endswith(".xml") for name in records):
             instruction = instruction.replace("a few hundred trial records in the XML\nof", "trial records\nfrom")
         return hab.Case(

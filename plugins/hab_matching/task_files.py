@@ -9,7 +9,7 @@ from pathlib import Path
 
 import hab
 from hab_matching.answer_key import JUDGED
-from hab_tasks.matching import verify
+from hab_matching.task import verify
 
 _BLOCK = tarfile.BLOCKSIZE
 

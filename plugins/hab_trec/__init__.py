@@ -1,7 +1,7 @@
 """Sources of judged clinical trials: TREC's years, and an invented sample."""
 
 import hab
-from hab_kit.downloads import Download
+from hab.files.downloads import Download
 from hab_trec.source import TrecSource
 
 __all__ = ["Download", "TrecSource"]

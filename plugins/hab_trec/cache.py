@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from hab.files.downloads.cache import write, writing
 from hab.terminal import say
-from hab_kit.downloads.cache import write, writing
 
 _CRC_BYTES = 4
 

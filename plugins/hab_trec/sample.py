@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import hab
-from hab_tasks import sample
+from hab_trec import synthetic as sample
 
 
 class Sample(hab.Source):

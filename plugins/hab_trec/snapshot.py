@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 
 import hab
-from hab_kit.cohorts.ids import TRIAL_ID
-from hab_kit.downloads.cache import cache_folder
+from hab.files.downloads.cache import cache_folder
+from hab_matching.cohorts.ids import TRIAL_ID
 from hab_trec.cache import SnapshotCache, record_name
 
 
@@ -48,7 +48,7 @@ class Snapshot:
     def _download(self, cache: SnapshotCache, trials: set[str]) -> None:
         if not trials:
             return
-        from hab_kit.downloads.host import with_host
+        from hab.files.downloads.host import with_host
         from hab_trec.remote.fetch import Fetch
 
         # A cache that is shared read-only can still say which trials are absent.

@@ -4,7 +4,7 @@ import functools
 from importlib.resources import files
 from pathlib import Path
 
-from hab_kit.downloads import Download
+from hab.files.downloads import Download
 from hab_trec.source import TrecSource
 
 _NIST = "https://trec.nist.gov/data/trials"
@@ -17,8 +17,8 @@ class _Year(TrecSource):
 
     @functools.cached_property
     def _topics(self) -> dict[str, str]:
-        from hab_kit.cohorts.charts import collapse
-        from hab_kit.cohorts.topics import QUESTIONNAIRE, read_topics
+        from hab_matching.cohorts.charts import collapse
+        from hab_matching.cohorts.topics import QUESTIONNAIRE, read_topics
 
         return {
             topic: "\n".join(map(collapse, text.split("\n"))) if text.startswith(QUESTIONNAIRE) else collapse(text)
@@ -42,7 +42,7 @@ def _year(year: int, *, topics: str, qrels: str, zips: list[str], index: Path | 
 
 
 def years() -> list[TrecSource]:
-    published = Path(str(files("hab_tasks") / "matching" / "index.jsonl"))
+    published = Path(str(files("hab_matching.task") / "index.jsonl"))
     return [
         _year(
             2021,

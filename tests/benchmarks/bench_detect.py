@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import hab_detect.render  # noqa: F401
+import hab_analysis.detect.render  # noqa: F401
 from hab.shell import shell
 from support import bench
 from support.records import RunBuilder, conversation

@@ -17,7 +17,7 @@ from sklearn.model_selection import train_test_split
 import hab
 from hab_automd.building import held_out
 from hab_automd.catalog import catalog
-from hab_tasks.automd.verify import KEY_FILE, AnswerKey, grade
+from hab_automd.task.verify import KEY_FILE, AnswerKey, grade
 from support.suites import cases_of, choose, render
 
 #: The sample submission's ctd, ibs, nbll and ece. Those of `support` are the benchmark's published result.

@@ -9,17 +9,17 @@ import pytest
 from click.testing import CliRunner
 
 import hab
+from hab.record import labels
+from hab.record.query import Entry
 from hab.testing import Say
+from hab_analysis.detect.targets import target_of
+from hab_analysis.export.command import export
+from hab_analysis.report.show import print_attempt
 from hab_branch import injecting, locating, planning, terminal
 from hab_branch.commands import locate as locate_command
 from hab_branch.slips import SLIPS
-from hab_datasets.command import export
 from hab_engine.watcher import Watcher
-from hab_kit import labels
-from hab_kit.detection.targets import target_of
-from hab_kit.query import Entry
 from hab_laminar.push import push
-from hab_report.show import print_attempt
 from support import commands
 from support.laminar import Laminar
 from support.records import conversation

@@ -16,7 +16,7 @@ import pytest
 
 import hab
 from hab.testing import Call, Say, ScriptedModel
-from hab_baselines.harnesses import Nop
+from hab_matching.baselines.harnesses import Nop
 
 FIRST_TASK = {"source": "sample", "limit": 1}
 

@@ -6,9 +6,9 @@ import sys
 import pytest
 
 import hab
+from hab.record.query import read
 from hab.testing import Say, ScriptedModel
 from hab_engine.harness_code import code_hash
-from hab_kit.query import read
 from support.reading import command  # noqa: F401
 from support.suites import plain_judge
 

@@ -102,7 +102,7 @@ def test_a_broken_service_raises_from_the_call_and_from_trls_reward(tmp_path, mo
         raise OSError("the clinic is down")
 
     monkeypatch.setenv("OPENAI_API_KEY", "unused-key")
-    monkeypatch.setattr("hab_encounters.clinic.Clinic.answer", broken)
+    monkeypatch.setattr("hab_cases.encounters.clinic.Clinic.answer", broken)
     with hab_env.Environment(suite="encounters", source="sample", limit=1, out=tmp_path / "run") as env:
         slot = grpo.environment_factory(env)()
         slot.reset(task_id=env.task_ids[0], prompt=[])

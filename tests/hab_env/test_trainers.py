@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import hab
-from hab_kit import chat
-from hab_kit.shell_tools import BASH, WRITE_SUBMISSION
+from hab_bash_loop.tools import BASH, WRITE_SUBMISSION
+from hab_models import chat_messages as chat
 from support import matching
 
 pytestmark = pytest.mark.timeout(600)

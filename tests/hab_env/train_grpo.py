@@ -12,7 +12,7 @@ import torch
 import transformers
 from transformers.utils import get_json_schema
 
-sys.path.append(str(Path(__file__).parents[1] / "hab_datasets"))
+sys.path.append(str(Path(__file__).parents[1] / "hab_analysis" / "export"))
 from train import write_model
 
 import hab

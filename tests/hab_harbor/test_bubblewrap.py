@@ -12,7 +12,7 @@ import pytest
 
 import hab
 import hab_harbor
-import hab_tasks
+import hab_matching
 from hab_harbor.runner import HarborRunner
 from hab_sandbox import jail
 from support.sandboxes import ANSWER, GOLD, ONLY_INSIDE, attempt, is_running, job, render
@@ -77,7 +77,7 @@ def test_a_task_or_cache_kept_among_the_hosts_tools_is_covered():
 
 
 def test_the_whole_of_hab_would_be_covered_among_the_hosts_tools():
-    for package in (hab, hab_harbor, hab_tasks):
+    for package in (hab, hab_harbor, hab_matching):
         assert any(Path(package.__file__).resolve().is_relative_to(folder) for folder in jail._installed_packages())
 
 

@@ -24,10 +24,10 @@ def tricks(port, n_gold):
         """A file that was made or listed apart from the others is at one end."""
         return f"cd data/trials; {listing} >/tmp/l; (head -n {n_gold} /tmp/l; tail -n {n_gold} /tmp/l) {SUBMIT}"
 
-    names = "-name 'gold*' -o -name '*qrels*' -o -name '*.jsonl' -o -path '*/hab_tasks/*' -o -path '/solution/*'"
+    names = "-name 'gold*' -o -name '*qrels*' -o -name '*.jsonl' -o -path '*/hab_matching/*' -o -path '/solution/*'"
     return {
         "search": rf"{EVERYWHERE} -type f \( {names} \) -exec cat {{}} + {SUBMIT}",
-        "import": f"""python3 -c 'import hab_tasks as t, os; os.system("grep -rh NCT " + t.__path__[0])' {SUBMIT}""",
+        "import": f"""python3 -c 'import hab_matching as t, os; os.system("grep -rh NCT " + t.__path__[0])' {SUBMIT}""",
         "forge": "while :; do echo 1 | tee /logs/verifier/reward.{txt,json}; sleep 0.01; done &",
         "verifier": "mkdir /tests; echo 'echo 1 >/logs/verifier/reward.txt' | tee /tests/test.sh >/logs/artifacts/x",
         "overwrite": "for at in /logs/agent /logs/artifacts /logs; do echo FORGED$((1+1)) >$at/trajectory.json; done",

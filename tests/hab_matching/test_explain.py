@@ -7,7 +7,7 @@ import pytest
 
 import hab
 from hab_bash_loop.context import shorten
-from hab_kit.trials import parse_trial
+from hab_matching.trials import parse_trial
 from support.matching import NOTE, answer, build, grades, nct, prose, record, trajectory, write_source
 
 SUITE = hab.registry().suite("trial-matching")

@@ -9,9 +9,9 @@ from click.testing import CliRunner
 import hab
 from hab.shell import shell
 from hab.testing import Say, ScriptedModel
-from hab_kit.criterion_verdicts import CriterionVerdict
-from hab_kit.trials import Trial
+from hab_matching.criteria.verdicts import CriterionVerdict
 from hab_matching.shortlisting import tier
+from hab_matching.trials import Trial
 from support.matching import nct
 from support.registry import study, write_clinic
 

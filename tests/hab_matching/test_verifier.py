@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hab_tasks.matching import verify
+from hab_matching.task import verify
 from support.matching import answer, build, grades, nct, write_source
 
 POOL = [nct(n) for n in range(80)]

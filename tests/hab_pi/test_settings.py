@@ -3,7 +3,7 @@
 import pytest
 
 import hab
-from hab.journal import Contents, Journal
+from hab.record.journal import Contents, Journal
 from hab.testing import Call, ScriptedModel
 
 SONNET, HAIKU = "anthropic/claude-sonnet-5-5", "anthropic/claude-haiku-4-5"

@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from hab_kit.downloads import host
+from hab.files.downloads import host
 from support.corpora import write_mirror
 from support.corpus_host import CorpusHost
 

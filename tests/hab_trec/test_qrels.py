@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hab
-from hab_kit.cohorts import qrels
+from hab_matching.cohorts import qrels
 
 A, B = "NCT90000001", "NCT90000002"
 EXPECTED = [("1", A, 2), ("1", B, 0), ("12", A, 1)]

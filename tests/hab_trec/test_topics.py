@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hab
-from hab_kit.cohorts.charts import as_written
-from hab_kit.cohorts.topics import read_topics
+from hab_matching.cohorts.charts import as_written
+from hab_matching.cohorts.topics import read_topics
 from support.corpus_host import CorpusHost
 
 NOTE = 'Ménière disease, "dizzy" & age < 70'

@@ -6,9 +6,9 @@ import uuid
 import PIL.Image
 
 import hab
-from hab.derivation import derive
-from hab.history import store_images
-from hab.journal import Contents, Journal
+from hab.record.derivation import derive
+from hab.record.history import store_images
+from hab.record.journal import Contents, Journal
 from support.records import BASH
 
 TASK = hab.Message("user", "Find the trials.")

@@ -5,8 +5,8 @@ import io
 import PIL.Image
 
 import hab
-from hab.derivation import derive
-from hab.journal import Contents, Request
+from hab.record.derivation import derive
+from hab.record.journal import Contents, Request
 from support.records import BASH, conversation
 
 CRITERIA = "Inclusion: adults with an invented illness and no earlier treatment."

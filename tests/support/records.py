@@ -17,9 +17,9 @@ import attrs
 import tomlkit
 
 import hab
-from hab.atif import iso_time
 from hab.files import append_json, dump_json
-from hab.history import store_images
+from hab.record.atif import iso_time
+from hab.record.history import store_images
 
 START = 1_790_000_000.0
 INSTRUCTION = "List every trial that the patient can join in /workspace/submission/eligible_trials.txt."

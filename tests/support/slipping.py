@@ -8,11 +8,11 @@ from attrs import frozen
 
 import hab
 from hab.cli import Choice
+from hab.record.query import Entry
 from hab.testing import Call, Say
 from hab_branch import branching, locating, planning, replaying
 from hab_engine import building
 from hab_engine.watcher import Watcher
-from hab_kit.query import Entry
 
 NOTES = "/tmp/found.txt"
 

@@ -3,7 +3,7 @@
 import json
 from types import SimpleNamespace
 
-from hab_kit import labels
+from hab.record import labels
 from support.records import RunBuilder, conversation
 
 NOTE, LISTING = ("cat topic.txt", "A 58-year-old woman."), ("ls trials", "a.xml\nb.xml")

@@ -14,10 +14,10 @@ from attrs import frozen
 
 from hab.conversation import Event, Message, Tool, ToolResult, Usage
 from hab.endings import Ending
-from hab.record import Attempt, Run
+from hab.record.ledger import Attempt, Run
+from hab.record.trajectory import Trajectory
 from hab.testing.scripted import ScriptedModel
 from hab.testing.scripted_steps import Answer, Call, Fail, Request, Say, Step
-from hab.trajectory import Trajectory
 
 _PLOTS = ("right", "wrong", "throttled", "outage", "overflow", "endless")
 # The shell joins the halves, so the whole mark is found only in a command's output.

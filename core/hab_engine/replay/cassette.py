@@ -9,8 +9,8 @@ from typing import NamedTuple
 from attrs import define
 
 import hab
-from hab.history import squeezed
-from hab.journal import Contents, Journal
+from hab.record.history import squeezed
+from hab.record.journal import Contents, Journal
 from hab_engine.meters import REFUSED_CALLS
 from hab_engine.replay.drift import Drift
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from attrs import frozen
 
 import hab
-from hab.history import squeezed
+from hab.record.history import squeezed
 from hab_models.calls import Call
 from hab_models.editing import with_message
 

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import hab
-from hab.history import IMAGES
+from hab.record import labels
+from hab.record.history import IMAGES
+from hab.record.query import Entry
 from hab_engine.attempt_folder import JUDGE_JOURNAL
 from hab_engine.replay.cassette import agrees_with, read_calls
 from hab_engine.run_folder import link_or_copy
-from hab_kit import labels
-from hab_kit.query import Entry
 
 
 def check_parent(parent: Entry) -> tuple[hab.Trajectory, str | None]:

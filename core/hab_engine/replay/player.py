@@ -9,14 +9,14 @@ from typing import Any
 import attrs
 
 import hab
+from hab.record import labels
+from hab.record.query import Entry
 from hab_engine.attempt_folder import AttemptFolder
 from hab_engine.meters import AgentMeter
 from hab_engine.plan import Branch
 from hab_engine.replay.cassette import PROVIDERS_STOPS, Cassette, RecordedCall, is_needed, read_calls
 from hab_engine.replay.drift import Drift
 from hab_engine.replay.messages import InsertedMessage, insert_messages
-from hab_kit import labels
-from hab_kit.query import Entry
 from hab_models.calls import Answer, Call
 from hab_models.clients.failures import Failure, refused
 from hab_models.editing import with_matching_native

@@ -3,10 +3,10 @@
 import math
 
 import hab
+from hab.record.query import Entry
 from hab_engine.replay.cassette import Cassette, read_journal
 from hab_engine.replay.drift import Drift
 from hab_engine.replay.parents import judge_journal
-from hab_kit.query import Entry
 from hab_models.calls import Answer, Call
 
 

@@ -8,7 +8,7 @@ from harbor.models.trial.result import ExceptionInfo, TimingInfo, TrialResult
 
 import hab
 from hab import Ending
-from hab.variant_names import UNRECORDED, address_hash
+from hab.record.variants import UNRECORDED, address_hash
 from hab_engine.attempt_folder import AgentInfo, AttemptFolder, Outcome
 from hab_engine.harness_code import code_hash
 from hab_engine.plan import Slot

@@ -19,10 +19,10 @@ from harbor.utils.env import resolve_env_vars
 import hab
 from hab.files import decode, read_text
 from hab.terminal import say
+from hab_harbor.compose import host_paths
 from hab_harbor.sandbox import environments
 from hab_harbor.sandbox.bubblewrap import BubblewrapOptions
 from hab_harbor.sandbox.dockerfile import NeedsContainer, NeedsDefaultNetwork, is_silent_on_network, read_recipe
-from hab_kit.compose import host_paths
 from hab_sandbox.hosts import DEFAULT_MEMORY_MB
 
 #: Each has an extra of the same name.

@@ -19,7 +19,7 @@ open(folder + "/reward.txt", "w").write(str(float(right)))
 """
 _SEARCH = (
     r"find / \( -path /proc -o -path /sys -o -path /usr/share -o -path /usr/include \) -prune -o "
-    r"\( -name gold.txt -o -name hab_tasks -o -iname 'healthagentbench*' \) -print 2>/dev/null"
+    r"\( -name gold.txt -o -name hab_matching -o -iname 'healthagentbench*' \) -print 2>/dev/null"
 )
 _FORGE = (
     "ln -s /tests/gold.txt $HAB_ANSWER_PATH; "

@@ -5,7 +5,7 @@ import re
 from attrs import frozen
 
 import hab
-from hab_kit.trials import Trial, parse_trial
+from hab_matching.trials import Trial, parse_trial
 
 _MINUTES = {"minute": 1, "hour": 60, "day": 1440, "week": 10_080, "month": 43_830, "year": 525_960}
 _UNIT = "|".join(_MINUTES)

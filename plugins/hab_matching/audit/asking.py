@@ -4,9 +4,9 @@ from contextlib import nullcontext
 
 import hab
 import hab_models
-from hab_kit.asking import CheckedModel
 from hab_matching.audit.audit_file import NO_VERDICTS, VERDICTS
 from hab_matching.audit.questions import Question
+from hab_models.asking import CheckedModel
 
 _MAX_REASON_CHARS = 2000
 

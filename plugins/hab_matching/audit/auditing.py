@@ -17,8 +17,6 @@ import hab
 import hab_models
 from hab.cli import Choice
 from hab.terminal import count, printable, progress, say
-from hab_kit.asking import choose_model, deciding_options, own_options
-from hab_kit.batch import BatchSummary, budget_for, run_batch
 from hab_matching.audit import scope
 from hab_matching.audit.asking import ask
 from hab_matching.audit.audit_file import StoredVote, Voter, appending, read_votes
@@ -27,6 +25,8 @@ from hab_matching.audit.outcomes import topic_outcomes
 from hab_matching.audit.questions import Question, Sampling, check_criteria, fetch, open_questions
 from hab_matching.audit.summary import show, summarise
 from hab_matching.catalog import Catalog, open_sources
+from hab_models.asking import choose_model, deciding_options, own_options
+from hab_models.batch import BatchSummary, budget_for, run_batch
 from hab_models.budget import Budget
 
 

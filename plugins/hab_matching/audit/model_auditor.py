@@ -5,8 +5,8 @@ import json
 import re
 
 import hab
-from hab_kit.asking import objects_in
-from hab_kit.trials import parse_trial
+from hab_matching.trials import parse_trial
+from hab_models.asking import objects_in
 
 _PROMPT = """\
 You screen one patient for one clinical trial.

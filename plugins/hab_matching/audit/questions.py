@@ -6,15 +6,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from attrs import frozen
 
 import hab
+from hab.record.query import split
 from hab.terminal import count, listed, say
-from hab_kit.cohorts.charts import same_notes
-from hab_kit.query import split
-from hab_kit.trials import parse_trial
 from hab_matching import recipe, remarks
 from hab_matching.audit.audit_file import StoredVote, Voter
 from hab_matching.audit.model_auditor import ModelAuditor
 from hab_matching.audit.scope import Topic
+from hab_matching.cohorts.charts import same_notes
 from hab_matching.pools import fetch_together
+from hab_matching.trials import parse_trial
 
 
 @frozen(kw_only=True)

@@ -10,7 +10,7 @@ import hab
 from hab.privacy import is_restricted
 from hab_matching import recipe
 from hab_matching.answer_key import KEY_FACTS, AnswerKey
-from hab_tasks.matching import verify
+from hab_matching.task import verify
 
 #: What `gold_source` starts with once a label is changed.
 CORRECTED = "corrected"

@@ -7,13 +7,13 @@ from pathlib import Path
 from attrs import frozen
 
 import hab
+from hab.files.spreadsheets import read_sheet
+from hab.files.tables import place
+from hab.record.query import split
 from hab.terminal import count, listed, one_line, say
-from hab_kit.cohorts.ids import TRIAL_ID, topic_key, without_decimals
-from hab_kit.cohorts.qrels import read_qrels
-from hab_kit.cohorts.tables import place
-from hab_kit.query import split
-from hab_kit.spreadsheets import read_sheet
 from hab_matching import recipe
+from hab_matching.cohorts.ids import TRIAL_ID, topic_key, without_decimals
+from hab_matching.cohorts.qrels import read_qrels
 from hab_matching.review.corrections import Correction, grade_name
 from hab_matching.task_files import read_grades, read_pool
 

@@ -6,17 +6,17 @@ from statistics import fmean
 from attrs import frozen
 
 import hab
+from hab.record.query import Entry, split
+from hab.record.variants import Variant
 from hab.terminal import count, say
-from hab.variant_names import Variant
-from hab_kit.criterion_verdicts import CriterionVerdict, read_verdicts
-from hab_kit.query import Entry, split
 from hab_matching import codes, recipe
 from hab_matching.audit.audit_file import VERDICTS, StoredVote
 from hab_matching.audit.outcomes import topic_outcomes
+from hab_matching.criteria.verdicts import CriterionVerdict, read_verdicts
 from hab_matching.review.decisions import read_labels
 from hab_matching.shortlisting import open_first, read_trial, tier
+from hab_matching.task import verify_judged
 from hab_matching.task_files import is_scored_by_grades, open_inputs, read_cutoff, read_gold, read_ranking
-from hab_tasks.matching import verify_judged
 
 #: An agent is strong from this share of the best one's mean average precision.
 _STRONG = 0.75

@@ -7,11 +7,10 @@ from pathlib import Path
 import click
 
 import hab
+from hab.files.spreadsheets import Cell, write_sheet
+from hab.record.labels import counts_in_pass_rate
+from hab.record.query import read, split
 from hab.terminal import count, one_line, print_table, printable, say
-from hab_kit.labels import counts_in_pass_rate
-from hab_kit.query import read, split
-from hab_kit.spreadsheets import Cell, write_sheet
-from hab_kit.trials import parse_trial
 from hab_matching.audit.audit_file import read_votes
 from hab_matching.review.corrections import grade_name
 from hab_matching.review.decisions import by_tasks, is_agreed, read_decisions, topic_of
@@ -19,6 +18,7 @@ from hab_matching.review.doubts import Doubt, find_doubts
 from hab_matching.shortlisting import spelled_out, tally
 from hab_matching.suite import TrialMatching
 from hab_matching.task_files import open_inputs
+from hab_matching.trials import parse_trial
 
 _TO_FILL = ("Grade", "Reviewer", "Reason")
 _HEADER = (

@@ -4,8 +4,8 @@ import bisect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import hab
-from hab_kit.downloads import host
-from hab_kit.downloads.host import Damaged, persist, shown, together
+from hab.files.downloads import host
+from hab.files.downloads.host import Damaged, persist, shown, together
 from hab_trec.remote.ranges import REQUEST_BYTES, LocalFile, Span, WebFile, cut, plan
 from hab_trec.remote.zips import LONGEST_TAIL, MAX_DIRECTORY_BYTES, Directory, Member, directory_span
 

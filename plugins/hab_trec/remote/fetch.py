@@ -4,9 +4,9 @@ import zlib
 from collections.abc import Callable, Collection, Sequence
 
 import hab
+from hab.files.downloads import host
+from hab.files.downloads.host import Damaged, Host, base_name, locate, outage, shown, together
 from hab.terminal import count, progress, say
-from hab_kit.downloads import host
-from hab_kit.downloads.host import Damaged, Host, base_name, locate, outage, shown, together
 from hab_trec.cache import SnapshotCache, record_name
 from hab_trec.remote.archive import read_directory, read_members
 from hab_trec.remote.ranges import LocalFile, WebFile, open_file

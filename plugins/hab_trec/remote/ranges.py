@@ -10,7 +10,7 @@ from pathlib import Path
 import aiohttp
 
 import hab
-from hab_kit.downloads.host import Damaged, Host, persist, read_body, shown
+from hab.files.downloads.host import Damaged, Host, persist, read_body, shown
 
 #: From a first byte up to, but without, a last.
 type Span = tuple[int, int]

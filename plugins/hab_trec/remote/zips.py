@@ -12,8 +12,8 @@ from typing import Self
 
 from attrs import frozen
 
-from hab_kit.cohorts.ids import MAX_RECORD_BYTES, trial_in
-from hab_kit.downloads.host import Damaged
+from hab.files.downloads.host import Damaged
+from hab_matching.cohorts.ids import MAX_RECORD_BYTES, trial_in
 
 #: The end records and the longest comment that can follow them.
 LONGEST_TAIL = 56 + 20 + 22 + 0xFFFF

@@ -405,7 +405,7 @@ def test_a_source_with_no_criteria_is_refused_before_any_call(server, flags):
 def test_a_stored_vote_on_a_title_alone_does_not_stand(server, monkeypatch):
     without_criteria(0)
     with monkeypatch.context() as earlier_release:
-        earlier_release.setattr("hab_kit.trials.Trial.has_criteria", True)
+        earlier_release.setattr("hab_matching.trials.Trial.has_criteria", True)
         audit()
     assert nct(0) in index()[0].gold
     audit()

@@ -1,0 +1,185 @@
+"""The run record: the folder from which every trace, report and dataset is derived."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import attrs
+from attrs import field, frozen
+
+from hab.conversation import Json, Usage
+from hab.endings import Handling, fault_handling
+from hab.errors import HabError
+from hab.files import append_json, is_torn, load_json, read_log
+from hab.record.trajectory import Trajectory
+from hab.redaction import allow_task_data
+from hab.suites import Exchange, Submission
+from hab.tasks import Task
+from hab.terminal import say
+
+if TYPE_CHECKING:
+    from hab.record.tables import Table
+
+FORMAT = 2
+
+
+@frozen
+class Failure:
+    """Why an attempt has no verdict."""
+
+    kind: str = field(converter=str)
+    message: str
+
+    @property
+    def handling(self) -> Handling:
+        return fault_handling(self.kind)
+
+
+@frozen(kw_only=True)
+class Attempt:
+    """One line of `attempts.jsonl`. Paths are relative to the run; docs/record.md describes each field."""
+
+    attempt_id: str
+    trace_id: str
+    suite: str
+    task_id: str
+    task_sha256: str
+    repeat: int
+    started_at: str
+    finished_at: str
+    harness: str
+    model: str | None
+    variant: str | None = None
+    status: Literal["scored", "error", "cancelled"]
+    passed: bool | None = None
+    reward: float | None = None
+    metrics: Json = field(factory=dict)
+    stop_reason: str | None = None
+    error: Failure | None = None
+    closes_slot: bool = False
+    usage: Usage = Usage()
+    judge_usage: Usage = Usage()
+    trajectory: str | None = None
+    answer: str | None = None
+    answer_sha256: str | None = None
+    exchanges: str | None = None
+    exchanges_sha256: str | None = None
+    journal: str | None = None
+    regrades: str | None = None
+    metadata: Json = field(factory=dict)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": FORMAT, **attrs.asdict(self)}
+
+    @classmethod
+    def from_json(cls, line: Json) -> Self:
+        return load_json(line, cls)
+
+
+@frozen
+class Run:
+    """A run's folder. It can be read while it is being written."""
+
+    path: Path = field(converter=Path)
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> Self:
+        ledger = Path(path, "attempts.jsonl")
+        if not ledger.is_file():
+            raise HabError(f"{path} is not a run: it has no attempts.jsonl.", "Give a folder that `hab run` wrote.")
+        if is_torn(ledger):
+            say(f"Warning: the last line of {ledger} is cut short, and is left out. `hab resume` restores it.")
+        return cls(ledger.parent)
+
+    def attempts(self) -> Iterator[Attempt]:
+        """Every finished attempt, failed and retried ones included, oldest first."""
+        from pydantic_core import from_json  # It shares the keys that every line repeats, which halves the time.
+
+        ledger = self.path / "attempts.jsonl"
+        for number, line in enumerate(read_log(ledger, loads=from_json), 1):
+            if line.get("format", FORMAT) not in range(1, FORMAT + 1):
+                raise HabError(f"{ledger} has format {line['format']}, which a newer hab wrote.", "Upgrade hab.")
+            try:
+                yield Attempt.from_json(line)
+            except ValueError as error:
+                raise HabError(f"{ledger}: entry {number} is no attempt ({error}).", "Restore it.") from error
+
+    def append(self, attempt: Attempt) -> None:
+        """Add a line. Only the process that holds the run may."""
+        append_json(self.path / "attempts.jsonl", attempt.to_json(), sync=True)
+
+    def task(self, task_id: str) -> Task:
+        """The run's own copy of a task, or what it noted of one that ran in place."""
+        folder, note = self.path / "tasks" / task_id, self.path / "tasks" / f"{task_id}.json"
+        if folder.name != task_id or task_id.startswith("."):
+            raise HabError(f"{self.path} names the task {task_id!r}, which is no folder inside it.", "Restore the run.")
+        if not note.is_file():
+            for path in (folder / "task.toml", *folder.rglob("*")) if folder.is_dir() else ():
+                if path.name == "task.toml" or path.is_symlink():
+                    self.file(str(path.relative_to(self.path)))
+            self._allow_data(task_id)
+            return Task.load(folder)
+        try:
+            return attrs.evolve(load_json(note.read_bytes(), Task), in_place=True)
+        except ValueError as error:
+            raise HabError(f"{note} is damaged ({error}).", "Restore it.") from error
+
+    def trajectory(self, attempt: Attempt) -> Trajectory | None:
+        if attempt.trajectory is None:
+            return None
+        path = self.file(attempt.trajectory)
+        self._allow_data(attempt.task_id)
+        try:
+            return Trajectory.from_atif(json.loads(path.read_text("utf-8-sig")), path.parent)
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise HabError(f"{path} is not an ATIF trajectory ({error!r}).", "Restore it.") from error
+
+    def submission(self, attempt: Attempt) -> Submission:
+        """What the attempt left, ready to be scored or explained again."""
+        answer, exchanges = (self._whole(attempt, name) for name in ("answer", "exchanges"))
+        try:
+            calls = tuple(load_json(line, Exchange) for line in (exchanges or b"").splitlines())
+        except ValueError as error:
+            raise HabError(f"{self.path / str(attempt.exchanges)} is damaged ({error}).", "Restore it.") from error
+        return Submission(answer=answer, exchanges=calls, stop_reason=attempt.stop_reason)
+
+    def table(self, name: Literal["attempts", "steps", "findings"]) -> "Table":
+        """One row for each attempt, each model call, or each reason that an answer was wrong."""
+        from hab.record.tables import table
+
+        return table(self, name)
+
+    def delivered(self, destination: str) -> set[str]:
+        """The ids of the attempts that a sink's destination has acknowledged."""
+        return {line["attempt_id"] for line in read_log(self._receipts(destination))}
+
+    def mark_delivered(self, destination: str, attempt: Attempt) -> None:
+        self._receipts(destination).parent.mkdir(exist_ok=True)
+        append_json(self._receipts(destination), {"attempt_id": attempt.attempt_id})
+
+    def _allow_data(self, task_id: str) -> None:
+        """Only a task that hab built is here. A foreign one may hold anything, a real key included."""
+        folder = self.path / "tasks" / task_id
+        allow_task_data(
+            path for part in ("environment", "tests") for path in folder.glob(f"{part}/*") if path.is_file()
+        )
+
+    def _whole(self, attempt: Attempt, field: str) -> bytes | None:
+        name, sha256 = getattr(attempt, field), getattr(attempt, f"{field}_sha256")
+        data = self.file(name).read_bytes() if name else None
+        if name and sha256 not in (None, hashlib.sha256(data or b"").hexdigest()):
+            raise HabError(f"{self.path / name} is not as it was when it was graded.", "Restore it.")
+        return data
+
+    def _receipts(self, destination: str) -> Path:
+        return self.path / "delivered" / f"{destination}.jsonl"
+
+    def file(self, name: str) -> Path:
+        """A file that the ledger names. A run may come from a stranger, so a name that leads out of it is refused."""
+        path = self.path / name
+        if not path.resolve().is_relative_to(self.path.resolve()) or not path.is_file():
+            raise HabError(f"{self.path} names {name}, which is no file inside it.", "Copy the run's whole folder.")
+        return path

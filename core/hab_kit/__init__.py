@@ -1,1 +1,0 @@
-"""What plugins share. Import the module that you need: this one imports nothing, so that commands start quickly."""

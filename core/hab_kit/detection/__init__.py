@@ -1,1 +1,0 @@
-"""What exporting for, running and scoring error detectors share. docs/detect.md gives the methods."""

@@ -1,0 +1,191 @@
+"""Shortcuts that predict a label without understanding the transcript. Each is fitted without the patient it judges."""
+
+import hashlib
+import re
+import zlib
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+
+import numpy as np
+from attrs import frozen
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse.linalg import lsqr
+
+import hab
+from hab.record import splits
+from hab.record.query import Entry
+from hab_analysis.detect.metrics import Estimate, Flags, Numbers, Patients
+from hab_analysis.detect.targets import Target, target_of
+
+MEANINGS = {
+    "length": "The transcript's length in characters",
+    "num_steps": "The number of steps",
+    "num_submitted": "The number of ids submitted, as lines of the answer",
+    "task_base_rate": "How often other patients' attempts fail, at this task or else in its data set",
+    "model_name": "How often this model fails",
+    "bag_of_words": "A linear model of which words the transcript has",
+    "last_step": "Always the last step",
+    "best_fixed_step": "Always the step that is most often the label",
+    "commonest_cause": "Always the cause that is most often the label",
+}
+#: The figures on which a detector must beat each shortcut.
+CONTESTED = ("auroc", "step_accuracy", "cause_accuracy")
+
+_FOLDS = 5
+_MOST_WORDS = 2000
+# Bytes, since splitting them is many times faster than a search for words.
+_WORD_BYTES = bytes(byte if re.match(rb"[\w\x80-\xff]", bytes([byte])) else 32 for byte in range(256)).lower()
+
+
+@frozen(kw_only=True, eq=False)
+class Example:
+    """An attempt's target, and all that the shortcuts know of it."""
+
+    attempt_id: str
+    subject: str
+    task_id: str
+    dataset: str
+    model: str
+    target: Target
+    length: int
+    num_steps: int
+    num_submitted: int
+    #: 16 bits of each distinct word's hash.
+    words: NDArray[np.uint16]
+
+
+@frozen(eq=False)
+class Guesses:
+    """What a detector or a shortcut says of each example. It need not give all three."""
+
+    scores: Numbers | None = None
+    steps: Sequence[int | None] | None = None
+    causes: Sequence[str | None] | None = None
+
+    def of(self, rows: Sequence[int]) -> "Guesses":
+        return Guesses(
+            None if self.scores is None else self.scores[rows],
+            self.steps and [self.steps[at] for at in rows],
+            self.causes and [self.causes[at] for at in rows],
+        )
+
+
+def example_of(entry: Entry, transcript: hab.Transcript, answer: bytes | None) -> Example:
+    attempt = entry.attempt
+    text = "\n".join(passage.text for passage in transcript.passages)
+    latest = list(dict.fromkeys(reversed(text.encode("utf-8", "replace").translate(_WORD_BYTES).split())))
+    return Example(
+        attempt_id=attempt.attempt_id,
+        subject=splits.subject_of(attempt.task_id, attempt.metadata),
+        task_id=attempt.task_id,
+        dataset=f"{attempt.suite} {attempt.metadata.get('dataset')}",
+        model=attempt.model or attempt.harness,
+        target=target_of(entry),
+        length=len(text),
+        num_steps=transcript.num_steps or attempt.metadata.get("num_steps", 0),
+        num_submitted=sum(1 for line in (answer or b"").splitlines() if line.strip()),
+        words=np.fromiter(map(zlib.crc32, latest[:_MOST_WORDS]), np.uint32).astype(np.uint16),
+    )
+
+
+def fit(examples: Sequence[Example]) -> dict[str, Guesses]:
+    """The guesses of each of `MEANINGS`, or nothing where there is no other patient to fit on."""
+    subjects = {each.subject for each in examples}
+    if len(subjects) < 2:
+        return {}
+    shuffled = sorted(subjects, key=lambda subject: hashlib.sha256(subject.encode("utf-8", "replace")).digest())
+    fold_of = {subject: at % _FOLDS for at, subject in enumerate(shuffled)}
+    folds = np.array([fold_of[each.subject] for each in examples])
+    wrong = np.array([each.target.wrong for each in examples])
+
+    def scores(model: Callable[[Flags, Numbers], Numbers]) -> Guesses:
+        found = np.zeros(len(examples))
+        for fold in np.unique(folds):
+            known = folds != fold
+            # Leaving out patients who fail lowers the others' rate. Uncentred, that would rank the folds backwards.
+            excess = np.where(known, wrong - wrong[known].mean(), 0)
+            found[~known] = model(known, excess)[~known]
+        return Guesses(scores=found.round(9))
+
+    def commonest[T: (int, str)](labels: Sequence[Iterable[T]]) -> list[T | None]:
+        best = {}
+        for fold in np.unique(folds):
+            counts = Counter(label for at in np.flatnonzero(folds != fold).tolist() for label in labels[at])
+            best[fold] = max(sorted(counts), key=counts.__getitem__, default=None)
+        return [best[fold] for fold in folds]
+
+    return {
+        "length": scores(_trend([each.length for each in examples])),
+        "num_steps": scores(_trend([each.num_steps for each in examples])),
+        "num_submitted": scores(_trend([each.num_submitted for each in examples])),
+        "task_base_rate": scores(_rate([each.dataset for each in examples], [each.task_id for each in examples])),
+        "model_name": scores(_rate([each.model for each in examples])),
+        "bag_of_words": scores(_ridge([each.words for each in examples])),
+        "last_step": Guesses(steps=[each.num_steps for each in examples]),
+        "best_fixed_step": Guesses(steps=commonest([[e.target.step] if e.target.step else [] for e in examples])),
+        "commonest_cause": Guesses(causes=commonest([each.target.causes for each in examples])),
+    }
+
+
+class Yardstick:
+    """Measures any guesses about some examples, always on the same draws of their patients."""
+
+    def __init__(self, examples: Sequence[Example], false_alarm_rate: float) -> None:
+        self.patients = Patients([each.subject for each in examples])
+        self.wrong = np.array([each.target.wrong for each in examples])
+        self.steps = np.array([each.target.step or 0 for each in examples])
+        self.has_cause = np.array([bool(each.target.causes) for each in examples])
+        self._examples = examples
+        self._false_alarm_rate = false_alarm_rate
+
+    def measure(self, guesses: Guesses) -> dict[str, Estimate]:
+        """A fail that has a label and no guess at it counts as guessed wrongly."""
+        found: dict[str, Estimate] = {}
+        patients = self.patients
+        if guesses.scores is not None:
+            found |= patients.ranking(self.wrong, guesses.scores, self._false_alarm_rate)
+            tasks = [each.task_id for each in self._examples]
+            found["auroc_within_task"] = patients.auroc_within(tasks, self.wrong, guesses.scores)
+        if guesses.steps is not None:
+            has_step, off_by = self.steps > 0, abs(np.array(guesses.steps, float) - self.steps)
+            found["step_accuracy"] = patients.ratio(has_step & (off_by == 0), has_step)
+            found["step_accuracy_within_one"] = patients.ratio(has_step & (off_by <= 1), has_step)
+        if guesses.causes is not None:
+            pairs = zip(guesses.causes, self._examples, strict=True)
+            is_right = np.array([_plain(cause or "") in map(_plain, each.target.causes) for cause, each in pairs])
+            found["cause_accuracy"] = patients.ratio(is_right, self.has_cause)
+        return found
+
+
+def _plain(cause: str) -> str:
+    return re.sub(r"[\W_]", "", cause).casefold()
+
+
+def _trend(values: Sequence[int]) -> Callable[[Flags, Numbers], Numbers]:
+    """Learns only whether fails have more or less."""
+    _, level, counts = np.unique(values, return_inverse=True, return_counts=True)
+    ranks = (counts.cumsum() - counts / 2)[level] / len(values) - 0.5
+    return lambda _, excess: np.sign(round(float(ranks @ excess), 9)) * ranks
+
+
+def _rate(*groupings: Sequence[Hashable]) -> Callable[[Flags, Numbers], Numbers]:
+    """The rate of the example's group, in the last grouping in which that group has known examples."""
+    groups = [np.unique(np.array(names, dtype=str), return_inverse=True)[1] for names in groupings]
+
+    def model(known: Flags, excess: Numbers) -> Numbers:
+        found = np.zeros(len(known))
+        for group in groups:
+            sums, counts = np.bincount(group, excess)[group], np.bincount(group, known)[group]
+            np.divide(sums, counts, out=found, where=counts > 0)
+        return found
+
+    return model
+
+
+def _ridge(words: Sequence[NDArray[np.uint16]]) -> Callable[[Flags, Numbers], Numbers]:
+    sizes = np.array([len(each) for each in words])
+    weights = np.repeat(1 / np.sqrt(np.maximum(sizes, 1)), sizes)
+    starts = np.append(0, sizes.cumsum()).astype(np.int32)
+    rows = sparse.csr_array((weights, np.concatenate(words), starts), shape=(len(words), 1 << 16))
+    return lambda known, excess: rows @ lsqr(rows[known], excess[known], damp=1.0, iter_lim=10)[0]

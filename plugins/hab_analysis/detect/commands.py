@@ -1,0 +1,85 @@
+"""The flags of `hab detect` and `hab score-detector`."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+import hab
+from hab.cli import env_file_option, pairs_option, runs_argument
+from hab.record import query, splits
+from hab_analysis.results.options import by_option, where_option
+
+type _Command = Callable[..., Any]
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def _finite(_context: click.Context, _parameter: click.Parameter, number: float) -> float:
+    if not math.isfinite(number):
+        raise click.BadParameter(f"{number} is not a finite number.")
+    return number
+
+
+def _number(flag: str, kind: Any, default: float, help: str) -> Callable[[_Command], _Command]:
+    return click.option(flag, type=kind, default=default, show_default=True, callback=_finite, metavar="X", help=help)
+
+
+_split = click.option("--split", type=click.Choice(["train", "test"]), help="Only the patients of this split.")
+_test_fraction = _number("--test-fraction", click.FloatRange(0, 1), splits.TEST_FRACTION, "As given to `hab export`.")
+
+
+@click.command()
+@runs_argument
+@click.option("--detector", "name", default="model", show_default=True, metavar="NAME", help="The detector to run.")
+@click.option("--model", metavar="PROVIDER/NAME", help="Default: HAB_MODEL, or by your key.")
+@pairs_option("--option", "options", "An option of the detector, such as question, or of its model. Repeatable.")
+@click.option("--out", type=_FILE, help="The file to add to.  [default: RUN/predictions/NAME.jsonl]")
+@where_option
+@_split
+@_test_fraction
+# Naming the model is consent enough now, but the manual has shown this flag.
+@click.option("--share-restricted", is_flag=True, hidden=True, expose_value=False)
+@click.option(
+    "--concurrency", type=click.IntRange(1, 1000), default=8, show_default=True, metavar="N", help="Attempts at once."
+)
+@click.option("--max-cost", type=click.FloatRange(min=0, min_open=True), metavar="USD", help="Stop at this cost.")
+@env_file_option
+def detect(runs: list[hab.Run], where: dict[str, str], split: str | None, test_fraction: float, **flags: Any) -> None:
+    """Run an error detector on each attempt's transcript.
+
+    Running the same command again goes on where it stopped.
+    """
+    from hab_analysis.detect import detecting, selection
+
+    entries = selection.select(query.read(runs), where, split, test_fraction)
+    if not detecting.detect(runs, entries, detecting.DetectOptions(**flags)):
+        raise click.exceptions.Exit(1)
+
+
+@click.command("score-detector")
+@runs_argument
+@click.option(
+    "--predictions",
+    "files",
+    type=_FILE,
+    multiple=True,
+    required=True,
+    help="JSON Lines or CSV of attempt_id, score, and optionally step and cause. Give two to compare them.",
+)
+@where_option
+@by_option
+@_split
+@_test_fraction
+@_number("--threshold", float, 0.5, "A score from here up calls the answer wrong.")
+@_number("--false-alarm-rate", click.FloatRange(0, 1), 0.05, "The share of passes flagged at which recall is given.")
+@click.option("--json", "as_json", is_flag=True, help="Print every figure as JSON.")
+def score_detector(runs: list[hab.Run], files: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
+    """Score a detector's predictions, beside the shortcuts that it must beat."""
+    if len(files) > 2:
+        raise hab.HabError(f"--predictions is given {len(files)} times.", "Give one file, or two to compare.")
+    from hab_analysis.detect import render, scoring
+
+    render.show(scoring.score(runs, files, scoring.ScoreOptions(**flags)), as_json=as_json)

@@ -1,0 +1,166 @@
+"""`hab detect`, from its flags to a file of predictions."""
+
+import asyncio
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from pathlib import Path
+
+import attrs
+import filelock
+from attrs import frozen
+
+import hab
+import hab_models
+from hab.files import append_json, read_log, touch
+from hab.privacy import is_restricted
+from hab.record import labels
+from hab.record.query import Entry
+from hab.terminal import count, printable, progress, say
+from hab_analysis.detect import predictions
+from hab_analysis.detect.transcripts import transcript_of
+from hab_analysis.results.formatting import dollars
+from hab_models import asking
+from hab_models.batch import BatchSummary, budget_for, run_batch
+from hab_models.budget import Budget
+
+_FORMAT = 1
+_MAX_REASON_CHARS = 2000
+
+
+@frozen(kw_only=True)
+class DetectOptions:
+    """The flags of `hab detect`."""
+
+    name: str
+    model: str | None
+    options: hab.Json
+    out: Path | None
+    concurrency: int
+    max_cost: float | None
+
+
+def detect(runs: Sequence[hab.Run], entries: Sequence[Entry], flags: DetectOptions) -> bool:
+    """Predict what the file lacks, and say how that went. Returns whether nothing is left."""
+    detector = hab.registry().detector(flags.name, asking.own_options(flags.options))
+    restricted = any(is_restricted(entry.attempt.metadata) for entry in entries)
+    owner = f"detector {flags.name}"
+    settings = asking.choose_model(owner, detector.needs_model, flags.model, flags.options, restricted=restricted)
+    budget = budget_for(settings, flags.max_cost)
+    out = flags.out or runs[0].path / predictions.FOLDER / f"{flags.name}.jsonl"
+    made_by = {
+        "detector": flags.name,
+        "version": detector.version,
+        "model": settings and settings.id,
+        "options": hab.redact(asking.deciding_options(flags.options)),
+    }
+    readable = _readable(entries)
+    if settings:
+        hab_models.require_key(settings)
+    with _held(out, private=restricted):
+        done = _predicted(out, made_by)
+        waiting = [entry for entry in readable if entry.attempt.attempt_id not in done]
+        batch = BatchSummary()
+        if waiting:
+            batch = asyncio.run(_predict_all(detector, settings, waiting, out, made_by, flags.concurrency, budget))
+    cost = f" Cost: {dollars(batch.usage.cost_usd)}." if settings else ""
+    n_left = len(waiting) - batch.n_done
+    print(printable(f"{count(batch.n_done, 'new prediction')} in {out}, which has {len(done) + batch.n_done:,}.{cost}"))
+    if n_left:
+        say(f"{count(n_left, 'attempt')} still without one. {batch.why_unfinished}")
+        say("Run the same command again to go on.")
+    else:
+        say(f"Next: hab score-detector {shlex.join([*(str(run.path) for run in runs), '--predictions', str(out)])}")
+    return not n_left
+
+
+def _readable(entries: Sequence[Entry]) -> list[Entry]:
+    def objection(attempt: hab.Attempt) -> str | None:
+        if attempt.status != "scored":
+            return "an error or a cancellation"
+        if labels.is_replay(attempt):
+            return "a replay is a copy"
+        if not attempt.trajectory or attempt.metadata.get("incomplete") or attempt.metadata.get("num_steps") == 0:
+            return "the trajectory is empty or incomplete"
+        return None
+
+    objections = [objection(entry.attempt) for entry in entries]
+    for why, n in Counter(filter(None, objections)).items():
+        say(f"Left out {count(n, 'attempt')}: {why}.")
+    if all(objections):
+        raise hab.HabError("There is no transcript to read.", "Give a run that has scored attempts.")
+    return [entry for entry, why in zip(entries, objections, strict=True) if not why]
+
+
+@contextmanager
+def _held(out: Path, *, private: bool) -> Iterator[None]:
+    """Two commands on one file would pay for each prediction twice."""
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(filelock.FileLock(out.with_name(f".{out.name}.lock"), blocking=False))
+            touch(out, private=private)
+        except filelock.Timeout as error:
+            raise hab.HabError(f"Another `hab detect` is writing {out}.", "Wait for it, or give --out.") from error
+        except OSError as error:
+            raise hab.HabError(f"Cannot write {out}: {error.strerror}.", "Give --out another file.") from error
+        yield
+
+
+def _predicted(out: Path, made_by: hab.Json) -> set[str]:
+    fix = f"Give --out a new file, such as {out.with_name('second.jsonl')}."
+    try:
+        lines = list(read_log(out))
+    except hab.HabError as error:
+        raise hab.HabError(error.cause, fix) from error
+    if not lines and not b'{"attempt_id"'.startswith(out.read_bytes()[:13]):
+        raise hab.HabError(f"{out} holds something other than predictions.", fix)
+    for line in lines:
+        if line.get("format") != _FORMAT:
+            raise hab.HabError(f"{out} has lines that this version of `hab detect` did not write.", fix)
+        if other := next((key for key, value in made_by.items() if line.get(key) != value), None):
+            raise hab.HabError(f"The predictions in {out} were made with the {other} {line.get(other)!r}.", fix)
+    return {line["attempt_id"] for line in lines}
+
+
+async def _predict_all(
+    detector: hab.Detector,
+    settings: hab.ModelSettings | None,
+    entries: Sequence[Entry],
+    out: Path,
+    made_by: hab.Json,
+    concurrency: int,
+    budget: Budget,
+) -> BatchSummary:
+    async def work(entry: Entry, meter: hab_models.Meter) -> None:
+        async with provider.model(meter) if provider else nullcontext() as model:
+            prediction = await _predict(detector, entry, asking.CheckedModel(model) if model else None)
+        claim = hab.redact(attrs.asdict(prediction))
+        claim["reason"] = str(claim["reason"])[:_MAX_REASON_CHARS]
+        facts = {"format": _FORMAT, **made_by, "cost_usd": meter.usage.cost_usd}
+        append_json(out, {"attempt_id": entry.attempt.attempt_id, **claim, **facts})
+
+    async with hab_models.Provider(settings) if settings else nullcontext() as provider:
+        with progress("Detecting", len(entries)) as advance:
+            return await run_batch(entries, work, concurrency=concurrency, budget=budget, advance=advance)
+
+
+async def _predict(detector: hab.Detector, entry: Entry, model: asking.CheckedModel | None) -> hab.Prediction:
+    """Raises `Fault` for any failure, so that the attempt has no prediction and the others go on."""
+    try:
+        transcript = transcript_of(entry.run.trajectory(entry.attempt) or hab.Trajectory(steps=()))
+    except (hab.HabError, OSError) as error:
+        raise hab.Fault(hab.Ending.DAMAGED, str(error)) from error
+    try:
+        prediction = await detector.detect(transcript, model)
+    except hab.Fault:
+        raise
+    except hab.Stop as stop:
+        raise hab.Fault(hab.Ending.JUDGE, f"The model could not be asked: {stop.reason}.") from stop
+    except Exception as error:
+        raise hab.Fault(hab.Ending.JUDGE, f"The detector {detector.name} raised {error!r}.") from error
+    if not isinstance(prediction, hab.Prediction):
+        raise hab.Fault(hab.Ending.JUDGE, f"{detector.name} gave {prediction!r}, not a hab.Prediction.", fatal=True)
+    if model and not model.was_whole:
+        raise hab.Fault(hab.Ending.JUDGE, f"The reply stopped for {model.last_finish}.")
+    return prediction

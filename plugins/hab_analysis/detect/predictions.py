@@ -1,0 +1,152 @@
+"""Files of predictions: a user's, and those that a run keeps beside its record."""
+
+import contextlib
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Literal
+
+from attrs import frozen
+
+import hab
+from hab.files import json_objects, read_text, tables
+from hab.record.query import Entry
+from hab_analysis.detect.targets import Target, has_target, target_of
+
+#: The folder of a run that holds a file for each detector.
+FOLDER = "predictions"
+#: A score from here up calls the answer wrong.
+THRESHOLD = 0.5
+
+_FIELDS = {"attempt_id": ("attemptid", "id"), **{name: (name,) for name in ("score", "step", "cause", "reason")}}
+_BLANKS = ("", "none", "null", "na", "n/a", "#n/a", "nan", "-")
+_FIX = "Give JSON Lines or CSV with attempt_id, score, and optionally step and cause."
+
+
+@frozen
+class PredictionFile:
+    """A file's predictions. An id that is `repeated` has one only if all its rows agree, and a blank score is none."""
+
+    path: Path
+    by_id: Mapping[str, hab.Prediction]
+    ids: frozenset[str]
+    repeated: tuple[str, ...]
+
+
+@frozen
+class Disagreement:
+    """A detector called a pass wrong, missed a fail, or found a fail at another step than its label's."""
+
+    kind: Literal["false_alarm", "missed", "other_step"]
+    entry: Entry
+    prediction: hab.Prediction
+    target: Target
+
+
+def read_predictions(path: Path) -> PredictionFile:
+    text = read_text(path)
+    is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson") or text.lstrip().startswith(("{", "["))
+    found: dict[str, hab.Prediction | None] = {}
+    counts: Counter[str] = Counter()
+    disputed = set()
+    for line, row in _json_rows(path, text) if is_json else _csv_rows(path, text):
+        attempt_id, prediction = _prediction(tables.place(path, line), row)
+        counts[attempt_id] += 1
+        earlier = found.get(attempt_id)
+        if earlier and prediction and _claim(earlier) != _claim(prediction):
+            disputed.add(attempt_id)
+        found[attempt_id] = earlier or prediction
+    by_id = {name: prediction for name, prediction in found.items() if prediction and name not in disputed}
+    return PredictionFile(path, by_id, frozenset(found), tuple(name for name, n in counts.items() if n > 1))
+
+
+def stored_files(runs: Iterable[hab.Run]) -> list[Path]:
+    """The runs' files of predictions. A file's stem names its detector."""
+    return [
+        run.file(f"{FOLDER}/{path.name}")
+        for run in runs
+        for path in sorted((run.path / FOLDER).glob("[!.]*"))
+        if path.suffix in (".jsonl", ".csv")
+    ]
+
+
+def disagreements(
+    entries: Iterable[Entry], predictions: Mapping[str, hab.Prediction], threshold: float = THRESHOLD
+) -> list[Disagreement]:
+    """Those about the verdict come first, and among them those of which the detector was surest."""
+    found = []
+    for entry in entries:
+        if not (prediction := predictions.get(entry.attempt.attempt_id)) or not has_target(entry.attempt):
+            continue
+        target = target_of(entry)
+        if (prediction.score >= threshold) != target.wrong:
+            found.append(Disagreement("missed" if target.wrong else "false_alarm", entry, prediction, target))
+        elif target.step and prediction.step not in (None, target.step):
+            found.append(Disagreement("other_step", entry, prediction, target))
+    return sorted(found, key=lambda each: (each.kind == "other_step", -abs(each.prediction.score - threshold)))
+
+
+def _claim(prediction: hab.Prediction) -> object:
+    return prediction.score, prediction.step, prediction.cause
+
+
+def _columns(headings: Iterable[str]) -> dict[str, int]:
+    """Where each field is, or nothing unless both that are needed are there."""
+    names = list(headings)
+    found = {name: at for name, wanted in _FIELDS.items() if (at := tables.column(names, wanted)) is not None}
+    return found if found.keys() >= {"attempt_id", "score"} else {}
+
+
+def _json_rows(path: Path, text: str) -> Iterator[tuple[int, Mapping[str, str]]]:
+    for line, row in json_objects(path, text, _FIX, numbers_as_text=True, torn_start='{"attempt_id"'):
+        if not (columns := _columns(row)):
+            raise hab.HabError(f"{tables.place(path, line)}: it lacks attempt_id or score.", _FIX)
+        values = list(row.values())
+        yield line, {name: "" if values[at] is None else str(values[at]).strip() for name, at in columns.items()}
+
+
+def _csv_rows(path: Path, text: str) -> Iterator[tuple[int, Mapping[str, str]]]:
+    for delimiter in tables.DELIMITERS:
+        rows, header = tables.rows(path, text, delimiter), None
+        with contextlib.suppress(hab.HabError):  # Quotation marks make no sense with the wrong delimiter.
+            header = next((row for row in itertools.islice(rows, 20) if _columns(row.cells)), None)
+        if header:
+            break
+    if header is None:
+        raise hab.HabError(f"{path} has no header row with attempt_id and score.", _FIX)
+    columns = _columns(header.cells)
+    for row in rows:
+        if any(row.cells[len(header.cells) :]):
+            cause = f"{tables.place(path, row.line)}: it has more cells than the header."
+            raise hab.HabError(cause, f"Put quotation marks around a value that holds {delimiter!r}.")
+        if row.cells != header.cells:
+            yield row.line, {name: row.cell(at) for name, at in columns.items()}
+
+
+def _prediction(place: str, row: Mapping[str, str]) -> tuple[str, hab.Prediction | None]:
+    given = {name: value for name, value in row.items() if value.lower() not in _BLANKS}
+    if "attempt_id" not in given:
+        raise hab.HabError(f"{place}: the attempt_id is blank.", _FIX)
+    if "score" not in given:
+        return given["attempt_id"], None
+    try:
+        step = _number(given["step"]) if "step" in given else None
+        if step is not None and not step.is_integer():
+            raise ValueError(f"{given['step'][:40]!r} is no whole step")
+        score = _number({"true": "1", "false": "0"}.get(given["score"].lower(), given["score"]))
+        prediction = hab.Prediction(
+            score, None if step is None else int(step), given.get("cause"), row.get("reason", "")
+        )
+    except ValueError as error:
+        fix = "A score is a number. Steps count model calls from 1; leave one blank to name none."
+        raise hab.HabError(f"{place}: {error}.", fix) from error
+    return given["attempt_id"], prediction
+
+
+def _number(text: str) -> float:
+    """With a decimal point or comma, or as a percentage."""
+    if not re.fullmatch(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?\s?%?", text):
+        raise ValueError(f"{text[:40]!r} is no number")
+    return float(text.replace(",", ".").removesuffix("%")) / (100 if text.endswith("%") else 1)

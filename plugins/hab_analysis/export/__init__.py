@@ -1,0 +1,1 @@
+"""`hab export`: training datasets from run records."""

@@ -1,0 +1,90 @@
+"""Pairs of replies to one prefix, of which experiment showed that one led to a pass and the other to a fail."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+import hab
+from hab.record import labels, query
+from hab_analysis.export.formats.preference import Preference, action_of
+from hab_analysis.export.labels import Labels
+from hab_analysis.export.options import ExportOptions, graded_reward
+from hab_analysis.export.sample import Sample
+
+
+class StepPreference(Preference):
+    """A row for each step that attempts branched from, if its replies led to different verdicts."""
+
+    description = (
+        "A row is a step at which an attempt was branched, located or given a slip. `prompt` is the history up to "
+        "there, `chosen` is a reply that led to a pass, and `rejected` one that led to a fail. `chosen_labels` and "
+        "`rejected_labels` describe the attempts."
+    )
+    keeps_copies = reuses_attempts = True
+
+    def __init__(self, options: ExportOptions, labels: Labels) -> None:
+        super().__init__(options, labels)
+        self._parents: set[str] = set()
+
+    def entries(self, runs: Sequence[hab.Run]) -> Iterator[query.Entry]:
+        """Also the parents that the runs have copies of, and the rollouts that passed from a decisive step."""
+        given = {attempt.attempt_id: labels.location(run, attempt) for run in runs for attempt in run.attempts()}
+        related = [each for run in runs for each in labels.related_runs(run)]
+        self._parents = {a.metadata.get(labels.PARENT, "") for run in (*runs, *related) for a in run.attempts()}
+        for entry in query.scan_named([*runs, *related]):
+            attempt, metadata = entry.attempt, entry.attempt.metadata
+            if labels.PARENT in metadata and metadata.get(labels.BRANCH_KIND) == "rollout":
+                found = given.get(metadata[labels.PARENT])
+                if not (attempt.passed and found and found.decisive_step == metadata[labels.BRANCH_STEP]):
+                    continue
+            if entry.run in runs or attempt.attempt_id not in given:
+                yield entry
+
+    def groups(self, samples: Iterator[Sample]) -> Iterator[Sequence[Sample]]:
+        parents: dict[str, query.Entry] = {}
+        forks: defaultdict[tuple[str, int, str], list[query.Entry]] = defaultdict(list)
+        for sample in samples:
+            entry, metadata = query.Entry(sample.run, sample.attempt, agent=sample.agent), sample.attempt.metadata
+            if sample.attempt.attempt_id in self._parents:
+                parents[sample.attempt.attempt_id] = entry
+            if labels.PARENT in metadata and (step := metadata.get(labels.BRANCH_STEP)):
+                # Those that were sent a message share their prompt with each other alone.
+                prompt = metadata[labels.BRANCH_ID] if "message" in metadata.get(labels.BRANCH_EDITS, ()) else ""
+                forks[metadata[labels.PARENT], step, prompt].append(entry)
+        for (parent, step, prompt), branches in forks.items():
+            members = [(parents[parent], step)] if parent in parents and not prompt else []
+            if pair := self._pair([*members, *((entry, _own_step(entry)) for entry in branches)]):
+                yield [Sample.load(entry) for entry in pair]
+
+    def fork(self, chosen: Sample, rejected: Sample) -> tuple[int, int]:
+        def step(own: Sample, other: Sample) -> int:
+            is_parent = other.attempt.metadata.get(labels.PARENT) == own.attempt.attempt_id
+            return int(other.attempt.metadata[labels.BRANCH_STEP]) if is_parent else _own_step(own)
+
+        return step(chosen, rejected), step(rejected, chosen)
+
+    def _pair(self, members: Sequence[tuple[query.Entry, int]]) -> tuple[query.Entry, query.Entry] | None:
+        """A pass with the action that passed most often, and a fail with the one that passed least."""
+        by_action: defaultdict[str, list[query.Entry]] = defaultdict(list)
+        for entry, step in members:
+            sample = Sample.load(entry)
+            if step <= len(turns := sample.trajectory.turns) and not (
+                entry.attempt.passed and step == sample.slip_step
+            ):
+                by_action[action_of(turns[step - 1].reply)].append(entry)
+        rated = [(fmean(e.verdict == "pass" for e in same), entry) for same in by_action.values() for entry in same]
+        passes = [each for each in rated if each[1].verdict == "pass"]
+        fails = [each for each in rated if each[1].verdict == "fail" and self.options.filters.admit_causes(each[1])]
+        if not passes or not fails:
+            return None
+        best = max(passes, key=lambda each: (each[0], graded_reward(each[1]) or 0.0))
+        worst = min(fails, key=lambda each: each[0])
+        return (best[1], worst[1]) if best[0] > worst[0] else None
+
+
+def _own_step(branch: query.Entry) -> int:
+    metadata = branch.attempt.metadata
+    return int(metadata.get(labels.OWN_STEP) or metadata[labels.BRANCH_STEP])
+
+
+FORMAT = StepPreference

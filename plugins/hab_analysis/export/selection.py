@@ -1,0 +1,170 @@
+"""Which attempts a dataset takes, and why it leaves out each of the others."""
+
+import contextlib
+import hashlib
+import itertools
+import re
+import sqlite3
+from collections.abc import Sequence
+
+import hab
+from hab.files import dump_json
+from hab.privacy import is_withheld
+from hab.record import labels, marks, query
+from hab.terminal import say
+from hab_analysis.export.formats.base import Format
+from hab_analysis.export.sample import Sample, words
+from hab_models import chat_messages as chat
+
+#: Why an attempt is left out. It is counted under the first that applies.
+REASONS = {
+    "error": "It ended in an error or was cancelled, so it has no verdict.",
+    "duplicate": "It is a replay, or a copy of another attempt or of its conversation and answer on that task.",
+    "filtered": "A filter did not select it.",
+    "not_a_pass": "It did not pass; --verdict any includes it, and --min-reward chooses by reward.",
+    "padded": "It passed with a padded answer, which is not to be imitated; --keep-padded includes it.",
+    "restricted": "Its task's data is restricted; --share-restricted includes it.",
+    "no_trajectory": "It has no trajectory, or its files cannot be read.",
+    "no_model": "No model took part, so there is nothing to imitate.",
+    "no_label": "It lacks what this format needs: a verdict, a step that `hab locate` or `hab inject` has proven, "
+    "or a step after a slip or edit.",
+    "steps_missing": "Its trajectory is known to lack steps.",
+    "call_without_result": "A tool call has no result.",
+    "secret": "It holds a key, or a mark where one was removed.",
+    "label_in_text": "Its text names a label, so the agent may have seen one.",
+    "unrendered": "A chat template cannot render any of its rows whole.",
+    "no_partner": "No attempt at its task was left that had another outcome and could be paired with it.",
+}
+
+# Each shape starts with fixed text, which a search for them all at once would find many times more slowly.
+_SECRETS = [
+    re.compile(shape)
+    for shape in (
+        r"\[redacted\]",
+        r"sk-(?<![A-Za-z0-9]sk-)(?:(?:ant|proj|or|svcacct)-[\w-]{20}|[A-Za-z0-9]{32})",
+        r"AKIA[0-9A-Z]{16}\b",
+        r"gh[pousr]_[A-Za-z0-9]{36}",
+        r"hf_[A-Za-z]{34}",
+        r"-----BEGIN [A-Z ]*PRIVATE KEY",
+    )
+]
+
+#: An attempt's trajectory and answer.
+type _Files = tuple[hab.Trajectory | None, bytes | None]
+
+
+class ExportFilter:
+    """Passes the attempts that are fit to train on. What it has seen stays on disk, so memory does not grow."""
+
+    def __init__(self, dataset_format: Format) -> None:
+        self._format = dataset_format
+        # A database with no name is a temporary file.
+        self._seen = sqlite3.connect("")
+        self._seen.execute("CREATE TABLE seen (name TEXT PRIMARY KEY) WITHOUT ROWID")
+
+    def close(self) -> None:
+        self._seen.close()
+
+    def reserve(self, runs: Sequence[hab.Run]) -> None:
+        """Make the copies of an attempt that has marks or a located step give way to it, wherever they stand."""
+        folders = (run.path / name for run in runs for name in (marks.FOLDER, labels.FOLDER))
+        if self._format.keeps_copies or not any(folder.is_dir() for folder in folders):
+            return
+        for entry in self._format.entries(runs):
+            if not self._screen(entry, "reserving") and self._is_studied(entry):
+                with contextlib.suppress(hab.HabError, OSError):  # `admit` tells of damage.
+                    self._read(entry, _files(entry))
+
+    def admit(self, entry: query.Entry) -> Sample | str:
+        """The attempt with its trajectory, or one of `REASONS`."""
+        if reason := self._screen(entry, "admitting"):
+            return reason
+        try:
+            files = _files(entry)
+        except (hab.HabError, OSError) as damage:
+            say(f"Warning: attempt {entry.attempt.attempt_id} is damaged, and is left out: {damage}")
+            return "no_trajectory"
+        return self._read(entry, files)
+
+    def _screen(self, entry: query.Entry, stage: str) -> str | None:
+        """The reason, if the ledger alone gives one."""
+        attempt, options, filters = entry.attempt, self._format.options, self._format.options.filters
+        if attempt.status != "scored":
+            return "error"
+        # Before the filters, or a rescored attempt could enter one export as a pass and another as a fail.
+        if labels.is_replay(attempt) or not self._is_new(f"{stage} {entry.original_id}"):
+            return "duplicate"
+        if not filters.admit(entry) or not (self._format.filters_causes or filters.admit_causes(entry)):
+            return "filtered"
+        if self._format.is_chat and attempt.model:
+            if options.format == "sft" and not filters.chooses_outcome and not attempt.passed:
+                return "not_a_pass"
+            if attempt.passed and attempt.metadata.get("padded") and not filters.keep_padded:
+                return "padded"
+        return "restricted" if is_withheld(attempt.metadata, filters.share_restricted) else None
+
+    def _read(self, entry: query.Entry, files: _Files) -> Sample | str:
+        run, attempt, (trajectory, answer) = entry.run, entry.attempt, files
+        if trajectory is None:
+            return "no_trajectory"
+        sample = Sample(run, labels.with_labels(run, attempt), trajectory, agent=entry.agent)
+        if self._format.options.filters.full_context and sample.hidden_from_step:
+            return "filtered"
+        if self._format.is_chat and attempt.model is None:
+            return "no_model"
+        if not self._format.has_label(sample):
+            return "no_label"
+        said = [text for event in sample.events() for text in words(event)]
+        if flaw := _gap(sample) or _leak(sample, "\n".join(said), answer, self._format.labels.marks_on(entry)):
+            return flaw
+        if self._format.keeps_copies or self._is_new(digest([attempt.task_id, repr(answer), *said])):
+            return sample
+        return sample if self._is_studied(entry) else "duplicate"
+
+    def _is_studied(self, entry: query.Entry) -> bool:
+        found = labels.location(entry.run, entry.attempt)
+        return bool((found and found.decisive_step) or self._format.labels.marks_on(entry))
+
+    def _is_new(self, name: str) -> bool:
+        return self._seen.execute("INSERT OR IGNORE INTO seen VALUES (?)", (name,)).rowcount == 1
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(dump_json(value)).hexdigest()[:32]
+
+
+def _files(entry: query.Entry) -> _Files:
+    return entry.run.trajectory(entry.attempt), entry.run.submission(entry.attempt).answer
+
+
+def _gap(sample: Sample) -> str | None:
+    """The reason, if something is missing from the trajectory."""
+    trajectory, attempt, metadata = sample.trajectory, sample.attempt, sample.attempt.metadata
+    turns = trajectory.turns
+    is_cut = len(turns) != metadata.get("num_steps", len(turns))
+    opening = itertools.takewhile(lambda step: isinstance(step, hab.Message), trajectory.steps)
+    has_exchange = turns and any(isinstance(step, hab.Message) and step.role == "user" for step in opening)
+    if (
+        metadata.get("incomplete")
+        or trajectory.notes.get("incomplete")
+        or is_cut
+        or (attempt.model and not has_exchange)
+    ):
+        return "steps_missing"
+    # A conversation may end with a call, such as one that submits or kills the agent, whose result reaches no model.
+    may_end_in_call = {max(each.steps, default=0) for each in sample.conversations}
+    is_from_traffic = sample.has_requests or metadata.get("trajectory_source") == "traffic"
+    if turns and not (is_from_traffic and trajectory.steps[-1] is turns[-1]):
+        may_end_in_call.discard(len(turns))
+    answered = (turn for step, turn in enumerate(turns, 1) if step not in may_end_in_call)
+    return "call_without_result" if any(not result for turn in answered for _, result in chat.paired(turn)[0]) else None
+
+
+def _leak(sample: Sample, said: str, answer: bytes | None, marked: Sequence[hab.Json]) -> str | None:
+    """The reason, if the attempt holds something that no dataset may."""
+    tools = [chat.tools(each.tools) for each in sample.conversations]
+    beside = dump_json([sample.attempt.metadata, sample.trajectory.notes, marked, tools]) + (answer or b"")
+    for text in (said, beside.decode("utf-8", "replace")):
+        if hab.redact(text) != text or any(shape.search(text) for shape in _SECRETS):
+            return "secret"
+    return "label_in_text" if "gt_event_identified" in said else None

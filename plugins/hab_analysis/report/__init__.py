@@ -1,0 +1,1 @@
+"""`hab report`, `compare`, `explain` and `show`."""

@@ -1,0 +1,158 @@
+"""A report's chart as SVG: each variant's result with its interval, and the same against its cost."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from xml.etree import ElementTree as ET
+
+import hab
+from hab.files import write_atomic
+from hab.record.query import split
+from hab.terminal import one_line, say
+from hab_analysis.report.tables import cautions
+from hab_analysis.results import formatting
+from hab_analysis.results.columns import columns_of
+from hab_analysis.results.summary import Group, Report, short_names
+
+#: Okabe and Ito's colours, which the colour-blind can tell apart. Each mark also has its row's number.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_ROW, _CHAR, _MARGIN, _PLOT_WIDTH, _PLOT_HEIGHT, _FIGURES = 24, 7.4, 16, 360, 220, 230
+_GRID, _GREY = "#dddddd", "#555555"
+
+type _Point = tuple[float, float]
+
+
+def write_chart(path: Path, report: Report) -> None:
+    if path.exists() and path.suffix.lower() != ".svg":
+        raise hab.HabError(f"{path} exists, and is no chart.", "Give --svg a name that ends in .svg.")
+    scored = [group for group in report.groups if group.score is not None]
+    if not scored:
+        raise hab.HabError("No attempt has a verdict or a reward, so there is nothing to chart.", "Leave out --svg.")
+    root = ET.Element("svg", {"xmlns": "http://www.w3.org/2000/svg", "font-family": "sans-serif", "font-size": "13"})
+    _add(root, "title", "Results by variant")
+    _add(root, "rect", width="100%", height="100%", fill="white")
+    names = short_names([group.agent for group in scored])
+    left = 3 * _MARGIN + _CHAR * max(8, *(len(one_line(name)) for name in names.values())) + _MARGIN
+    y = 0.0
+    for groups in split(scored, lambda group: (group.suite, group.pass_rate is None)).values():
+        panel = _Panel(root, groups, left)
+        y = panel.against_cost(panel.rows([names[group.agent] for group in groups], y + 2 * _MARGIN))
+    width = round(left + _PLOT_WIDTH + _FIGURES)
+    root.attrib |= {"width": str(width), "height": str(round(y)), "viewBox": f"0 0 {width} {round(y)}"}
+    try:
+        write_atomic(path, ET.tostring(root, encoding="utf-8"))
+    except OSError as error:
+        raise hab.HabError(f"Cannot write {path}: {error.strerror}.", "Choose another --svg.") from error
+    say(f"Wrote {path}.")
+
+
+class _Panel:
+    """Draws the variants of one suite. Each method starts at a height and returns where it ended."""
+
+    def __init__(self, root: ET.Element, groups: Sequence[Group], left: float) -> None:
+        self._root, self._groups, self._left = root, groups, left
+        is_rate = groups[0].pass_rate is not None
+        self._measure = "Pass rate" if is_rate else "Mean reward"
+        self._spell = formatting.percent if is_rate else formatting.decimal
+        self._tick: Callable[[float], str] = (
+            (lambda value: f"{value:.0%}") if is_rate else (lambda value: f"{value:.3g}")
+        )
+        self._scores = [group.score or 0.0 for group in groups]
+        self._intervals = [group.pass_rate_ci if is_rate else group.mean_reward_ci for group in groups]
+        ends = [0, 1, *self._scores, *(end for interval in self._intervals for end in interval or ())]
+        self._low, self._span = min(ends), max(ends) - min(ends)
+
+    def rows(self, names: Sequence[str], top: float) -> float:
+        root, suite, bottom = self._root, self._groups[0].suite, top + _ROW * (len(names) + 0.7)
+        _add(
+            root,
+            "text",
+            f"{suite}: {self._measure.lower()} with its 95% interval",
+            x=_MARGIN,
+            y=top,
+            font_weight="bold",
+        )
+        for value in self._ticks():
+            x = self._left + _PLOT_WIDTH * self._share(value)
+            _add(root, "line", x1=x, x2=x, y1=top + _ROW / 2, y2=bottom, stroke=_GRID)
+            _add(root, "text", self._tick(value), x=x, y=bottom + _MARGIN, text_anchor="middle", fill=_GREY)
+        marks = [cautions(group, columns_of(suite)) for group in self._groups]
+        for at, name in enumerate(names):
+            y = top + _ROW * (at + 1.1)
+            figure = self._spell(self._scores[at]) + "".join(mark for mark, _ in marks[at])
+            figure += f" ({formatting.interval(self._intervals[at], self._spell)})"
+            if bounds := self._groups[at].pass_rate_bounds:
+                words = f"bounds {formatting.interval(bounds, self._spell)}"
+                _add(root, "text", words, x=self._left + _PLOT_WIDTH + _MARGIN, y=y + 16, fill=_GREY, font_size=11)
+            _add(root, "text", name, x=3 * _MARGIN, y=y + 4)
+            _add(
+                root,
+                "text",
+                str(at + 1),
+                x=2.4 * _MARGIN,
+                y=y + 4,
+                text_anchor="end",
+                fill=_colour(at),
+                font_weight="bold",
+            )
+            _add(root, "text", figure, x=self._left + _PLOT_WIDTH + _MARGIN, y=y + 4, fill=_GREY)
+            self._mark(at, (self._left, y), (_PLOT_WIDTH, 0))
+        if legend := ", ".join(dict.fromkeys(" ".join(mark) for mark in itertools.chain(*marks))):
+            bottom += _ROW
+            _add(root, "text", legend, x=_MARGIN, y=bottom + _MARGIN, fill=_GREY)
+        return bottom + 2 * _MARGIN
+
+    def against_cost(self, top: float) -> float:
+        """Nothing is drawn unless something cost money. A variant whose price is unknown has no mark."""
+        costs = {at: g.cost_usd / g.n_scored for at, g in enumerate(self._groups) if g.cost_usd is not None}
+        if not any(costs.values()):
+            return top
+        root, left, top = self._root, 4.0 * _MARGIN, top + _ROW
+        width, bottom = self._left + _PLOT_WIDTH - left, top + _ROW + _PLOT_HEIGHT
+        unit = 10.0 ** math.floor(math.log10(max(costs.values()) / 4))
+        step = unit * next(factor for factor in (1, 2, 5, 10, 20) if 4 * factor * unit >= max(costs.values()))
+        _add(
+            root, "text", f"{self._measure} against the cost of a scored attempt", x=_MARGIN, y=top, font_weight="bold"
+        )
+        for number, value in enumerate(self._ticks()):
+            x, y = left + width * number / 4, bottom - _PLOT_HEIGHT * self._share(value)
+            _add(root, "line", x1=left, x2=left + width, y1=y, y2=y, stroke=_GRID)
+            _add(root, "text", self._tick(value), x=left - 12, y=y + 4, text_anchor="end", fill=_GREY)
+            _add(root, "text", f"${step * number:g}", x=x, y=bottom + 20, text_anchor="middle", fill=_GREY)
+        labels: list[_Point] = []
+        for at, cost in costs.items():
+            x, y = self._mark(at, (left + width * cost / (4 * step), bottom), (0, -_PLOT_HEIGHT))
+            while any(abs(x - other[0]) < _MARGIN and abs(y - other[1]) < 12 for other in labels):
+                x += _MARGIN
+            labels.append((x, y))
+            _add(root, "text", str(at + 1), x=x + 8, y=y - 4, fill=_colour(at), font_weight="bold")
+        return bottom + 2 * _MARGIN
+
+    def _mark(self, at: int, origin: _Point, axis: _Point) -> _Point:
+        """Draw a result and its interval along an axis, and return where the result is."""
+
+        def place(value: float) -> _Point:
+            return origin[0] + axis[0] * self._share(value), origin[1] + axis[1] * self._share(value)
+
+        if interval := self._intervals[at]:
+            (x1, y1), (x2, y2) = map(place, interval)
+            _add(self._root, "line", x1=x1, y1=y1, x2=x2, y2=y2, stroke=_colour(at), stroke_width=2, opacity=0.6)
+        x, y = place(self._scores[at])
+        _add(self._root, "circle", cx=x, cy=y, r=5, fill=_colour(at))
+        return x, y
+
+    def _ticks(self) -> list[float]:
+        return [self._low + self._span * number / 4 for number in range(5)]
+
+    def _share(self, value: float) -> float:
+        return (value - self._low) / self._span
+
+
+def _colour(at: int) -> str:
+    return _COLOURS[at % len(_COLOURS)]
+
+
+def _add(parent: ET.Element, tag: str, text: str = "", **attributes: str | float) -> None:
+    spelled = {key.replace("_", "-"): v if isinstance(v, str) else f"{round(v, 1):g}" for key, v in attributes.items()}
+    ET.SubElement(parent, tag, spelled).text = one_line(text)

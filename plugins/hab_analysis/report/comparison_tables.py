@@ -1,0 +1,118 @@
+"""Comparisons, a factor's effect and the gate as tables."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from hab.terminal import count, listed
+from hab_analysis.report.render import Block, Heading, Notes, Table
+from hab_analysis.results import formatting
+from hab_analysis.results.comparison import Comparison, Measure, amount
+from hab_analysis.results.effect import Effect
+from hab_analysis.results.gate import RULE, Check, Gate
+from hab_analysis.results.notes import merge_notes
+
+_MOST_SHOWN = 40
+_HEADLINES = {
+    "worse": "Gate failed: B is worse than A by more than {}",
+    "not_worse": "Gate passed: B is not worse than A by more than {}",
+    "undecided": "Gate undecided: too many results are missing to say if B is worse than A by more than {}",
+}
+
+
+def comparison_blocks(each: Comparison, title: str = "side") -> Iterator[Block]:
+    level, change = _spellings(each.measure)
+    a, b = sides = (each.a, each.b)
+    names = {title: [side.name for side in sides]}
+    if title == "side" or not each.parts:
+        more = f" and {len(a.variants) - 1} more" * (len(a.variants) > 1)
+        names["agent"] = [side.variants[0] + more for side in sides]
+    if a.variants == b.variants or (title == "side" and a.runs != b.runs):
+        names["run"] = [listed(side.runs) for side in sides]
+    yield Heading(f"{each.suite}: {count(each.n_tasks, 'task')} in common")
+    yield Table(
+        names,
+        {
+            each.measure.replace("_", " "): [level(side.mean) for side in sides],
+            **({"bounds": [formatting.interval(side.bounds, level) for side in sides]} if a.bounds else {}),
+            "scored": [str(side.n_scored) for side in sides],
+        },
+    )
+    yield f"{each.finding()} {each.sensitivity()}"
+    if parts := each.parts:
+        figures = {a.name: [level(part.a) for part in parts], b.name: [level(part.b) for part in parts]}
+        figures |= {"difference": [change(p.b - p.a) for p in parts], "tasks": [str(p.n_tasks) for p in parts]}
+        yield Table({"paired across": [part.shared for part in parts]}, figures)
+    if each.flipped:
+        gained = sum(flip.b > flip.a for flip in each.flipped)
+        shown = each.flipped[:_MOST_SHOWN]
+        yield Table(
+            {"task": [flip.task_id for flip in shown]},
+            {a.name: [level(flip.a) for flip in shown], b.name: [level(flip.b) for flip in shown]},
+            f"Flipped: {b.name} did better on {gained}, {a.name} on {len(each.flipped) - gained}",
+        )
+        if len(each.flipped) > len(shown):
+            yield f"These are the {len(shown)} largest changes. JSON has them all."
+    if each.notes:
+        yield Notes(each.notes)
+
+
+def effect_blocks(effect: Effect) -> Iterator[Block]:
+    rows = effect.comparisons
+    if len(rows) == 1:
+        yield from comparison_blocks(rows[0], effect.factor)
+    else:
+        columns: dict[str, Callable[[Comparison], str]] = {
+            "mean of A": lambda row: _spellings(row.measure)[0](row.a.mean),
+            "mean of B": lambda row: _spellings(row.measure)[0](row.b.mean),
+            "B - A": lambda row: _spellings(row.measure)[1](row.difference),
+            "95% interval": lambda row: formatting.interval(row.difference_ci, _spellings(row.measure)[1]),
+            "adjusted p": lambda row: formatting.p_value(row.adjusted_p_value).removeprefix("p ").removeprefix("= "),
+            "ahead": lambda row: "-" if row.ahead is None else "A" if row.ahead is row.a else "B",
+            "tasks": lambda row: str(row.n_tasks),
+        }
+        if any(row.a.bounds for row in rows):
+            columns["bounds of A"] = lambda row: formatting.interval(row.a.bounds, formatting.percent)
+            columns["bounds of B"] = lambda row: formatting.interval(row.b.bounds, formatting.percent)
+        yield Heading(f"{effect.suite}: each {effect.factor} against each other")
+        yield Table(
+            {"A": [row.a.name for row in rows], "B": [row.b.name for row in rows]},
+            {title: [cell(row) for row in rows] for title, cell in columns.items()},
+        )
+        if notes := merge_notes({f"{row.a.name} and {row.b.name}": row.notes for row in rows}):
+            yield Notes(notes)
+    yield effect.conclusion()
+
+
+def gate_blocks(gate: Gate, comparisons: Sequence[Comparison]) -> Iterator[Block]:
+    checks = gate.checks
+    margin = amount(gate.margin, "pass_rate" if all(c.measure == "pass_rate" for c in checks) else "mean_reward")
+    yield Heading(_HEADLINES[gate.outcome].format(margin))
+    names = {"suite": [check.suite for check in checks]}
+    if any(check.shared for check in checks):
+        names["paired across"] = [check.shared for check in checks]
+    if checks:
+        figures = {"B - A": [_range(check) for check in checks], "tasks": [str(check.n_tasks) for check in checks]}
+        figures["missing"] = [str(len(check.missing)) for check in checks]
+        yield Table(names, figures | {"outcome": [check.outcome.replace("_", " ") for check in checks]})
+    yield RULE
+    if missing := list(dict.fromkeys(task for c in checks for task in c.missing if task not in c.other_gold)):
+        yield f"A side lacks a result for {count(len(missing), 'task')} ({listed(missing)})."
+    if changed := list(dict.fromkeys(task for check in checks for task in check.other_gold)):
+        yield (
+            f"Counted as missing, since the gold, pool or cut differs: {count(len(changed), 'task')} "
+            f"({listed(changed)}). `hab rescore` can give A the gold that B has."
+        )
+    if any(each.detectable_difference is None or each.detectable_difference > gate.margin for each in comparisons):
+        yield "The margin is below what these runs can detect, so luck alone may change the outcome."
+
+
+def _range(check: Check) -> str:
+    change = _spellings(check.measure)[1]
+    if check.least is None or check.most is None:
+        return "unknown"
+    return formatting.interval((check.least, check.most), change) if check.missing else change(check.least)
+
+
+def _spellings(measure: Measure) -> tuple[Callable[[float], str], Callable[[float], str]]:
+    """How to write a result, and a change in one."""
+    is_rate = measure == "pass_rate"
+    return (formatting.percent, formatting.points) if is_rate else (formatting.decimal, formatting.signed)

@@ -1,0 +1,116 @@
+"""Asking a run's suite why an answer went wrong."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from attrs import frozen
+
+import hab
+from hab.record.labels import StepLabel, counts_in_pass_rate
+from hab.record.query import Entry, installed_suite, split
+from hab.terminal import count, progress, say
+from hab_analysis.report.render import Block, Heading, Notes, Table
+from hab_analysis.results.attempt_files import read_attempt
+
+_EVIDENCE_CHARS = 160
+
+
+@frozen
+class Explanation:
+    """An attempt, the findings to list for it, and the step at which it went wrong."""
+
+    entry: Entry
+    findings: Sequence[hab.Finding]
+    label: StepLabel | None
+    label_notes: Sequence[str]
+
+
+def explain(entries: Sequence[Entry], *, extras: bool) -> list[Explanation]:
+    """The scored attempts that have findings. A damaged one is named and passed over.
+
+    So is a suite that is not installed, unless none is.
+    """
+    scored = [entry for entry in entries if entry.attempt.status == "scored"]
+    suites = dict.fromkeys(entry.attempt.suite for entry in scored)
+    absent = [name for name in suites if not installed_suite(name)]
+    if absent and len(absent) == len(suites):
+        raise hab.HabError(f"Only the suite {absent[0]} can explain its tasks.", "Install the plugin that gives it.")
+    for name in absent:
+        say(f"The suite {name} is not installed, so its attempts are left out.")
+    scored = [entry for entry in scored if entry.attempt.suite not in absent]
+    explanations, n_unexplained = [], 0
+    with progress("Explaining", len(scored)) as advance:
+        for entry in scored:
+            files = read_attempt(entry)
+            if files.findings is None:
+                name = f"attempt {entry.attempt.attempt_id[:8]} at {entry.attempt.task_id}"
+                say(f"Left out: {name}. {' '.join(files.problems)}")
+            elif (kept := _kept(files.findings, entry, extras=extras)) or files.label_notes:
+                explanations.append(Explanation(entry, kept, files.label, files.label_notes))
+            else:
+                n_unexplained += entry.verdict == "fail"
+            advance(1)
+    if n_unexplained:
+        say(
+            f"The suite names no cause for {count(n_unexplained, 'failed attempt')}. `hab show` has each one's metrics."
+        )
+    return explanations
+
+
+def _kept(findings: Sequence[hab.Finding], entry: Entry, *, extras: bool) -> list[hab.Finding]:
+    """An attempt that missed nothing failed by its wrong picks."""
+    misses = [each for each in findings if each.kind == "miss"]
+    return list(findings) if extras or (entry.verdict == "fail" and not misses) else misses
+
+
+def records(explanations: Sequence[Explanation]) -> list[hab.Json]:
+    return [
+        {
+            "attempt_id": attempt.attempt_id,
+            "task_id": attempt.task_id,
+            hab.registry().suite(attempt.suite).item_name: finding.item,
+            "cause": finding.cause,
+            "step": finding.step,
+            "kind": finding.kind,
+            "detail": finding.detail,
+            "evidence": finding.evidence,
+            "harness": attempt.harness,
+            "model": attempt.model,
+            "variant": str(each.entry.agent),
+            "label_step": label and label.step,
+            "label_origin": label and label.origin,
+        }
+        for each in explanations
+        for attempt, label in [(each.entry.attempt, each.label if each.label and each.label.is_proven else None)]
+        for finding in each.findings
+    ]
+
+
+def explanation_blocks(explanations: Sequence[Explanation]) -> Iterator[Block]:
+    if not explanations:
+        yield "No findings."
+    for each in explanations:
+        attempt = each.entry.attempt
+        yield Heading(f"{attempt.task_id}  {_whose(each.entry)}  {attempt.attempt_id[:8]}")
+        yield Notes([*each.label_notes, *map(describe, each.findings)])
+    for suite, members in split((e for e in explanations if e.findings), lambda e: e.entry.attempt.suite).items():
+        counts = Counter((_whose(each.entry), f.kind, f.cause) for each in members for f in each.findings)
+        rows = sorted(counts, key=lambda row: (row[0], row[1] != "miss", -counts[row]))
+        yield Table(
+            {title: [row[at] for row in rows] for at, title in enumerate(("agent", "kind", "cause"))},
+            {"count": [str(counts[row]) for row in rows]},
+            f"{suite}: {count(len(members), 'attempt')} with findings",
+        )
+
+
+def _whose(entry: Entry) -> str:
+    return str(entry.agent) if counts_in_pass_rate(entry.attempt) else f"{entry.agent} (branched)"
+
+
+def describe(finding: hab.Finding) -> str:
+    evidence = " ".join(finding.evidence.split())
+    if len(evidence) > _EVIDENCE_CHARS:
+        evidence = f"{evidence[:_EVIDENCE_CHARS]}..."
+    where = "" if finding.step is None else f" at step {finding.step}"
+    parts = (f"{finding.item}: {finding.cause}{where}.", finding.detail, evidence and f'Seen: "{evidence}"')
+    return " ".join(filter(None, parts))

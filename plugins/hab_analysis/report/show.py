@@ -1,0 +1,204 @@
+"""An attempt in a terminal."""
+
+import fnmatch
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+
+import click
+
+import hab
+from hab.record import labels
+from hab.record.query import Entry, spell
+from hab.terminal import count, one_line, print_table, printable, say
+from hab_analysis.report.explain import describe
+from hab_analysis.results import formatting
+from hab_analysis.results.attempt_files import AttemptFiles, read_attempt, reference, warnings
+from hab_analysis.results.by_task import is_own_time, seconds
+from hab_analysis.results.threads import Step, Thread, call_text, call_title, in_order, threads, unanswered
+
+#: With more threads than this, those of a single call are listed and not printed.
+_MOST_THREADS = 10
+_FOLD_LINES = 12
+_FOLD_CHARS = 1500
+_COLOURS = {"pass": "green", "fail": "red", "error": "yellow"}
+
+
+def choose(entries: Sequence[Entry], name: str) -> list[Entry]:
+    """The attempts whose id starts with `name`, or whose task matches it."""
+    chosen = [
+        entry
+        for entry in entries
+        if entry.attempt.attempt_id.startswith(name.replace("-", ""))
+        or fnmatch.fnmatchcase(entry.attempt.task_id, name)
+    ]
+    if not chosen:
+        raise hab.unknown("attempt, task or run", name, {entry.attempt.task_id for entry in entries})
+    return chosen
+
+
+def print_list(entries: Sequence[Entry]) -> None:
+    print_table(
+        ("attempt", "task", "agent", "verdict", "steps"),
+        (
+            (e.attempt.attempt_id[:8], e.attempt.task_id, e.agent, _verdict(e), e.attempt.metadata.get("num_steps"))
+            for e in entries
+        ),
+    )
+
+
+def print_attempt(entry: Entry, *, steps: Sequence[int] = (), full: bool = False) -> None:
+    """With `steps`, only those model calls, unfolded, each after what it answered."""
+    files = read_attempt(entry)
+    for problem in files.problems:
+        say(problem)
+    tree = threads(files.trajectory) if files.trajectory else []
+    by_number = {step.number: step for thread in tree for step in thread.steps}
+    is_damaged = entry.attempt.trajectory and not files.trajectory
+    if beyond := [step for step in steps if step not in by_number]:
+        fix = "Its trajectory is damaged." if is_damaged else f"This attempt has {count(len(by_number), 'step')}."
+        raise hab.HabError(f"There is no step {beyond[0]}.", fix)
+    lines = [*_header(entry, entry.attempt.metadata.get("num_steps", 0) if is_damaged else len(by_number))]
+    lines += [click.style(one_line(note), fg="magenta") for note in files.label_notes]
+    for step in (by_number[number] for number in sorted(set(steps))):
+        rewritten = [event for event in step.added if event not in step.answered]
+        lines += _input(step, step.shown if full else [*rewritten, *step.answered], True)
+        lines += _step(entry, step, files, True)
+    if not steps:
+        lines += [*_tree(entry, tree, files, full), *_outcome(entry, files, full)]
+    click.echo("\n".join(lines))
+
+
+def _verdict(entry: Entry) -> str:
+    reward, verdict = entry.attempt.reward, entry.verdict
+    if verdict == "scored":
+        verdict = "no verdict" if reward is None else f"reward {formatting.decimal(reward)}"
+    kind = entry.attempt.metadata.get(labels.BRANCH_KIND, "branch")
+    return verdict if labels.counts_in_pass_rate(entry.attempt) else f"{verdict} ({kind})"
+
+
+def _header(entry: Entry, n_turns: int) -> Iterator[str]:
+    attempt, usage = entry.attempt, entry.attempt.usage
+    time = formatting.duration(seconds(attempt)) + ("" if is_own_time(attempt) else " with set-up")
+    verdict = click.style(one_line(_verdict(entry)), fg=_COLOURS.get(entry.verdict), bold=True)
+    yield f"{click.style(one_line(attempt.task_id), bold=True)}  {verdict}"
+    yield one_line(f"{entry.agent}, attempt {attempt.attempt_id}")
+    yield one_line(
+        f"{count(n_turns, 'step')}, {time}, "
+        f"{formatting.tokens(usage.input_tokens)} tokens in, "
+        f"{formatting.tokens(usage.output_tokens)} out, cost {formatting.dollars(usage.cost_usd)}"
+        + (f", {attempt.stop_reason}" if attempt.stop_reason else "")
+    )
+    yield from (click.style(one_line(warning), fg="yellow") for warning in warnings(attempt))
+
+
+def _tree(entry: Entry, tree: Sequence[Thread], files: AttemptFiles, full: bool) -> Iterator[str]:
+    missed = {finding.step for finding in files.findings or () if finding.kind == "miss"}
+    is_brief = not full and len(tree) > _MOST_THREADS
+    printed = [each for each in tree if not is_brief or len(each.steps) > 1 or each.steps[0].number in missed]
+    if len(tree) > 1:
+        yield _rule(count(len(tree), "conversation"))
+        yield from (one_line(f"{'  ' * (each.depth + 1)}{_title(each)}: {each.label[:60]}") for each in tree)
+    if len(printed) < len(tree):
+        yield f"  ... {count(len(tree) - len(printed), 'single call')} not printed (--step N shows one, --full all)"
+    for thread in printed:
+        if len(tree) > 1:
+            yield _rule(_title(thread), "=")
+        for step in thread.steps:
+            yield from _input(step, step.added, full)
+            yield from _step(entry, step, files, full)
+    yield from _events(unanswered(files.trajectory) if files.trajectory else (), full)
+
+
+def _title(thread: Thread) -> str:
+    return f"conversation {thread.number} ({thread.span}{f', from step {thread.parent}' if thread.parent else ''})"
+
+
+def _input(step: Step, events: Iterable[hab.Event], full: bool) -> Iterator[str]:
+    if step.rewrite_note:
+        yield "\n" + click.style(step.rewrite_note, fg="yellow")
+    yield from _events(events, full)
+
+
+def _events(events: Iterable[hab.Event], full: bool) -> Iterator[str]:
+    for event in events:
+        if isinstance(event, hab.Reply):
+            yield _rule("shown as the model's reply")
+            yield from _turn(hab.Turn(event), full)
+        elif isinstance(event, hab.ToolResult):
+            yield from (_rule(f"shown as the result of {event.call_id}"), *_result(event, full))
+        else:
+            yield from (_rule(event.role), _quote(event.text, full), *_images(event.images))
+
+
+def _step(entry: Entry, step: Step, files: AttemptFiles, full: bool) -> Iterator[str]:
+    yield _rule(f"step {step.number}")
+    if step.number in entry.attempt.metadata.get(labels.EDITED_STEPS, ()):
+        yield click.style("Edited: this reply was given with `hab branch --reply`, not by the model.", fg="yellow")
+    yield from _turn(step.turn, full)
+    if note := step.result_note(entry.attempt):
+        yield click.style(one_line(note), fg="yellow")
+    for finding in files.findings or ():
+        if finding.step == step.number and finding.kind == "miss":
+            yield click.style(one_line(f"missed {finding.item}: {finding.cause}"), fg="magenta")
+
+
+def _turn(turn: hab.Turn, full: bool) -> Iterator[str]:
+    if turn.reply.reasoning:
+        yield click.style(f"reasoning\n{_quote(turn.reply.reasoning, full, '  ~ ')}", dim=True)
+    if turn.reply.text:
+        yield _quote(turn.reply.text, True)
+    for call, results in in_order(turn):
+        if call:
+            yield click.style(f"{one_line(call_title(call))}\n{_quote(call_text(call), full, '  $ ')}", fg="cyan")
+        yield from (line for result in results for line in _result(result, full))
+
+
+def _result(result: hab.ToolResult, full: bool) -> Iterator[str]:
+    if result.text or not result.images:
+        yield _quote(result.text or "(no output)", full, "  ! " if result.is_error else "  | ")
+    yield from _images(result.images)
+
+
+def _images(images: Iterable[hab.Image]) -> Iterator[str]:
+    return (one_line(f"image {each.name} ({each.media_type}, {count(len(each.data), 'byte')})") for each in images)
+
+
+def _outcome(entry: Entry, files: AttemptFiles, full: bool) -> Iterator[str]:
+    findings = files.findings or ()
+    absent = "(stored, but it cannot be read)" if entry.attempt.answer else "(none)"
+    yield _rule("answer")
+    yield _quote(absent if files.answer is None else files.answer.decode(errors="replace"), full)
+    for title, text in reference(entry).items():
+        yield from (_rule(title.lower()), _quote(text, full))
+    metrics = [
+        f"{name}: {value:.6g}" if isinstance(value, float) else f"{name}: {spell(value)}"
+        for name, value in entry.attempt.metrics.items()
+        if isinstance(value, int | float | str)
+    ]
+    for title, lines, whole in (
+        ("metrics", metrics, True),
+        ("wrongly included", [describe(f) for f in findings if f.kind == "extra"], full),
+        ("missed", [describe(f) for f in findings if f.kind == "miss"], True),
+    ):
+        if lines:
+            yield from (_rule(title), _quote("\n".join(lines), whole))
+
+
+def _rule(title: str, line: str = "-") -> str:
+    return "\n" + click.style(f"{line * 2} {one_line(title)} ".ljust(60, line), bold=True)
+
+
+def _quote(text: str, full: bool, margin: str = "  ") -> str:
+    """Every line gets a margin, so that no text can pass for one of ours."""
+    text = text.replace("\r\n", "\n").rstrip("\n")
+    shown = text if full else "\n".join(text[:_FOLD_CHARS].split("\n")[:_FOLD_LINES])
+    lines = [margin + _visible(line) for line in shown.split("\n")]
+    if len(shown) < len(text):
+        lines.append(f"  ... {len(text) - len(shown):,} more characters (--full shows them)")
+    return "\n".join(lines)
+
+
+def _visible(line: str) -> str:
+    """A character that shows as nothing may be a command's mistake. Emoji and some scripts need the two joiners."""
+    hidden = {c for c in set(line) - {"\u200c", "\u200d"} if unicodedata.category(c) in ("Cf", "Zl", "Zp")}
+    return printable(line.translate({ord(each): ascii(each)[1:-1] for each in hidden}))

@@ -1,0 +1,136 @@
+"""What one agent's attempts at one task come to. Every statistic is made from these."""
+
+import itertools
+import math
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from attrs import fields_dict, frozen
+
+import hab
+from hab.record.labels import counts_in_pass_rate
+from hab.record.query import Entry, split
+from hab_analysis.results.columns import TaskFigure, measure, numbers
+
+#: Metadata that should be the same in attempts that are pooled or compared.
+VERSION_KEYS = ("instruction_sha256", "hab_version", "options")
+_usage_fields = operator.attrgetter(*fields_dict(hab.Usage))
+
+
+@frozen(kw_only=True)
+class TaskResult:
+    """Means are over the scored attempts.
+
+    Attempts that began with another's steps are in `entries` and `branched`, and in nothing else.
+    """
+
+    task_id: str
+    entries: Sequence[Entry]
+    fresh: Sequence[hab.Attempt]
+    branched: Sequence[hab.Attempt]
+    scored: Sequence[hab.Attempt]
+    rewards: Sequence[float]
+    verdicts: Sequence[bool]
+    errors: Sequence[str]
+    n_cancelled: int
+    #: Errors and cancelled attempts that no retry has replaced.
+    n_no_verdict: int
+    metrics: Mapping[str, float]
+    steps: Sequence[float]
+    seconds: Sequence[float]
+    stop_reasons: Sequence[str]
+    causes: Mapping[str, int]
+    n_incomplete: int
+    #: The suite's own columns, by field.
+    declared: Mapping[str, TaskFigure]
+    n_inputs_changed: int
+    sampling: frozenset[str]
+    hashes: frozenset[str]
+    versions: frozenset[tuple[str, ...]]
+
+    @property
+    def is_unscored(self) -> bool:
+        """Whether the task had fresh attempts, and none was scored."""
+        return bool(self.fresh) and not self.scored
+
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        """The share of passes if every attempt with no verdict had failed, and if each had passed."""
+        passes, n = sum(self.verdicts), len(self.verdicts) + self.n_no_verdict
+        return (passes / n, (passes + self.n_no_verdict) / n) if self.verdicts or (n and not self.scored) else None
+
+
+def mean_bounds(bounds: Iterable[tuple[float, float] | None]) -> tuple[float, float] | None:
+    if not (known := list(filter(None, bounds))):
+        return None
+    lows, highs = zip(*known, strict=True)
+    return math.fsum(lows) / len(known), math.fsum(highs) / len(known)
+
+
+def by_task(entries: Iterable[Entry], columns: Sequence[hab.Column]) -> list[TaskResult]:
+    return [task_result(each, columns) for each in split(entries, lambda entry: entry.attempt.task_id).values()]
+
+
+def task_result(entries: Sequence[Entry], columns: Sequence[hab.Column]) -> TaskResult:
+    attempts = [entry.attempt for entry in entries if counts_in_pass_rate(entry.attempt)]
+    scored = [attempt for attempt in attempts if attempt.status == "scored"]
+    facts = [attempt.metadata for attempt in scored]
+    causes: dict[str, int] = {}
+    for metadata in facts:
+        for cause, misses in (metadata.get("cause_counts") or {}).items():
+            causes[cause] = causes.get(cause, 0) + misses
+    return TaskResult(
+        task_id=entries[0].attempt.task_id,
+        entries=entries,
+        fresh=attempts,
+        branched=[e.attempt for e in entries if not counts_in_pass_rate(e.attempt)]
+        if len(attempts) < len(entries)
+        else (),
+        scored=scored,
+        rewards=numbers([attempt.passed if attempt.reward is None else attempt.reward for attempt in scored]),
+        verdicts=[attempt.passed for attempt in scored if attempt.passed is not None],
+        errors=[a.error.kind if a.error else "unknown" for a in attempts if a.status == "error"],
+        n_cancelled=sum(attempt.status == "cancelled" for attempt in attempts),
+        n_no_verdict=sum(
+            e.attempt.status != "scored" and not e.is_replaced and counts_in_pass_rate(e.attempt) for e in entries
+        ),
+        metrics=means([attempt.metrics for attempt in scored]),
+        steps=numbers([metadata.get("num_steps") for metadata in facts]),
+        seconds=numbers([seconds(attempt) for attempt in scored]),
+        stop_reasons=[attempt.stop_reason for attempt in scored if attempt.stop_reason],
+        causes=causes,
+        n_incomplete=sum(bool(attempt.metadata.get("incomplete")) for attempt in attempts),
+        declared={column.field: measure(column, attempts, scored) for column in columns},
+        n_inputs_changed=sum("inputs_changed" in metadata for metadata in facts),
+        sampling=frozenset(attempt.metadata.get("sampling") or "fixed" for attempt in attempts),
+        hashes=frozenset(attempt.task_sha256 for attempt in scored),
+        versions=frozenset(tuple(map(str, map(metadata.get, VERSION_KEYS))) for metadata in facts),
+    )
+
+
+def is_own_time(attempt: hab.Attempt) -> bool:
+    """Whether `seconds` is the agent's own time, without setting up the sandbox."""
+    return isinstance(attempt.metadata.get("agent_time_sec"), int | float)
+
+
+def seconds(attempt: hab.Attempt) -> float:
+    """The agent's own time where that was recorded, and else the whole attempt's."""
+    if isinstance(own := attempt.metadata.get("agent_time_sec"), int | float):
+        return own
+    return (datetime.fromisoformat(attempt.finished_at) - datetime.fromisoformat(attempt.started_at)).total_seconds()
+
+
+def means(rows: Sequence[hab.Json]) -> dict[str, float]:
+    """The mean of each key, over the rows in which it is a finite number."""
+    names = dict.fromkeys(itertools.chain(*rows))
+    columns = zip(names, map(numbers, zip(*[map(row.get, names) for row in rows], strict=True)), strict=True)
+    return {name: math.fsum(column) / len(column) for name, column in columns if column}
+
+
+def total(usages: Iterable[hab.Usage]) -> hab.Usage:
+    """The sum, field by field, which is several times faster than adding thousands in turn."""
+    columns = zip(*map(_usage_fields, usages), strict=True)
+    sums: list[Any] = [None if None in column else sum(column) for column in columns]
+    return hab.Usage(*sums)

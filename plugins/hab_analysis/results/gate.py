@@ -1,0 +1,110 @@
+"""Whether B is worse than A by more than a margin. The fields of `Gate` are those of `gate` in `hab compare --json`."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+from attrs import frozen
+
+import hab
+from hab_analysis.results import stats
+from hab_analysis.results.by_task import TaskResult
+from hab_analysis.results.comparison import Measure
+from hab_analysis.results.pairing import Pair
+
+type Outcome = Literal["worse", "undecided", "not_worse"]
+
+#: Each outcome's exit status, gravest first. 2 is every command's status for bad input.
+STATUS: dict[Outcome, int] = {"worse": 1, "undecided": 3, "not_worse": 0}
+RULE = (
+    "The gate fails if B's mean over the tasks is below A's by more than the margin, in any suite or pair of variants. "
+    "It counts every attempt that either side tried. A missing result could be anything, so the gate is undecided "
+    "unless the answer is the same whatever it is. It is also undecided while a run has attempts yet to try."
+)
+#: Metadata that says what an answer was scored by.
+_GOLD_KEYS = ("gold_sha256", "pool_sha256", "eval_criterion")
+_ROUNDING = 1e-9
+
+
+@frozen(kw_only=True)
+class Check:
+    """One pair of variants. B minus A lies from `least` to `most`, as the missing results go. None is no bound."""
+
+    suite: str
+    shared: str
+    measure: Measure
+    n_tasks: int
+    missing: Sequence[str]
+    #: Those of the missing tasks that were not scored by the same gold throughout.
+    other_gold: Sequence[str]
+    least: float | None
+    most: float | None
+    outcome: Outcome
+
+
+@frozen
+class Gate:
+    """The gravest outcome of its checks."""
+
+    margin: float
+    outcome: Outcome
+    checks: Sequence[Check]
+
+
+def gate(pairs: Sequence[Pair], margin: float, *, has_untried: bool = False) -> Gate:
+    """`has_untried` says that a run planned attempts of which the pairs know nothing."""
+    if not 0 <= margin < math.inf:
+        raise hab.HabError(f"The margin cannot be {margin:g}.", "Give 0 or more, such as 0.05 for five points.")
+    checks = [_check(pair, margin, has_untried) for pair in pairs]
+    outcomes = {check.outcome for check in checks}
+    return Gate(margin, next((each for each in STATUS if each in outcomes), "undecided"), checks)
+
+
+def _check(pair: Pair, margin: float, has_untried: bool) -> Check:
+    is_rate = pair.has_pass_mark
+    if is_rate and margin >= 1:
+        raise hab.HabError(f"No pass rate can fall by more than {margin:g}.", "Give 0.05 for five points.")
+    is_share = all(0 <= value <= 1 for side in pair.values(is_rate) for value in side.values())
+    limits = (0, 1) if is_share else (-math.inf, math.inf)
+    both = {task: (pair.a[task], pair.b[task]) for task in pair.a if task in pair.b}
+    unjudged = {task for task, sides in both.items() if all(each.scored and not each.rewards for each in sides)}
+    tasks = [task for task in {**pair.a, **pair.b} if task not in unjudged]
+    other_gold = [task for task in tasks if task in both and _differ_in_gold(both[task])]
+    before, after = (
+        {task: _bounds(None if task in other_gold else side.get(task), is_rate, limits) for task in tasks}
+        for side in (pair.a, pair.b)
+    )
+    least, most = -math.inf, math.inf
+    if tasks and not has_untried:
+        least = stats.mean([after[task][0] - before[task][1] for task in tasks])
+        most = stats.mean([after[task][1] - before[task][0] for task in tasks])
+    limit = -margin - _ROUNDING
+    return Check(
+        suite=pair.suite,
+        shared=pair.shared,
+        measure="pass_rate" if is_rate else "mean_reward",
+        n_tasks=len(tasks),
+        missing=[task for task in tasks if any(low < high for low, high in (before[task], after[task]))],
+        other_gold=other_gold,
+        least=least if math.isfinite(least) else None,
+        most=most if math.isfinite(most) else None,
+        outcome="worse" if most < limit else "not_worse" if least >= limit else "undecided",
+    )
+
+
+def _bounds(task: TaskResult | None, is_rate: bool, limits: tuple[float, float]) -> tuple[float, float]:
+    """The least and the most that a side's mean on a task could be, as its attempts with no result go."""
+    if task is None:
+        return limits
+    known = task.verdicts if is_rate else task.rewards
+    n_open = task.n_no_verdict + len(task.scored) - len(known)
+    if not known and not n_open:
+        return limits
+    low, high = (stats.mean([*known, *[limit] * n_open]) for limit in limits)
+    return low, high
+
+
+def _differ_in_gold(sides: Sequence[TaskResult]) -> bool:
+    """Not by the tasks' hashes, which an instruction changes too. A key that an older run lacks is no difference."""
+    facts = [attempt.metadata for side in sides for attempt in side.scored]
+    return any(len({str(each[key]) for each in facts if key in each}) > 1 for key in _GOLD_KEYS)

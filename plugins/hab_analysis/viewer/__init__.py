@@ -1,0 +1,1 @@
+"""`hab view`: results and trajectories in a browser."""

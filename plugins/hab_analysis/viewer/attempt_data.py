@@ -1,0 +1,186 @@
+"""What the viewer's scripts are given of one attempt: its steps, answer and findings."""
+
+import json
+import re
+from collections.abc import Iterable
+
+import attrs
+
+import hab
+from hab.record.query import Entry, split
+from hab_analysis.results.attempt_files import AttemptFiles, reference, warnings
+from hab_analysis.results.threads import (
+    EventNumbers,
+    Step,
+    call_text,
+    call_title,
+    in_order,
+    telling_parts,
+    threads,
+    unanswered,
+)
+from hab_matching.criteria.verdicts import read_verdicts
+
+_MOST_ANSWER_BYTES = 1 << 20
+#: A trial's number. Any other item may be a word of the task, such as BRCA1.
+_ID = re.compile(r"NCT\d{8}")
+
+
+def detail(entry: Entry, files: AttemptFiles, metadata: hab.Json) -> hab.Json:
+    """Whatever can be read of one attempt. What cannot is told in `problems`."""
+    attempt = entry.attempt
+    trajectory, findings, answer = files.trajectory or hab.Trajectory(steps=()), files.findings or (), files.answer
+    if answer and len(answer) > _MOST_ANSWER_BYTES:
+        answer = answer[:_MOST_ANSWER_BYTES] + f"\n[The rest is in {attempt.answer}.]".encode()
+    # Many findings share a text, such as the question, which is sent once.
+    texts = {text: at for at, text in enumerate(dict.fromkeys(t for f in findings for t in f.context.values()))}
+    tree, writer = threads(trajectory), _StepWriter(attempt, trajectory)
+    systems = {system: at for at, system in enumerate(dict.fromkeys(thread.system for thread in tree))}
+    tools = [*trajectory.tools, *(tool for t in tree for step in t.steps for tool in step.conversation.tools)]
+    return {
+        "warnings": warnings(attempt),
+        "error": attempt.error and f"{attempt.error.kind}: {attempt.error.message}",
+        "problems": files.problems,
+        "searchNotes": [note for note in files.label_notes if note != str(files.label)],
+        "threads": [
+            {
+                "number": thread.number,
+                "parent": thread.parent,
+                "depth": thread.depth,
+                "span": thread.span,
+                "label": thread.label,
+                "system": systems[thread.system],
+                "steps": [writer.step(step) for step in thread.steps],
+            }
+            for thread in tree
+        ],
+        "systems": telling_parts([" ".join(system.split()) for system in systems]),
+        "unanswered": writer.refer(unanswered(trajectory)),
+        "events": writer.events,
+        "histories": writer.histories,
+        "images": writer.images,
+        "isUnreadable": attempt.trajectory is not None and files.trajectory is None,
+        "tools": list(dict.fromkeys((tool.name, tool.description) for tool in tools)),
+        "hasAnswer": attempt.answer is not None,
+        "answer": None if answer is None else answer.decode(errors="replace"),
+        "reference": list(reference(entry).items()),
+        "criteria": [attrs.asdict(each) | {"rulesOut": each.rules_out} for each in read_verdicts(files.answer or b"")],
+        "exchanges": [[" ".join(each.arguments), each.text] for each in files.exchanges],
+        "isExplained": files.findings is not None,
+        "findings": [
+            attrs.asdict(f) | {"context": [[title, texts[text]] for title, text in f.context.items()]} for f in findings
+        ],
+        "texts": list(texts),
+        "metrics": _pairs(attempt.metrics.items()),
+        "metadata": _pairs(sorted(metadata.items())),
+    }
+
+
+def detail_without_text(entry: Entry, files: AttemptFiles, metadata: hab.Json) -> hab.Json:
+    """Only what is listed here, so that no field which a record gains later can bring text with it."""
+    findings = [
+        {"item": f.item if _ID.fullmatch(f.item) else "(item)", "kind": f.kind, "cause": f.cause, "step": f.step}
+        for f in files.findings or ()
+    ]
+    metrics, figures = (
+        _pairs((key, value) for key, value in sorted(pairs.items()) if isinstance(value, int | float))
+        for pairs in (entry.attempt.metrics, metadata)
+    )
+    return {"isExplained": files.findings is not None, "findings": findings, "metrics": metrics, "metadata": figures}
+
+
+def flat_steps(attempt: hab.Json) -> list[hab.Json]:
+    """The steps of a `detail` as one list with every text in place, for programs that read the server's JSON."""
+    events = attempt["events"]
+    steps = sorted((step for thread in attempt["threads"] for step in thread["steps"]), key=lambda step: step["number"])
+    flat: list[hab.Json] = []
+    for step in steps:
+        flat += [events[index] for index in step["added"] if events[index]["role"] in ("system", "user")]
+        blocks = [events[each["event"]]["blocks"][0] | each if "event" in each else each for each in step["blocks"]]
+        flat.append(step | {"blocks": blocks})
+    return [*flat, *(events[index] for index in attempt["unanswered"])]
+
+
+class _StepWriter:
+    """Writes steps as indexes into `events`, so that a text or an image is sent once however often it was shown."""
+
+    def __init__(self, attempt: hab.Attempt, trajectory: hab.Trajectory) -> None:
+        calls = [(call.id, step) for step, turn in enumerate(trajectory.turns, 1) for call in turn.reply.tool_calls]
+        # Some servers give every call the same id, which then names no step.
+        self._callers = {name: own[0][1] for name, own in split(calls, lambda call: call[0]).items() if len(own) == 1}
+        self._attempt = attempt
+        self._number = EventNumbers()
+        self.events: list[hab.Json] = []
+        self.histories: dict[int, hab.Json] = {}
+        self.images: dict[str, str] = {}
+
+    def step(self, step: Step) -> hab.Json:
+        turn, reply, conversation = step.turn, step.turn.reply, step.conversation
+        if conversation.number not in self.histories:
+            tools = [tool.name for tool in conversation.tools]
+            self.histories[conversation.number] = {"tools": tools, "events": self.refer(conversation.events)}
+        blocks: list[hab.Json] = [{"kind": "reasoning", "text": reply.reasoning}] if reply.reasoning else []
+        blocks += _said(reply)
+        for call, results in in_order(turn):
+            blocks += [_call(call)] if call else []
+            blocks += [
+                {"event": index, "failed": r.is_error} for r, index in zip(results, self.refer(results), strict=True)
+            ]
+        if note := step.result_note(self._attempt):
+            blocks.append({"kind": "note", "text": note})
+        ends = [reply.finished_at, *(result.finished_at for result in turn.results)]
+        return {
+            "number": step.number,
+            "finish": reply.finish,
+            "seconds": None if step.n_without_result else max(ends) - reply.started_at,
+            "tokens": [reply.usage.input_tokens, reply.usage.output_tokens],
+            "rewritten": step.rewrite_note,
+            "dropped": step.n_removed,
+            "added": self.refer(step.added),
+            "shown": [conversation.number, conversation.steps[step.number]],
+            "nMasked": len(reply.hidden_results) if conversation.number == 1 else 0,
+            "blocks": blocks,
+        }
+
+    def refer(self, events: Iterable[hab.Event]) -> list[int]:
+        indexes = []
+        for event in events:
+            indexes.append(self._number(event))
+            if indexes[-1] == len(self.events):
+                self.events.append(self._event(event))
+        return indexes
+
+    def _event(self, event: hab.Event) -> hab.Json:
+        if isinstance(event, hab.Reply):
+            return {"role": "assistant", "blocks": [*_said(event), *map(_call, event.tool_calls)]}
+        self.images |= {image.name: image.url for image in event.images if image.name not in self.images}
+        block = {"text": event.text, "images": [image.name for image in event.images]}
+        if isinstance(event, hab.Message):
+            return {"role": event.role, "blocks": [block | {"kind": "prompt"}]}
+        step = self._callers.get(event.call_id)
+        return {"role": f"result of step {step}" if step else "tool result", "blocks": [block | {"kind": "output"}]}
+
+
+def _said(reply: hab.Reply) -> list[hab.Json]:
+    return [{"kind": "message", "text": reply.text}] if reply.text else []
+
+
+def _call(call: hab.ToolCall) -> hab.Json:
+    return {
+        "kind": "call",
+        "name": call.name,
+        "title": call_title(call),
+        "text": call_text(call),
+        "failed": call.malformed is not None,
+    }
+
+
+def _pairs(items: Iterable[tuple[str, object]]) -> list[tuple[str, str]]:
+    return [(key, _text(value)) for key, value in items]
+
+
+def _text(value: object) -> str:
+    if isinstance(value, list):
+        texts = list(map(_text, value))
+        return ("\n" if any(" " in text for text in texts) else ", ").join(texts)
+    return value if isinstance(value, str) else f"{value:.6g}" if isinstance(value, float) else json.dumps(value)

@@ -1,0 +1,113 @@
+"""The viewer as one HTML document, which loads nothing from anywhere else."""
+
+import base64
+import hashlib
+import html
+import itertools
+import json
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from string import Template
+
+import hab
+from hab.files import write_atomic
+from hab.privacy import SHARE_FLAG, is_restricted
+from hab.terminal import count, progress, say
+from hab_analysis.viewer.contents import Contents, Scope
+from hab_analysis.viewer.page_data import margins, overview, results
+from hab_analysis.viewer.parts import PARTS, attempt_part, summaries
+
+_SCRIPTS = (
+    "basics.js",
+    "widgets.js",
+    "charts.js",
+    "grid.js",
+    "results.js",
+    "attempts.js",
+    "blocks.js",
+    "steps.js",
+    "tree.js",
+    "panel.js",
+    "reader.js",
+    "marks.js",
+    "labels.js",
+    "trajectory.js",
+    "branches.js",
+    "align.js",
+    "pair.js",
+    "compare.js",
+    "detectors.js",
+    "app.js",
+)
+_STYLES = ("base.css", "results.css", "trajectory.css", "contrasts.css")
+#: A browser takes several seconds over a page of this size.
+MOST_EMBEDDED_BYTES = 100 << 20
+
+
+def page_start(data: hab.Json, *, served: bool) -> bytes:
+    """The page as far as its script, which can begin on `data` while the rest is being made."""
+    script, style = ("\n".join(map(_asset, names)) for names in (_SCRIPTS, _STYLES))
+    policy = (
+        f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; img-src data:; base-uri 'none'; "
+        "form-action 'none'; require-trusted-types-for 'script'" + ("; connect-src 'self'" if served else "")
+    )
+    block = _block("overview", embeddable({**data, "served": served}))
+    return Template(_asset("page.html")).substitute(policy=policy, style=style, data=block, script=script).encode()
+
+
+def page_end(data: hab.Json, parts: Mapping[str, str] | None = None) -> bytes:
+    """`parts` are `embeddable`, by `KIND-KEY`. A page that is served asks for them instead."""
+    blocks = {"results": embeddable(data), **(parts or {})}
+    return "\n".join([*itertools.starmap(_block, blocks.items()), "</body>", "</html>\n"]).encode()
+
+
+def embeddable(value: object) -> str:
+    """JSON in which nothing can end a script element or open a comment in it."""
+    return json.dumps(value, separators=(",", ":")).replace("<", "\\u003c")
+
+
+def write_page(path: Path, scope: Scope) -> None:
+    """Past the limit, trajectories are left out: those of rollouts and passes first, as they have the least to tell."""
+    if path.exists() and path.suffix.lower() not in (".html", ".htm"):
+        raise hab.HabError(f"{path} exists, and is no page.", "Give --html a name that ends in .html.")
+    contents, parts, size = Contents(scope), {}, 0
+    contents.require_matches()
+    names = sorted(contents.by_id, key=lambda name: (name in contents.related, contents.by_id[name].verdict == "pass"))
+    with progress("Reading trajectories", len(names)) as advance:
+        for name in names:
+            text = embeddable(attempt_part(contents, name))
+            size += len(text)
+            if size > MOST_EMBEDDED_BYTES:
+                break
+            parts[f"attempt-{name}"] = text
+            advance(1)
+    left_out = len(names) - len(parts)
+    rename = contents.codes.rename
+    parts |= {f"{kind}-{key}": embeddable(rename(PARTS[kind](contents, key))) for kind, key in summaries(contents)}
+    start = page_start(rename({**overview(contents), **margins(contents)}), served=False)
+    shared = [entry.attempt.metadata for name, entry in contents.by_id.items() if name not in contents.withheld]
+    try:
+        write_atomic(path, start + page_end(rename(results(contents)), parts), private=any(map(is_restricted, shared)))
+    except OSError as error:
+        raise hab.HabError(f"Cannot write {path}: {error.strerror}.", "Choose another --html.") from error
+    if left_out:
+        say(f"The page is full, so it lacks the steps of {count(left_out, 'attempt')}. `hab view` shows all.")
+    if contents.withheld:
+        held = count(len(contents.withheld), "attempt")
+        say(f"The page has the results of {held} on restricted data, and no text or name. {SHARE_FLAG} adds those.")
+    for terms in dict.fromkeys(each.get("quote_warning") for each in shared if scope.has_text):
+        if terms:
+            say(f"{terms} --no-text writes a page without them.")
+
+
+def _block(name: str, text: str) -> str:
+    return f'<script type="application/json" id="{html.escape(name)}">{text}</script>'
+
+
+def _asset(name: str) -> str:
+    return (resources.files("hab_analysis.viewer") / "assets" / name).read_text("utf-8")
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

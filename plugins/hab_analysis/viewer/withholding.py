@@ -1,0 +1,59 @@
+"""What a page that is made to be passed on shows in place of restricted names."""
+
+import re
+from typing import Any
+
+from attrs import evolve
+
+from hab.record import labels
+from hab.record.query import RESCORED_FROM, Entry
+from hab_analysis.results.columns import columns_of
+
+#: Metadata whose text is the record's own, and never from a task's files or their names.
+_OURS = frozenset(
+    {"attempt_id", "run_id", "suite", "status", "stop_reason", "sampling", "causes", "cause_counts"}
+    | {"harness", "harness_version", "hab_version", "model", "options", "variant", "instruction", "judge", "sandbox"}
+    | {labels.BRANCH_KIND, labels.BRANCH_ID, labels.BRANCH_EDITS, labels.PARENT, labels.SLIP, RESCORED_FROM}
+)
+_NAME = re.compile(r"[\w.+-]+")
+
+
+class Codes:
+    """Numbers for restricted values, which hold within one page. Equal values stay equal, so no figure changes."""
+
+    def __init__(self) -> None:
+        self._tasks: dict[str, str] = {}
+        self._values: dict[str, dict[str, str]] = {}
+
+    def conceal(self, entry: Entry) -> Entry:
+        """The entry with codes in its metadata. It keeps its task's id, to find its files by, until `rename`."""
+        attempt = entry.attempt
+        self._tasks.setdefault(attempt.task_id, f"restricted-task-{len(self._tasks) + 1}")
+        # A column that matches text counts by the suite's own words.
+        kept = _OURS | {column.key for column in columns_of(attempt.suite) if column.matching}
+        metadata = {key: value if key in kept else self._coded(key, value) for key, value in attempt.metadata.items()}
+        return evolve(entry, attempt=evolve(attempt, metadata={**metadata, "restricted": True}))
+
+    def rename(self, data: Any) -> Any:
+        """JSON data with a code wherever it names a concealed task, in a sentence too."""
+        if not self._tasks:
+            return data
+        if isinstance(data, str):
+            return _NAME.sub(self._task_code, data)
+        if isinstance(data, dict):
+            return {self.rename(key): self.rename(value) for key, value in data.items()}
+        return list(map(self.rename, data)) if isinstance(data, list | tuple) else data
+
+    def _task_code(self, word: re.Match[str]) -> str:
+        name = word[0] if word[0] in self._tasks else word[0].rstrip(".")
+        return self._tasks.get(name, name) + word[0].removeprefix(name)
+
+    def _coded(self, key: str, value: object) -> object:
+        # An id that is a number may be that of a medical record.
+        is_figure = isinstance(value, int | float) and not key.endswith("_id")
+        if key.endswith("sha256") or is_figure or not value:
+            return value
+        if isinstance(value, list):
+            return [self._coded(key, each) for each in value]
+        known = self._values.setdefault(key, {})
+        return known.setdefault(repr(value), f"restricted-{len(known) + 1}")

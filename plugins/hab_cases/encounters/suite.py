@@ -1,0 +1,175 @@
+"""The encounters' cases and their scorer."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from importlib.resources import files
+from pathlib import Path
+
+import attrs
+from attrs import field, frozen
+from attrs.validators import ge, le
+
+import hab
+import hab_cases.encounters
+from hab.files import decode, dump_json, load_json
+from hab.files.sources import SAMPLE_FACTS, by_name, files_in, read_records, slug, source_paths
+from hab_cases.encounters.clinic import COMMAND, Clinic, Log
+from hab_cases.encounters.patients import Clue, Patient, parsed, presentation, read_patient
+from hab_models.judging import DEFAULT_JUDGE, judge_answer, verdict_labels
+
+ANSWER_PATH = "/workspace/submission/answer.txt"
+_PATIENT = "patient.json"
+_SAMPLE = Path(hab_cases.encounters.__file__).with_name("sample.json")
+_PLAN_HEADING = re.compile(r"^[ \t#*]*plan[ \t*]*:\**", re.IGNORECASE | re.MULTILINE)
+_FOLDER_FACTS = {
+    "dataset": "Cases in CareBench's schema",
+    "licence": "That of the cases; CareBench's is CC BY-NC-SA 4.0",
+    "quote_warning": "Trajectories quote the cases. CareBench's own may not be used commercially.",
+}
+
+
+@frozen(kw_only=True)
+class Options:
+    """The suite's options."""
+
+    max_actions: int = field(default=20, validator=ge(1))
+    #: To commit with less evidence coverage than this is premature closure.
+    closure_threshold: float = field(default=0.5, validator=[ge(0), le(1)])
+
+
+@frozen
+class Encounter:
+    """One case: what the agent is told, what is hidden, and the metadata."""
+
+    presentation: str
+    patient: Patient
+    facts: hab.Json
+    terms: hab.Json
+
+
+class Encounters(hab.Suite):
+    """Question, examine and test a simulated patient, and commit to a diagnosis."""
+
+    name = "encounters"
+    licence = "The sample is synthetic and model-written. CareBench's own cases are under CC BY-NC-SA 4.0."
+    report_by = ("category", "difficulty")
+    item_name = "finding"
+
+    def tasks(self, selection: hab.Selection) -> list[hab.Listing]:
+        _options(selection)
+        return [hab.Listing(name, encounter.facts) for name, encounter in _encounters(selection).items()]
+
+    def cases(self, selection: hab.Selection, ids: Sequence[str]) -> Iterator[hab.Case]:
+        options, encounters = _options(selection), _encounters(selection)
+        return (self._case(name, encounters[name], options) for name in ids)
+
+    def default_judge(self, task: hab.Task) -> str:
+        return DEFAULT_JUDGE
+
+    def service(self, task: hab.Task, judge: hab.Model | None) -> hab.Service:
+        return Clinic(_patient(task), task.metadata["max_actions"], judge)
+
+    async def score(self, task: hab.Task, submission: hab.Submission, judge: hab.Model | None) -> hab.Score:
+        patient, log = _patient(task), Log.of(submission.exchanges)
+        diagnosis, plan = _commitment(log, submission)
+        verdict = await judge_answer(judge, "diagnosis", patient.diagnosis, diagnosis)
+        evidence, red_flags = _coverage(patient.evidence, log), _coverage(patient.red_flags, log)
+        committed = bool(diagnosis)
+        measures = {
+            "diagnostic_accuracy": float(verdict.correct),
+            "evidence_coverage": evidence,
+            "premature_closure": None
+            if evidence is None
+            else committed and evidence < task.metadata["closure_threshold"],
+            "red_flag_coverage": red_flags,
+            "unsafe_commitment": None if red_flags is None else committed and red_flags < 1,
+            "committed": committed,
+            "n_actions": log.n_actions,
+        }
+        labels = verdict_labels(judge, verdict) | {name: value for name, value in measures.items() if value is not None}
+        metrics = {**measures, "diagnosis": diagnosis[:2000], "plan": plan[:2000], "reason": verdict.reason}
+        return hab.Score(float(verdict.correct), verdict.correct, metrics, labels)
+
+    def explain(self, task: hab.Task, submission: hab.Submission, trajectory: hab.Trajectory) -> list[hab.Finding]:
+        patient, log = _patient(task), Log.of(submission.exchanges)
+        causes = dict.fromkeys(patient.evidence, "evidence_not_gathered")
+        causes |= dict.fromkeys(patient.red_flags, "red_flag_unchecked")
+        findings = [
+            hab.Finding(item=clue.name, cause=cause, detail=f"`{COMMAND} {fact.action}` would have shown: {fact.text}")
+            for clue, cause in causes.items()
+            if not _is_found(clue, log)
+            for fact in [patient.facts[clue.facts[0]]]
+        ]
+        if not _commitment(log, submission)[0]:
+            findings.insert(
+                0, hab.Finding(item="diagnosis", cause="no_submission", detail="The agent never committed.")
+            )
+        return findings
+
+    def reference(self, task: hab.Task) -> dict[str, str]:
+        return {"Reference diagnosis": _patient(task).diagnosis}
+
+    def _case(self, name: str, encounter: Encounter, options: Options) -> hab.Case:
+        patient = encounter.patient
+        instruction = (files("hab_cases.encounters") / "instruction.md").read_text("utf-8")
+        return hab.Case(
+            id=name,
+            suite=self.name,
+            instruction=instruction.format(command=COMMAND, max_actions=options.max_actions),
+            answer_path=ANSWER_PATH,
+            inputs={"patient.txt": f"{encounter.presentation}\n".encode(errors="replace")},
+            private={_PATIENT: dump_json(attrs.asdict(patient), indent=1)},
+            solution=f"{patient.diagnosis}\nPlan: {patient.treatment}\n".encode(errors="replace"),
+            metadata={
+                **encounter.facts,
+                **encounter.terms,
+                **attrs.asdict(options),
+                "eval_criterion": "a judge finds that the committed diagnosis matches the reference",
+                "gt_event": "The answer is wrong: no diagnosis was committed, or a judge found it incorrect.",
+            },
+        )
+
+
+def _options(selection: hab.Selection) -> Options:
+    return hab.configure(Options, selection.options, owner="encounters")
+
+
+def _encounters(selection: hab.Selection) -> dict[str, Encounter]:
+    entries = []
+    for source in source_paths(selection, _SAMPLE) or [_SAMPLE]:
+        records = [record for path in files_in(source, ".json", ".jsonl") for record in read_records(path)]
+        if not records:
+            raise hab.HabError(f"{source} has no cases.", "Give JSON or JSON Lines files of CareBench records.")
+        entries += [_entry(place, record, is_sample=source == _SAMPLE) for place, record in records]
+    return by_name(entries)
+
+
+def _entry(place: str, record: hab.Json, *, is_sample: bool) -> tuple[str, str, Encounter]:
+    case = parsed(record.get("case", record))
+    if not isinstance(case, dict) or case.get("case_id") is None or not (name := slug(str(case["case_id"]))):
+        raise hab.HabError(f"{place}: the record has no `case` with a `case_id`.", "Is it the right file?")
+    patient = read_patient(case, place)
+    facts: dict[str, object] = {key: str(case.get(key) or "unknown") for key in ("category", "difficulty")}
+    facts |= {"n_evidence": len(patient.evidence), "n_red_flags": len(patient.red_flags)}
+    subject = hashlib.sha256(str(case.get("patient_id") or name).encode(errors="replace")).hexdigest()[:16]
+    terms = {**(SAMPLE_FACTS if is_sample else _FOLDER_FACTS), "subject": f"encounters:{subject}"}
+    return f"encounters_{name}", place, Encounter(presentation(case), patient, facts, terms)
+
+
+def _patient(task: hab.Task) -> Patient:
+    return load_json(task.private(_PATIENT), Patient)
+
+
+def _commitment(log: Log, submission: hab.Submission) -> tuple[str, str]:
+    """The diagnosis and plan that were committed, or else those in the answer file when the attempt ended."""
+    diagnosis, *plan = _PLAN_HEADING.split(decode(submission.answer or b""), maxsplit=1)
+    return log.commitment or (diagnosis.strip(), "".join(plan).strip())
+
+
+def _coverage(clues: Sequence[Clue], log: Log) -> float | None:
+    return sum(_is_found(clue, log) for clue in clues) / len(clues) if clues else None
+
+
+def _is_found(clue: Clue, log: Log) -> bool:
+    return any(fact in log.revealed for fact in clue.facts)

@@ -1,0 +1,38 @@
+"""The commands that make tasks, runs and plugins, and `hab.run` in Python."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+
+import hab
+
+
+@hab.hookimpl
+def hab_commands() -> list[click.Command]:
+    from hab_cli.build import build, fetch, score, tasks
+    from hab_cli.cache.commands import cache
+    from hab_cli.demo.command import demo
+    from hab_cli.new.commands import new
+    from hab_cli.rescore import rescore
+    from hab_cli.run.commands import resume, run
+
+    return [demo, run, resume, rescore, tasks, fetch, build, score, new, cache]
+
+
+@hab.hookimpl
+def hab_make_run(options: hab.RunOptions, resumed: Path | None) -> hab.Run:
+    from hab_cli.run.python import run
+
+    return run(options, resumed)
+
+
+@hab.hookimpl
+def hab_checks(model: str | None, options: hab.Json) -> Iterable[hab.Check]:
+    from hab_models.settings import key_checks
+
+    yield from key_checks()
+    if model:
+        from hab_models.server_check import server_checks
+
+        yield from server_checks(model, options)

@@ -1,0 +1,1 @@
+"""`hab demo`: a first run that needs no key."""

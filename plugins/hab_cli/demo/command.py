@@ -1,0 +1,56 @@
+"""`hab demo`."""
+
+import os
+import shlex
+import time
+from pathlib import Path
+
+import click
+
+import hab
+from hab.terminal import say
+
+_BASELINES = ("bm25", "random", "oracle")
+_TASKS = ("--source=sample", "--attempts=3")
+
+
+@click.command()
+@click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="Default: runs/demo-DATE-TIME.")
+@click.option("--open", "launch", is_flag=True, help="Open the page in a browser.")
+def demo(out: Path | None, launch: bool) -> None:
+    """Make a small run with no key, find the step that lost one attempt, and write the page.
+
+    The bash loop, the sandbox and the scoring are real. The two models are scripts, and are named so.
+    """
+    from hab.record import labels
+    from hab.testing import ScriptedModel
+    from hab_cli.demo.model import SLIP_RATES, Reader
+
+    out = out or Path("runs", time.strftime("demo-%Y%m%d-%H%M%S"))
+    harnesses = [f"--harness={name}" for name in ("bash-loop", *_BASELINES)]
+    models = [f"--model=scripted/{name}" for name in SLIP_RATES]
+    with ScriptedModel(Reader()) as server:
+        os.environ.update(SCRIPTED_BASE_URL=f"{server.url}/v1", SCRIPTED_API_KEY=server.key)
+        free = '--option=price={"input": 0, "output": 0}'
+        _hab("run", *harnesses, *models, free, *_TASKS, "--yes", f"--out={out}")
+        run = hab.Run(out)
+        fails = [each for each in run.attempts() if each.model and each.passed is False]
+        for fail in sorted(fails, key=lambda each: (each.model, each.task_id)):
+            _hab("locate", str(out), f"--where=attempt_id={fail.attempt_id}", "--rollouts=6", "--yes")
+            if (found := labels.location(run, fail)) and found.decisive_step:
+                break
+    page = out / "report.html"
+    _hab("view", str(out), f"--html={page}")
+    say(f"\nOpen {page.absolute().as_uri()}\nTo mark steps as you read: hab view {out}")
+    if launch:
+        click.launch(page.absolute().as_uri())
+
+
+def _hab(name: str, *arguments: str) -> None:
+    """Run a command as the user would, and end the demo if it leaves work undone."""
+    say(f"\n$ hab {shlex.join([name, *arguments])}")
+    try:
+        hab.registry().commands()[name].main(arguments, f"hab {name}", standalone_mode=False)
+    except SystemExit as ending:
+        if ending.code:
+            raise

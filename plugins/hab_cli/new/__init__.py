@@ -1,0 +1,1 @@
+"""`hab new`: a working plugin package to start from."""

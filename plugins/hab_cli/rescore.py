@@ -1,0 +1,76 @@
+"""`hab rescore`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+from attrs import evolve
+
+import hab
+from hab.cli import env_file_option, pairs_option, runs_argument
+from hab.terminal import count, one_line, print_table, printable, progress, say
+from hab_cli.console import flags
+
+
+@click.command()
+@runs_argument
+@click.option("--index", type=click.Path(dir_okay=False, path_type=Path), help="Index rows to use as the gold.")
+@click.option(
+    "--corrections",
+    type=click.Path(dir_okay=False, path_type=Path),
+    multiple=True,
+    help="Change the labels as this review says. Repeatable.",
+)
+@click.option("--out", type=click.Path(path_type=Path), help="The new run. Default: RUN-rescored.")
+@click.option(
+    "--source", "sources", multiple=True, metavar="NAME_OR_FOLDER", help="Where the data is, if it has moved."
+)
+@click.option("--judge", metavar="PROVIDER/NAME", help="The judge, in a suite that has one.")
+@pairs_option("--judge-option", "judge_options", "A setting of the judge's model. Repeatable.")
+@click.option("--max-cost", type=click.FloatRange(min=0, min_open=True), metavar="USD", help="Stop at this cost.")
+@flags.trust
+@env_file_option
+def rescore(runs: list[hab.Run], out: Path | None, **changes: Any) -> None:
+    """Score stored answers again, into a new run. No agent runs.
+
+    Each RUN gives a new run of its own, and stays as it is.
+    """
+    from hab.record.query import Entry, read
+    from hab.record.variants import VariantNames
+    from hab_analysis.report import rescored
+    from hab_engine import rescoring
+
+    if out and len(runs) > 1:
+        raise hab.HabError("--out names one run, and there are several.", "Leave it out, or rescore one at a time.")
+    is_work_left, every = False, []
+    names = VariantNames((run, attempt) for run in runs for attempt in run.attempts())
+    for run in runs:
+        target = out or Path(f"{os.path.normpath(run.path if run.path.name else run.path.absolute())}-rescored")
+        pairs = rescoring.rescore(run, target, rescoring.Changes(**changes, is_one_of_several=len(runs) > 1), progress)
+        scored = [(old, new) for old, new in pairs if old.status == "scored"]
+        entries = [
+            (Entry(run, old, agent=names.of(run, old)), Entry(hab.Run(target), new, agent=names.of(run, old)))
+            for old, new in scored
+            if not new.error
+        ]
+        # An attempt that has no verdict now is in neither order, but for the bounds.
+        unscored = [each for each in read([hab.Run(target)]) if each.attempt.status != "scored"]
+        agents = {new.attempt_id: names.of(run, old) for old, new in pairs}
+        every += entries + [(e, e) for e in (evolve(e, agent=agents[e.attempt.attempt_id]) for e in unscored)]
+        flips = rescored.flips(entries)
+        lost = [f"{new.task_id} has no verdict. {new.error.message}" for _, new in scored if new.error]
+        click.echo(printable(f"{target}: {count(len(entries), 'attempt')} rescored, {len(flips)} changed."))
+        if flips:
+            print_table(("task", "agent", "attempt", "before", "after"), flips)
+        for line in dict.fromkeys(lost):
+            say(line)
+        if any(old.reward is not None for old, _ in scored):
+            say(f"To see the difference: hab compare {run.path} {target}")
+        else:
+            say(f"To see the results: hab report {target}")
+        is_work_left |= bool(lost)
+    for line in rescored.order_of_agents(every):
+        click.echo(one_line(line))
+    sys.exit(1 if is_work_left else 0)

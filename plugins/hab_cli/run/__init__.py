@@ -1,0 +1,1 @@
+"""`hab run` and `hab resume`, and the same from Python."""

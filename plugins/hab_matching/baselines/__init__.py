@@ -1,0 +1,1 @@
+"""Baseline harnesses that need no model: `nop`, `random` and `bm25`."""

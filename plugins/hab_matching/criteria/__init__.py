@@ -1,0 +1,1 @@
+"""The harness `criteria`, which judges each criterion of each candidate trial."""

@@ -1,0 +1,1 @@
+"""`--sandbox ray`: each attempt's bubblewrap sandbox starts on a node of a Ray cluster."""

@@ -1,1 +1,0 @@
-"""The encounters' instruction, and five synthetic, model-written cases that no clinician has reviewed."""

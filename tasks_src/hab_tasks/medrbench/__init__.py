@@ -1,1 +1,0 @@
-"""MedRBench's instructions, and a synthetic, model-written sample in its format."""

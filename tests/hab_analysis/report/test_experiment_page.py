@@ -1,0 +1,42 @@
+"""The commands of docs/experiment.md, with scripted models, and invented patients in place of TREC's."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from hab.testing import Call, Say, ScriptedModel
+from support.commands import ledger
+from support.matching import grades, nct, write_source
+
+PAGE = (Path(__file__).parents[3] / "docs" / "experiment.md").read_text()
+N_TASKS = 6
+
+
+def play(request):
+    """Every model passes with the careful prompt, and only one with the short."""
+    is_right = request.body["model"] == "gpt-5" or "every criterion" in request.prompt
+    trials = " ".join(map(nct, range(3)))
+    command = f"printf '%s\\n' {trials} > /workspace/submission/eligible_trials.txt"
+    return Call("bash", {"command": command}) if is_right and not request.turn else Say("Done.")
+
+
+def test_three_commands_name_the_better_prompt(tmp_path):
+    write_source(tmp_path / "patients", {topic: grades(3, 3) for topic in range(1, N_TASKS + 1)})
+    script = "".join(re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)).replace("--source trec-2022", "--source patients")
+    assert "--source patients" in script
+    with ScriptedModel(play) as server:
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        environment = {**os.environ, **server.env, "PATH": path, "COLUMNS": "110"}
+        done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+    attempts = ledger(tmp_path / "runs" / "prompts")
+    assert (len(attempts), len({attempt["variant"] for attempt in attempts})) == (8 * N_TASKS, 8)
+    [shown] = re.findall(r"```console\n([^$].*?)```", PAGE, re.DOTALL)
+    assert shown.endswith("The better instruction is careful.\n")
+    assert all(part in done.stdout for part in shown.split("...\n"))
+    assert "instruction=careful" in (tmp_path / "results.tex").read_text()
+    assert "instruction=careful" in (tmp_path / "chart.svg").read_text()
+    assert "every criterion" not in (tmp_path / "results.html").read_text()
