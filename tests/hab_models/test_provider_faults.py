@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import email.utils
 import json
 import socket
 import time
@@ -17,7 +16,7 @@ from hypothesis import strategies as st
 import hab
 from hab.testing import Call, Drop, Fail, Say, Stall
 from hab_models import backoff, resolve
-from hab_models.clients.failures import classify, retry_after
+from hab_models.clients.failures import classify
 from support.models import ASK, Log, asynchronous, in_turn, model_for, provider_for
 
 WHOLE = [Say("The whole reply.", reasoning="Hmm."), Call("bash", {"command": "ls"})]
@@ -188,22 +187,6 @@ async def test_no_call_outlives_its_attempt(server):
     with pytest.raises(asyncio.CancelledError):
         await model.complete(ASK)
     assert (len(server.requests), log.outcomes) == (1, [])
-
-
-@pytest.mark.parametrize(
-    ("headers", "seconds"),
-    [
-        ({"retry-after": "7"}, 7),
-        ({"retry-after": "7", "retry-after-ms": "1500"}, 1.5),
-        ({"retry-after": email.utils.formatdate(1090, usegmt=True), "date": email.utils.formatdate(1000)}, 90),
-        ({"retry-after": email.utils.formatdate(1000, usegmt=True)}, 0),
-        ({"retry-after": "-3"}, 0),
-        ({"retry-after": "nan"}, None),
-        ({"retry-after": "soon"}, None),
-    ],
-)
-def test_retry_after(headers, seconds):
-    assert retry_after(headers) == seconds
 
 
 @pytest.mark.parametrize(

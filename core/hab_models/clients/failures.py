@@ -1,18 +1,15 @@
 """What a provider's error means: try again, the agent's own result, or a fault."""
 
-import email.utils
 import json
-import math
 import re
-import time
 from collections.abc import Collection, Mapping, Sequence
-from datetime import UTC
 
 import attrs
 from attrs import frozen
 
 import hab
 from hab import Ending
+from hab.retry_after import retry_after
 
 MALFORMED_CALL = "The model wrote a malformed tool call."
 _LONGEST_WAIT_SEC = 900
@@ -235,28 +232,6 @@ def _refused_setting(settings: hab.ModelSettings, fields: Collection[str], words
             fix = "Change it or leave it out of extra_body" if name in settings.extra_body else f"Add {fix}"
             return f"The model refuses the setting {name}. {fix}, in a new run."
     return None
-
-
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    """The wait that a response asks for, given in milliseconds, in seconds or as a date."""
-    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
-        try:
-            seconds = float(headers.get(name, "")) / per_second
-        except ValueError:
-            continue
-        if math.isfinite(seconds):
-            return max(0.0, seconds)
-    until = _date(headers.get("retry-after", ""))
-    # The server's own clock, where it gives it, spares us the difference between the two.
-    return None if until is None else max(0.0, until - (_date(headers.get("date", "")) or time.time()))
-
-
-def _date(text: str) -> float | None:
-    try:
-        moment = email.utils.parsedate_to_datetime(text)
-    except (ValueError, OverflowError):
-        return None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 def _one_line(text: str) -> str:

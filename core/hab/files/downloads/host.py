@@ -1,7 +1,6 @@
 """Asking a small, unreliable web host politely: few connections, shared pauses, bounded retries."""
 
 import asyncio
-import email.utils
 import importlib.metadata
 import os
 import ssl
@@ -16,6 +15,7 @@ from urllib.parse import unquote, urlsplit
 import aiohttp
 
 import hab
+from hab.retry_after import retry_after
 from hab.terminal import say
 
 CONNECTIONS = 8
@@ -100,7 +100,7 @@ class Host:
         status = f"HTTP {response.status}"
         if response.status < 500 and response.status not in (408, 425, 429):
             raise hab.HabError(f"Cannot get {shown(url)}: {status}.", MIRROR_FIX)
-        pause = _seconds(response.headers.get("Retry-After", ""))
+        pause = retry_after(response.headers) or 0.0
         if pause > LONGEST_PAUSE_SEC:
             raise outage(url, f"{status}, and the host asks for a pause of {pause:.0f} s")
         now = time.monotonic()
@@ -201,10 +201,3 @@ def _in_coroutine() -> bool:
     except RuntimeError:
         return False
     return True
-
-
-def _seconds(retry_after: str) -> float:
-    if retry_after.strip().isdecimal():
-        return float(retry_after)
-    date = email.utils.parsedate_tz(retry_after)
-    return email.utils.mktime_tz(date) - time.time() if date else 0.0
