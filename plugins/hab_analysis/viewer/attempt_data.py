@@ -89,18 +89,6 @@ def detail_without_text(entry: Entry, files: AttemptFiles, metadata: hab.Json) -
     return {"isExplained": files.findings is not None, "findings": findings, "metrics": metrics, "metadata": figures}
 
 
-def flat_steps(attempt: hab.Json) -> list[hab.Json]:
-    """The steps of a `detail` as one list with every text in place, for programs that read the server's JSON."""
-    events = attempt["events"]
-    steps = sorted((step for thread in attempt["threads"] for step in thread["steps"]), key=lambda step: step["number"])
-    flat: list[hab.Json] = []
-    for step in steps:
-        flat += [events[index] for index in step["added"] if events[index]["role"] in ("system", "user")]
-        blocks = [events[each["event"]]["blocks"][0] | each if "event" in each else each for each in step["blocks"]]
-        flat.append(step | {"blocks": blocks})
-    return [*flat, *(events[index] for index in attempt["unanswered"])]
-
-
 class _StepWriter:
     """Writes steps as indexes into `events`, so that a text or an image is sent once however often it was shown."""
 

@@ -20,7 +20,6 @@ import hab
 from hab.files import is_locked, load_json
 from hab.record import labels, marks
 from hab_analysis.detect import predictions
-from hab_analysis.viewer.attempt_data import flat_steps
 from hab_analysis.viewer.contents import Contents, Scope
 from hab_analysis.viewer.page import embeddable, page_end, page_start
 from hab_analysis.viewer.page_data import margins, overview, results
@@ -169,7 +168,7 @@ class _Handler(BaseHTTPRequestHandler):
             data, later = self.server.page_data()
             return _json({**data, **later.result()})
         if (read := PARTS.get(name.removesuffix("s"))) and (part := read(self.server.contents, key)):
-            return _json({**part, "steps": flat_steps(part)} if "threads" in part else part)
+            return _json(part)
         return _text(HTTPStatus.NOT_FOUND, "There is no such page or attempt.")
 
     def _post(self, name: str, key: str) -> _Answer:

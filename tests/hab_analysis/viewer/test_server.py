@@ -91,13 +91,6 @@ def test_view_starts_with_a_filter_that_nothing_matches_yet(run, command, monkey
     assert done.out.startswith("http://127.0.0.1:") and "No verdict matches 'fail'" in done.err
 
 
-def test_an_attempt_has_its_steps_as_one_list_too(run, serve, client):
-    steps = client.get(f"{serve(run.run)}attempts/{run.attempts[0].attempt_id}").json()["steps"]
-    assert [step.get("role") or step["number"] for step in steps] == ["system", "user", 1, 2, 3, 4]
-    _, call, output = steps[2]["blocks"]
-    assert (call["name"], output["kind"], output["text"]) == ("bash", "output", "A 58-year-old woman.")
-
-
 def test_only_the_viewers_own_page_may_mark_and_only_within_bounds(run, serve, client):
     url, name = serve(run.run), run.attempts[0].attempt_id
     own, note = {"Origin": origin(url)}, {"step": 2, "note": "A slip."}
@@ -132,6 +125,6 @@ def test_a_damaged_file_beside_the_record_is_named_and_never_written_over(run, s
     url = serve(run.run)
     problems = " ".join(client.get(f"{url}overview").json()["problems"])
     assert all(str(path) in problems for path in files)
-    assert client.get(f"{url}attempts/{name}").json()["steps"]
+    assert client.get(f"{url}attempts/{name}").json()["threads"]
     refusal = client.post(f"{url}marks/{name}", headers={"Origin": origin(url)}, json={"step": 1, "note": "x"})
     assert ("is damaged" in refusal.text, files[-1].read_text()) == (True, "not JSON\n")
