@@ -1,28 +1,37 @@
-"""Trajectories in Harbor's Agent Trajectory Interchange Format (ATIF).
+"""Reading and writing Harbor's Agent Trajectory Interchange Format (ATIF).
 
-A conversation that carries on from the last step of another, with a rewritten history, follows it in the same list of
-steps. Any other gets a list of its own. The longest list is the root's, and the rest are its `subagent_trajectories`.
+A conversation that continues from the last step of another, with a rewritten history, follows it in the same list of
+steps. Any other conversation gets its own list. The longest list is the root's, and the rest are its
+`subagent_trajectories`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import attrs
+from attrs import frozen
 
 from hab.conversation import Event, Image, Json, Message, Reply, Tool, ToolCall, ToolResult, Usage
 from hab.record.history import difference, image_source, read_image, restore, write_event
 from hab.record.trajectory import Trajectory, Turn
 
+_SCHEMA_VERSION = "ATIF-v1.7"
+_REFUSALS = ("refusal", "sensitive", "content_filter", "incomplete.content_filter")
+#: Stop reasons that agents log for a complete reply: Anthropic's, OpenAI's and Pi's.
+_ENDS = ("end_turn", "stop_sequence", "stop")
+_LIMITS = ("max_tokens", "model_context_window_exceeded", "length")
+_CALLS = ("tool_use", "tool_calls", "toolUse")
+
 
 class _Contexts:
-    """Follows a trajectory's steps, to say what the next turn's `context` is stored as a difference from."""
+    """Tracks each conversation's history, since a turn's `context` is stored as a difference from it."""
 
     def __init__(self) -> None:
         self._messages: list[Message] = []
         self._last_step: dict[int, int] = {}
-        #: For each step: all that its conversation held once it was done, as a length of a list that goes on growing.
+        #: For each step, its conversation's history after that step: a list that keeps growing, and its length then.
         self._after: list[tuple[list[Event], int]] = []
 
     def earlier(self, turn: Turn) -> list[Event]:
@@ -42,22 +51,23 @@ class _Contexts:
 
 
 def write_atif(trajectory: Trajectory) -> dict[str, Any]:
+    """The whole trajectory, which `read_atif` reads back."""
     steps, contexts = [], _Contexts()
-    is_plain = all(turn.conversation == 1 for turn in trajectory.turns)
+    has_one_conversation = all(turn.conversation == 1 for turn in trajectory.turns)
     for position, step in enumerate(trajectory.steps):
         written = _write_message(step) if isinstance(step, Message) else _write_turn(step, trajectory.model, contexts)
-        if not is_plain:
+        if not has_one_conversation:
             written["extra"] = {**written.get("extra", {}), "position": position}
         steps.append(written)
         contexts.add(step)
     lists = _lists(trajectory.steps)
     main = max(lists, key=lambda positions: sum(isinstance(trajectory.steps[at], Turn) for at in positions))
     others = []
-    for positions in (each for each in lists if each is not main):
+    for positions in (other for other in lists if other is not main):
         first = next(step for at in positions if isinstance(step := trajectory.steps[at], Turn))
         tools = trajectory.tools if first.tools is None else first.tools
-        own_id = f"{trajectory.id}-{first.conversation}"
-        others.append({**_document(trajectory, tools, [steps[at] for at in positions]), "trajectory_id": own_id})
+        trajectory_id = f"{trajectory.id}-{first.conversation}"
+        others.append({**_document(trajectory, tools, [steps[at] for at in positions]), "trajectory_id": trajectory_id})
     total = sum((turn.reply.usage for turn in trajectory.turns), Usage())
     return _document(trajectory, trajectory.tools, [steps[at] for at in main]) | _present(
         subagent_trajectories=others,
@@ -72,9 +82,27 @@ def write_atif(trajectory: Trajectory) -> dict[str, Any]:
     )
 
 
+def write_bare_atif(session_id: str, steps: Iterable[tuple[Message | Turn, Json]]) -> dict[str, Any]:
+    """One list of steps, each with its `extra`, that has no times, usage, tools or names of the agent and model."""
+    written = []
+    for step, extra in steps:
+        if isinstance(step, Message):
+            written.append({"source": step.role, "message": _write_content(step), "extra": extra})
+            continue
+        results = [_write_result(result) for result in step.results]
+        written.append({"source": "agent", "message": step.reply.text, "extra": extra, **_write_actions(step, results)})
+    return {
+        "schema_version": _SCHEMA_VERSION,
+        "session_id": session_id,
+        "trajectory_id": session_id,
+        "agent": {"name": "agent", "version": "unknown"},
+        "steps": _numbered(written),
+    }
+
+
 def read_atif(atif: Json, folder: Path | None) -> dict[str, Any]:
-    """The fields of a `Trajectory`. Another writer's sub-agents do not say where their steps go, and are left out."""
-    embedded = (step for each in atif.get("subagent_trajectories") or () for step in each["steps"])
+    """The fields of a `Trajectory`. Sub-agents' steps from another writer have no `position`, and are left out."""
+    embedded = (step for subagent in atif.get("subagent_trajectories") or () for step in subagent["steps"])
     stored = atif["steps"]
     if placed := [step for step in embedded if "position" in (step.get("extra") or {})]:
         stored = sorted([*stored, *placed], key=lambda step: step["extra"]["position"])
@@ -95,6 +123,28 @@ def read_atif(atif: Json, folder: Path | None) -> dict[str, Any]:
         "model": agent.get("model_name"),
         "notes": atif.get("extra") or {},
     }
+
+
+@frozen
+class ThirdPartyAtif:
+    """An ATIF document that another program's agent wrote, without the steps that stand for a failed model call."""
+
+    trajectory: Trajectory
+    #: What is missing from the trajectory, if anything is.
+    incomplete: str | None
+    #: Whether the last model call failed or its reply was cut off.
+    last_call_failed: bool
+
+
+def read_third_party_atif(atif: Json, folder: Path, is_usable_image: Callable[[str], bool]) -> ThirdPartyAtif:
+    """Images are read from `folder`. One whose path `is_usable_image` rejects is replaced in `atif` by `[image]`."""
+    calls = [step for step in atif["steps"] if step["source"] == "agent"]
+    steps = [step for step in atif["steps"] if step["source"] != "agent" or not _is_failed_call(step)]
+    lost = "some images could not be kept" if _drop_unusable_images(steps, is_usable_image) else None
+    trajectory = Trajectory(**read_atif({**atif, "steps": steps}, folder))
+    elsewhere = "some steps are in a sub-agent's or a later trajectory" if _refers_elsewhere(atif) else None
+    has_failed = bool(calls) and (_is_failed_call(calls[-1]) or not _is_complete(calls[-1]))
+    return ThirdPartyAtif(trajectory, trajectory.notes.get("incomplete") or elsewhere or lost, has_failed)
 
 
 def iso_time(seconds: float) -> str:
@@ -120,7 +170,7 @@ def _lists(steps: Sequence[Message | Turn]) -> list[list[int]]:
 
 def _document(trajectory: Trajectory, tools: Sequence[Tool], steps: Sequence[Json]) -> dict[str, Any]:
     return _present(
-        schema_version="ATIF-v1.7",
+        schema_version=_SCHEMA_VERSION,
         session_id=trajectory.id,
         agent=_present(
             name=trajectory.agent,
@@ -128,8 +178,12 @@ def _document(trajectory: Trajectory, tools: Sequence[Tool], steps: Sequence[Jso
             model_name=trajectory.model,
             tool_definitions=_write_tools(tools),
         ),
-        steps=[{"step_id": number, **step} for number, step in enumerate(steps, 1)],
+        steps=_numbered(steps),
     )
+
+
+def _numbered(steps: Sequence[Json]) -> list[Json]:
+    return [{"step_id": number, **step} for number, step in enumerate(steps, 1)]
 
 
 def _write_tools(tools: Sequence[Tool]) -> list[Json]:
@@ -155,9 +209,8 @@ def _read_message(step: Json, at: float, folder: Path | None) -> Message:
 def _write_turn(turn: Turn, model: str | None, contexts: _Contexts) -> dict[str, Any]:
     reply, usage = turn.reply, turn.reply.usage
     results = [
-        _present(
-            source_call_id=result.call_id or None,
-            content=_write_content(result),
+        _write_result(
+            result,
             extra={
                 "is_error": result.is_error,
                 "started_at": iso_time(result.started_at),
@@ -175,7 +228,7 @@ def _write_turn(turn: Turn, model: str | None, contexts: _Contexts) -> dict[str,
         parent=turn.parent,
     )
     if (context := turn.context) is not None:
-        # A history shares its events with those that it grew from, so their addresses tell them apart.
+        # A history shares its events with those that it grew from, so `id` distinguishes them.
         earlier = contexts.earlier(turn)
         extra["shown"] = difference([*map(id, earlier)], [*map(id, context)], lambda at: write_event(context[at]))
     if turn.tools is not None:
@@ -185,17 +238,7 @@ def _write_turn(turn: Turn, model: str | None, contexts: _Contexts) -> dict[str,
         source="agent",
         model_name=model,
         message=reply.text,
-        reasoning_content=reply.reasoning or None,
-        tool_calls=[
-            _present(
-                tool_call_id=call.id,
-                function_name=call.name,
-                arguments=dict(call.arguments),
-                extra=_present(malformed=call.malformed) or None,
-            )
-            for call in reply.tool_calls
-        ],
-        observation={"results": results} if results else None,
+        **_write_actions(turn, results),
         metrics=_present(
             prompt_tokens=usage.input_tokens,
             completion_tokens=usage.output_tokens,
@@ -205,6 +248,27 @@ def _write_turn(turn: Turn, model: str | None, contexts: _Contexts) -> dict[str,
         ),
         extra=extra,
     )
+
+
+def _write_actions(turn: Turn, results: list[Json]) -> dict[str, Any]:
+    """A turn's reasoning, its tool calls and their results."""
+    return _present(
+        reasoning_content=turn.reply.reasoning or None,
+        tool_calls=[
+            _present(
+                tool_call_id=call.id,
+                function_name=call.name,
+                arguments=dict(call.arguments),
+                extra=_present(malformed=call.malformed) or None,
+            )
+            for call in turn.reply.tool_calls
+        ],
+        observation={"results": results} if results else None,
+    )
+
+
+def _write_result(result: ToolResult, extra: Json | None = None) -> Json:
+    return _present(source_call_id=result.call_id or None, content=_write_content(result), extra=extra)
 
 
 def _read_turn(step: Json, at: float, folder: Path | None, contexts: _Contexts) -> Turn:
@@ -278,6 +342,48 @@ def _read_content(content: str | list[Json] | None, folder: Path | None) -> tupl
         else:
             texts.append(part["text"] if part["type"] == "text" else f"[{part['type']}]")
     return "\n".join(texts), tuple(images)
+
+
+def _is_failed_call(step: Json) -> bool:
+    """Pi logs a stop reason for it and Claude Code a made-up model. A blank step that used no tokens counts too."""
+    extra, metrics = step.get("extra") or {}, step.get("metrics")
+    if extra.get("stop_reason") in ("error", "aborted"):
+        return extra.get("raw_stop_reason") not in _REFUSALS
+    is_blank = not any(step.get(name) for name in ("message", "reasoning_content", "tool_calls", "observation"))
+    is_unbilled = metrics is not None and not metrics.get("prompt_tokens") and not metrics.get("completion_tokens")
+    return step.get("model_name") == "<synthetic>" or (is_blank and is_unbilled)
+
+
+def _is_complete(step: Json) -> bool:
+    """Whether the step shows that the model answered in full, refused, or met its token limit."""
+    extra = step.get("extra") or {}
+    reason = extra.get("stop_reason") or extra.get("finish_reason")
+    if reason in (*_REFUSALS, *_LIMITS) or extra.get("raw_stop_reason") in _REFUSALS:
+        return True
+    if step.get("tool_calls"):
+        return reason in (None, *_CALLS, *_ENDS)
+    has_output = any(step.get(name) for name in ("message", "reasoning_content", "observation"))
+    return reason in (None, *_ENDS) and bool(has_output or (step.get("metrics") or {}).get("completion_tokens"))
+
+
+def _drop_unusable_images(steps: list[Json], is_usable: Callable[[str], bool]) -> bool:
+    """Replace each image that cannot be stored with `[image]`. Returns whether any was replaced."""
+    dropped = False
+    for step in steps:
+        for content in (step.get("message"), *(result.get("content") for result in _results(step))):
+            for part in content if isinstance(content, list) else ():
+                if part["type"] == "image":
+                    is_reply = step["source"] == "agent" and content is step.get("message")
+                    if not is_usable((part.get("source") or {}).get("path", "")) or is_reply:
+                        part.update(type="text", text="[image]")
+                        dropped = True
+    return dropped
+
+
+def _refers_elsewhere(atif: Json) -> bool:
+    results = (result for step in atif["steps"] for result in _results(step))
+    is_split = atif.get("continued_trajectory_ref") or atif.get("subagent_trajectories")
+    return bool(is_split) or any(result.get("subagent_trajectory_ref") for result in results)
 
 
 def _seconds(stamp: object, default: float) -> float:

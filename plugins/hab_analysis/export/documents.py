@@ -1,11 +1,13 @@
 """For tools that read a folder with a JSON file for each attempt: writing those files, and a transcript as ATIF."""
 
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
+
+import attrs
 
 import hab
 from hab.files import dump_json, write_atomic
+from hab.record.atif import write_bare_atif
 from hab_analysis.detect.transcripts import model_calls, written
 from hab_analysis.export.formats.base import RowWriter
 from hab_analysis.export.sample import Sample, image_path, images_in
@@ -34,56 +36,46 @@ def atif_files(sample: Sample, *, with_images: bool) -> dict[str, bytes]:
     """The attempt's ATIF file and its images, which Scout reads only from within that file's folder."""
     attempt_id = sample.attempt.attempt_id
     shown = (event for new in sample.trajectory.first_shown() for event in new) if with_images else ()
-    # A run may come from a stranger, so an id is never trusted as a path.
-    atif = {f"{quote(attempt_id, safe='')}.json": dump_json(_bare_atif(attempt_id, sample.trajectory, with_images))}
-    return atif | {image_path(image): image.data for image in images_in(shown)}
-
-
-def _bare_atif(attempt_id: str, trajectory: hab.Trajectory, with_images: bool) -> hab.Json:
-    """Only what the transcript has. Readers skip embedded sub-agents, so a line marks each change of conversation."""
-
-    def content(event: hab.Message | hab.ToolResult) -> object:
-        if not (with_images and event.images):
-            return event.text + "\n[image]" * len(event.images)
-        sources = ({"media_type": image.media_type, "path": image_path(image)} for image in event.images)
-        return [{"type": "text", "text": event.text}, *({"type": "image", "source": source} for source in sources)]
-
-    steps: list[dict[str, Any]] = []
-    # For each conversation, its last step, and the new ids of that step's calls that have no result yet.
-    latest: dict[int, tuple[dict[str, Any], dict[str, str]]] = {}
-    conversation = 1
-    for call in model_calls(trajectory):
-        place = {"extra": {"step": call.step, "conversation": call.conversation}}
-        if call.conversation != conversation:
-            conversation = call.conversation
-            steps.append({"source": "system", "message": f"[conversation {conversation}]", **place})
-        caller, open_calls = latest.get(conversation, ({}, {}))
-        for event in call.shown:
-            if isinstance(event, hab.Reply):
-                steps.append({"source": "user", "message": f"[context]\n{written(event)}", **place})
-            elif isinstance(event, hab.ToolResult) and event.call_id in open_calls:
-                results = caller.setdefault("observation", {"results": []})["results"]
-                results.append({"source_call_id": open_calls.pop(event.call_id), "content": content(event)})
-            else:
-                source = event.role if isinstance(event, hab.Message) else "user"
-                steps.append({"source": source, "message": content(event), **place})
-        step: dict[str, Any] = {"source": "agent", "message": call.reply.text, **place}
-        steps.append(step)
-        if call.reply.reasoning:
-            step["reasoning_content"] = call.reply.reasoning
-        calls = {f"step-{call.step}-{number}": each for number, each in enumerate(call.reply.tool_calls, 1)}
-        if calls:
-            step["tool_calls"] = [_call(call_id, each) for call_id, each in calls.items()]
-        latest[conversation] = step, {each.id: call_id for call_id, each in calls.items()}
-    return {
-        "schema_version": "ATIF-v1.7",
-        "session_id": attempt_id,
-        "trajectory_id": attempt_id,
-        "agent": {"name": "agent", "version": "unknown"},
-        "steps": [{"step_id": number, **step} for number, step in enumerate(steps, 1)],
+    atif = write_bare_atif(attempt_id, _flat_steps(sample.trajectory, with_images))
+    # A run may be untrusted, so its ids are never used as paths unquoted.
+    return {f"{quote(attempt_id, safe='')}.json": dump_json(atif)} | {
+        image_path(image): image.data for image in images_in(shown)
     }
 
 
-def _call(call_id: str, call: hab.ToolCall) -> hab.Json:
-    arguments = dict(call.arguments) if call.malformed is None else {"malformed": call.malformed}
-    return {"tool_call_id": call_id, "function_name": call.name, "arguments": arguments}
+def _flat_steps(trajectory: hab.Trajectory, with_images: bool) -> list[tuple[hab.Message | hab.Turn, hab.Json]]:
+    """The transcript's steps, each with its place. Readers skip sub-agents, so a message marks each conversation."""
+    steps: list[tuple[hab.Message | hab.Turn, hab.Json]] = []
+    # For each conversation: the index of its last turn, and the new ids of that turn's calls that have no result yet.
+    latest: dict[int, tuple[int, dict[str, str]]] = {}
+    conversation = 1
+    for call in model_calls(trajectory):
+        place = {"step": call.step, "conversation": call.conversation}
+        if call.conversation != conversation:
+            conversation = call.conversation
+            steps.append((hab.Message("system", f"[conversation {conversation}]"), place))
+        caller, open_calls = latest.get(conversation, (0, {}))
+        for event in call.shown:
+            if isinstance(event, hab.Reply):
+                steps.append((hab.Message("user", f"[context]\n{written(event)}"), place))
+                continue
+            if not with_images:
+                event = attrs.evolve(event, text=event.text + "\n[image]" * len(event.images), images=())
+            if isinstance(event, hab.Message):
+                steps.append((event, place))
+            elif event.call_id in open_calls:
+                turn, turn_place = steps[caller]
+                assert isinstance(turn, hab.Turn)
+                result = attrs.evolve(event, call_id=open_calls.pop(event.call_id))
+                steps[caller] = hab.Turn(turn.reply, (*turn.results, result)), turn_place
+            else:
+                steps.append((hab.Message("user", event.text, images=event.images), place))
+        calls = {f"step-{call.step}-{number}": asked for number, asked in enumerate(call.reply.tool_calls, 1)}
+        latest[conversation] = len(steps), {asked.id: call_id for call_id, asked in calls.items()}
+        renamed = tuple(_renamed(asked, call_id) for call_id, asked in calls.items())
+        steps.append((hab.Turn(attrs.evolve(call.reply, tool_calls=renamed)), place))
+    return steps
+
+
+def _renamed(call: hab.ToolCall, call_id: str) -> hab.ToolCall:
+    return hab.ToolCall(call_id, call.name, call.arguments if call.malformed is None else {"malformed": call.malformed})
