@@ -145,4 +145,6 @@ def resume(path: str | os.PathLike[str], **options: Any) -> Run:
 def _through_hook(options: RunOptions, resumed: Path | None) -> Run:
     from hab.plugins import registry
 
-    return registry().run(options, resumed)
+    if (made := registry().run(options, resumed)) is None:
+        raise HabError("No plugin implements hab_make_run.", "`hab plugins` says why the built-in plugin failed.")
+    return made

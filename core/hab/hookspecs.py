@@ -6,13 +6,19 @@ A plugin is a module that its distribution names under the entry-point group `ha
     my-plugin = "my_plugin"
 
 It marks any of these functions with `@hab.hookimpl`. Every `hab` command imports that module, so heavy imports belong
-inside the functions. A plugin that raises, or claims a name that is taken, fails alone, and `hab plugins` says why.
+inside the functions. pluggy calls the hooks, so `wrapper`, `tryfirst` and `trylast` work on all of them.
+
+- A hook that returns items is called on every plugin, built-in plugins first. A wrapper receives and returns a list
+  with one list for each plugin. A plugin that raises, or uses a name that is taken, fails alone, and `hab plugins` says
+  why. No plugin can give a built-in name another meaning.
+- A `firstresult` hook stops at the first answer that is not None, and built-in plugins are asked last. An exception
+  reaches the caller, since that is how a plugin reports bad input.
 """
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import click
 import pluggy
 
 from hab.agents import Harness
@@ -26,9 +32,6 @@ from hab.slips import Slip
 from hab.suites import Suite
 from hab.tasks import Renderer
 
-if TYPE_CHECKING:
-    import click
-
 hookspec = pluggy.HookspecMarker("hab")
 hookimpl = pluggy.HookimplMarker("hab")
 
@@ -37,8 +40,8 @@ hookimpl = pluggy.HookimplMarker("hab")
 def hab_harnesses() -> Iterable[type[Harness]]:
     """Return subclasses of `Harness`, for `hab run --harness NAME`.
 
-    The class is instantiated for each attempt, with the user's `--option`s. The record, traces, retries, time limit
-    and budgets come with no further code.
+    The class is instantiated for each attempt, with the user's `--option`s. `hab` provides the record, traces,
+    retries, time limit and budgets.
     """
     return ()
 
@@ -53,12 +56,9 @@ def hab_sources() -> Iterable[Source]:
     return ()
 
 
-@hookspec
+@hookspec(firstresult=True)
 def hab_source_at(folder: Path) -> Source | None:
-    """Return a source that reads `folder`, for `--source FOLDER`, or None if the layout is not yours.
-
-    The first answer wins. Built-in plugins are asked last.
-    """
+    """Return a source that reads `folder`, for `--source FOLDER`, or None if the layout is not yours."""
     return None
 
 
@@ -93,7 +93,7 @@ def hab_suites() -> Iterable[Suite]:
 def hab_renderers() -> Iterable[Renderer]:
     """Return instances of `Renderer`, for `hab build --renderer NAME`.
 
-    `hab build` gives each an empty folder and moves it into place once it is whole.
+    `hab build` gives the renderer an empty folder and moves it into place once it is complete.
     """
     return ()
 
@@ -102,18 +102,18 @@ def hab_renderers() -> Iterable[Renderer]:
 def hab_runners() -> Iterable[Runner]:
     """Return instances of `Runner`, for `hab run --runner NAME`.
 
-    `hab run` decides which attempts to make and records them. A runner supplies the sandbox of each.
+    `hab run` decides which attempts to make and records them. A runner supplies each attempt's sandbox.
     """
     return ()
 
 
-@hookspec
+@hookspec(firstresult=True)
 def hab_make_run(options: RunOptions, resumed: Path | None) -> Run | None:
-    """Carry out `hab.run`, or `hab.resume` of the run at `resumed`. The first answer wins, and the built-in is last."""
+    """Implement `hab.run`, or `hab.resume` of the run at `resumed`."""
     return None
 
 
-@hookspec
+@hookspec(firstresult=True)
 def hab_job_file(path: Path) -> Json | None:
     """Translate a runner's own job file for `hab run -c`, or return None if the format is not yours.
 
@@ -124,7 +124,7 @@ def hab_job_file(path: Path) -> Json | None:
     return None
 
 
-@hookspec
+@hookspec(firstresult=True)
 def hab_import_run(folder: Path) -> Run | None:
     """Record a job that a runner's own command made, for `hab push FOLDER`, or return None if it is not yours.
 
@@ -135,7 +135,7 @@ def hab_import_run(folder: Path) -> Run | None:
 
 @hookspec
 def hab_sinks() -> Iterable[Sink]:
-    """Return instances of `Sink`. Each one that has a destination gets every attempt with a trajectory as it finishes.
+    """Return instances of `Sink`. A sink with a destination is sent each finished attempt that has a trajectory.
 
     Acknowledged deliveries are noted in the run, so `hab resume` and `hab push` send only what is missing.
     """
@@ -146,13 +146,13 @@ def hab_sinks() -> Iterable[Sink]:
 def hab_slips() -> Iterable[Slip]:
     """Return instances of `Slip`, for `hab inject --kind NAME`. A suite's plugin can give kinds for its own tasks.
 
-    `hab inject` chooses the step, lets the agent go on from the changed reply, and labels the result.
+    `hab inject` chooses the step, lets the agent continue from the changed reply, and labels the result.
     """
     return ()
 
 
 @hookspec
-def hab_commands() -> "Iterable[click.Command]":
+def hab_commands() -> Iterable[click.Command]:
     """Return click commands, which become subcommands of `hab`.
 
     `hab --help` calls this, so a command imports what it needs when it runs. Raise `HabError` for bad input.
@@ -162,7 +162,7 @@ def hab_commands() -> "Iterable[click.Command]":
 
 @hookspec
 def hab_checks(sandbox: str | None, model: str | None, options: Json) -> Iterable[Check]:
-    """Examine this machine for `hab doctor`, and say how to mend what is missing.
+    """Examine this machine for `hab doctor`, and say how to fix what is missing.
 
     The arguments are the user's `--sandbox`, `--model` and `--option`s. Name only those that you need.
     """
