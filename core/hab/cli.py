@@ -3,6 +3,7 @@
 import fnmatch
 import functools
 from collections.abc import Callable, Sequence
+from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,28 @@ from hab.plugins import registry
 from hab.record.ledger import Run
 from hab.suites import Listing, Selection, Suite
 
-__all__ = ["Choice", "choose_tasks", "env_file_option", "pairs_option", "runs_argument"]
+__all__ = ["Choice", "Heading", "choose_tasks", "env_file_option", "pairs_option", "runs_argument", "under"]
 
 type _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+class Heading(StrEnum):
+    """The headings of `hab --help`, in order."""
+
+    RUN = "Run agents"
+    RESULTS = "Read results"
+    ERRORS = "Find where agents go wrong"
+    EXPORT = "Export traces"
+    TASKS = "Prepare tasks"
+    LABELS = "Check labels and judges"
+    SETUP = "Set up and extend"
+
+
+def under(heading: str, *commands: click.Command) -> list[click.Command]:
+    """Return the commands, marked to be listed under a `Heading` of `hab --help`, or under a new heading."""
+    for command in commands:
+        vars(command)["heading"] = heading
+    return list(commands)
 
 
 @frozen(kw_only=True)

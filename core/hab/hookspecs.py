@@ -156,6 +156,7 @@ def hab_commands() -> Iterable[click.Command]:
     """Return click commands, which become subcommands of `hab`.
 
     `hab --help` calls this, so a command imports what it needs when it runs. Raise `HabError` for bad input.
+    `hab.cli.under(heading, *commands)` chooses their heading in `hab --help`. The default is "Other commands".
     """
     return ()
 

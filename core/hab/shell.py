@@ -12,11 +12,13 @@ from typing import NoReturn
 import click
 
 from hab import files
-from hab.cli import env_file_option, pairs_option
+from hab.cli import Heading, env_file_option, pairs_option, under
 from hab.errors import Fault, HabError, unknown
 from hab.plugins import registry
 from hab.running import Check
 from hab.terminal import print_table, printable, say
+
+_OTHER = "Other commands"
 
 
 class _Shell(click.Group):
@@ -29,6 +31,18 @@ class _Shell(click.Group):
         if command := self.commands.get(cmd_name) or registry().commands().get(cmd_name):
             return command
         raise unknown("command", cmd_name, self.list_commands(ctx))
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """List the commands under their headings. A long summary wraps and is never cut."""
+        commands = {name: each for name, each in {**registry().commands(), **self.commands}.items() if not each.hidden}
+        width = max(map(len, commands))
+        sections: dict[str, list[tuple[str, str]]] = {heading: [] for heading in Heading}
+        for name, command in commands.items():
+            row = name.ljust(width), command.get_short_help_str(limit=sys.maxsize)
+            sections.setdefault(getattr(command, "heading", _OTHER), []).append(row)
+        for heading in sorted(filter(sections.get, sections), key=_OTHER.__eq__):
+            with formatter.section(heading):
+                formatter.write_dl(sections[heading])
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -58,18 +72,18 @@ def _refuse_repeats(command: click.Command, arguments: list[str]) -> None:
 @click.option("--debug", is_flag=True, expose_value=False, help="Show a traceback with an error.")
 @click.version_option(package_name="healthagentbench", prog_name="hab")
 def shell() -> None:
-    """Run AI agents on health tasks, and keep every attempt as a labelled trajectory.
+    """Run AI agents on health tasks, and record every attempt as a labelled trajectory.
 
-    To try it with no key: hab demo
+    To try it without an API key, run `hab demo`.
     """
     # At its default pace, the collector takes a tenth of the time of loading Harbor and the SDKs, or a long ledger.
     gc.set_threshold(20_000)
 
 
-@shell.command()
+@click.command()
 @click.option("--json", "as_json", is_flag=True, help="Print an array with one object a plugin.")
 def plugins(as_json: bool) -> None:
-    """List the plugins, what each gives, and any failure."""
+    """List plugins, what they provide, and their failures."""
     found = registry().plugins()
     if as_json:
         keys = ("name", "distribution", "version", "gives", "failures")
@@ -91,13 +105,13 @@ def _by_kind(claims: list[str]) -> list[str]:
     return [f"{kind}: {', '.join(each)}" for kind, each in names.items()]
 
 
-@shell.command()
+@click.command()
 @click.option("--sandbox", metavar="NAME", help="The sandbox to try. Default: the one that a run would use.")
 @click.option("--model", metavar="PROVIDER/NAME", help="Also test this model's server, with a few billed calls.")
 @pairs_option("--option", "options", "A setting of the model, such as base_url=URL. Repeatable.")
 @env_file_option
 def doctor(sandbox: str | None, model: str | None, options: dict[str, str]) -> None:
-    """Check this machine, and say how to get what is missing."""
+    """Check this machine, and say how to fix any problem."""
     if options and not model:
         raise HabError("--option is a setting of a model, and none is named.", "Add --model PROVIDER/NAME.")
     failed = False
@@ -109,6 +123,10 @@ def doctor(sandbox: str | None, model: str | None, options: dict[str, str]) -> N
                 click.echo(printable(f"     {check.fix}"))
             failed |= check.ok is False
     sys.exit(1 if failed else 0)
+
+
+for _command in under(Heading.SETUP, doctor, plugins):
+    shell.add_command(_command)
 
 
 def _own_checks() -> list[Check]:

@@ -3,6 +3,7 @@
 import click
 
 import hab
+from hab.cli import Heading, under
 
 
 @hab.hookimpl
@@ -12,7 +13,11 @@ def hab_commands() -> list[click.Command]:
     from hab_analysis.report.commands import compare, explain, report, show
     from hab_analysis.viewer.command import view
 
-    return [report, compare, explain, show, view, export, detect, score_detector]
+    return [
+        *under(Heading.RESULTS, report, compare, explain, show, view),
+        *under(Heading.ERRORS, detect, score_detector),
+        *under(Heading.EXPORT, export),
+    ]
 
 
 @hab.hookimpl

@@ -5,13 +5,14 @@ from collections.abc import Iterable
 import click
 
 import hab
+from hab.cli import Heading, under
 
 
 @hab.hookimpl
 def hab_commands() -> Iterable[click.Command]:
     from hab_branch.commands import branch, inject, locate, replay
 
-    return replay, branch, locate, inject
+    return under(Heading.ERRORS, replay, branch, locate, inject)
 
 
 @hab.hookimpl

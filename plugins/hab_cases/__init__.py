@@ -3,6 +3,7 @@
 import click
 
 import hab
+from hab.cli import Heading, under
 
 
 @hab.hookimpl
@@ -17,4 +18,4 @@ def hab_suites() -> list[hab.Suite]:
 def hab_commands() -> list[click.Command]:
     from hab_cases.medrbench.command import judge_agreement
 
-    return [judge_agreement]
+    return under(Heading.LABELS, judge_agreement)

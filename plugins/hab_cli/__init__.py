@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 import hab
+from hab.cli import Heading, under
 
 
 @hab.hookimpl
@@ -17,10 +18,14 @@ def hab_commands() -> list[click.Command]:
     from hab_cli.rescore import rescore
     from hab_cli.run.commands import resume, run
 
-    return [demo, run, resume, rescore, tasks, fetch, build, score, new, cache]
+    return [
+        *under(Heading.RUN, demo, run, resume, rescore),
+        *under(Heading.TASKS, tasks, fetch, build, score),
+        *under(Heading.SETUP, new, cache),
+    ]
 
 
-@hab.hookimpl
+@hab.hookimpl(trylast=True)
 def hab_make_run(options: hab.RunOptions, resumed: Path | None) -> hab.Run:
     from hab_cli.run.python import run
 

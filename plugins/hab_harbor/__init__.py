@@ -59,14 +59,14 @@ def hab_checks(sandbox: str | None) -> Iterable[hab.Check]:
     return checks(sandbox)
 
 
-@hab.hookimpl
+@hab.hookimpl(trylast=True)
 def hab_job_file(path: Path) -> hab.Json | None:
     from hab_harbor.jobs.job_file import read_job_file
 
     return read_job_file(path)
 
 
-@hab.hookimpl
+@hab.hookimpl(trylast=True)
 def hab_import_run(folder: Path) -> hab.Run | None:
     from hab_harbor.jobs.importing import import_job
 

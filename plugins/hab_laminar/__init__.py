@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import click
 
 import hab
+from hab.cli import Heading, under
 from hab_laminar.push import push
 from hab_laminar.sink import LaminarSink
 
@@ -16,7 +17,7 @@ def hab_sinks() -> Iterable[hab.Sink]:
 
 @hab.hookimpl
 def hab_commands() -> Iterable[click.Command]:
-    return [push]
+    return under(Heading.EXPORT, push)
 
 
 @hab.hookimpl

@@ -33,4 +33,4 @@ def command():
 @pytest.fixture
 def install(monkeypatch):
     """Make a suite known to this process."""
-    return lambda suite: monkeypatch.setitem(hab.registry()._all("hab_suites"), suite.name, suite)
+    return lambda suite: monkeypatch.setitem(hab.registry().named("hab_suites"), suite.name, suite)
