@@ -131,6 +131,7 @@ def use_every_command(ward):
     ]
     for line in ("plugins", "doctor", "new detector mine", f"tasks {SOURCE}", f"fetch {SOURCE}", f"build {SOURCE}"):
         ward(line)
+    ward(f"options --harness bash-loop --suite trial-matching --model {NAMED}")
     ward(f"score tasks/{TASK} tasks/{TASK}/solution/answer")
     ward(f"run {SOURCE} --harness bash-loop --model {NAMED} --out run")
     ward.slips = True

@@ -5,7 +5,7 @@ import shutil
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Annotated, Literal, Protocol
 
 from attrs import field, frozen
 
@@ -91,25 +91,30 @@ class Sandbox(Protocol):
 
 @frozen(kw_only=True)
 class ModelSettings:
-    """How to reach a model. It names the variable that holds the key and never the key, so it can be stored.
-
-    A header's value may hold `${VARIABLE}`. `price` overrides the known price, in dollars for a million `input`,
-    `output`, `cached` and `cache_write` tokens. `extra_body` is merged into each request.
-    """
+    """How to reach a model. It holds the name of the key's variable and never the key, so it can be stored."""
 
     provider: str
     name: str
-    api: Api
-    base_url: str
-    api_key_var: str
-    headers: Mapping[str, str] = field(factory=dict)
-    reasoning_effort: str | None = None
-    max_tokens: int | None = None
-    temperature: float | None = None
-    price: Mapping[str, float] | None = None
-    extra_body: Json = field(factory=dict)
-    model_retries: int = 6
-    stall_timeout_sec: float = 300
+    api: Annotated[Api, "The API that the server speaks."]
+    base_url: Annotated[str, "The server's address. A query in it is sent with every request."]
+    api_key_var: Annotated[str, "The environment variable that holds the API key."]
+    headers: Annotated[
+        Mapping[str, str], "Extra HTTP headers. ${NAME} in a value is read from the environment and kept secret."
+    ] = field(factory=dict)
+    reasoning_effort: Annotated[
+        str | None, "none, low, medium, high, or another level that the model has. Default: the model's."
+    ] = None
+    max_tokens: Annotated[
+        int | None, "Maximum output tokens in one turn. Default: 32,000 with the messages API, else no limit."
+    ] = None
+    temperature: Annotated[float | None, "From 0 to 2, if the model accepts one. Default: the model's."] = None
+    price: Annotated[
+        Mapping[str, float] | None,
+        "Dollars per million tokens, with the keys input and output, and optionally cached and cache_write.",
+    ] = None
+    extra_body: Annotated[Json, "Fields to set in every request. null removes a field."] = field(factory=dict)
+    model_retries: Annotated[int, "How many times a failed call is retried."] = 6
+    stall_timeout_sec: Annotated[float, "Seconds of silence after which a stream counts as stalled."] = 300
 
     @property
     def id(self) -> str:
@@ -146,7 +151,8 @@ class Harness(Protocol):
     """An agent. Subclass this, name it, and write `run`.
 
     Each attempt gets a new instance. The constructor's keyword arguments are the harness's `--option`s, converted to
-    their annotated types. A `name` that ends in a colon is a family: `--harness name:x` passes `"x"` first.
+    their annotated types. Annotate one as `Annotated[int, "Its meaning."]` to describe it in `hab options`.
+    A `name` that ends in a colon is a family: `--harness name:x` passes `"x"` as the first argument.
     """
 
     name: str

@@ -12,6 +12,7 @@ from attrs import evolve, frozen
 
 from hab.errors import HabError, unknown
 from hab.files import read_text
+from hab.options import configure
 from hab.plugins import registry
 from hab.record.ledger import Run
 from hab.suites import Listing, Selection, Suite
@@ -51,7 +52,11 @@ class Choice:
 
     @property
     def suite(self) -> Suite:
-        return registry().suite(self.suite_name)
+        """The suite, once the user's options have been checked against those that it declares."""
+        suite = registry().suite(self.suite_name)
+        if suite.options_class:
+            configure(suite.options_class, self.selection.options, owner=suite.name, kind="suite")
+        return suite
 
     @property
     def narrowed(self) -> Selection:

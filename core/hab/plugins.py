@@ -76,16 +76,17 @@ class Registry:
     def harness(self, name: str, options: Json | None = None) -> Harness:
         """A new instance of a harness, with its options."""
         _, colon, member = name.partition(":")
-        return configure(self.harness_class(name), options or {}, *([member] if colon else []), owner=name)
+        leading = [member] if colon else []
+        return configure(self.harness_class(name), options or {}, *leading, owner=name, kind="harness")
 
     def harness_class(self, name: str) -> type[Harness]:
         return cast(type[Harness], self.find("hab_harnesses", "".join(name.partition(":")[:2])))
 
     def auditor(self, name: str, options: Json | None = None) -> Auditor:
-        return cast(Auditor, configure(self.find("hab_auditors", name), options or {}, owner=name))
+        return cast(Auditor, configure(self.find("hab_auditors", name), options or {}, owner=name, kind="auditor"))
 
     def detector(self, name: str, options: Json | None = None) -> Detector:
-        return cast(Detector, configure(self.find("hab_detectors", name), options or {}, owner=name))
+        return cast(Detector, configure(self.find("hab_detectors", name), options or {}, owner=name, kind="detector"))
 
     def source(self, name: str) -> Source:
         """The source with this name, or else a source that reads the folder at this path."""

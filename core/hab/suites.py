@@ -111,6 +111,11 @@ class Suite(Protocol):
     """Cases and their scorer. Subclass this; making an instance must read nothing."""
 
     name: str
+    #: The class whose constructor declares the `--suite-option`s, as a harness's does; `object` if there are none.
+    #: `hab options` lists them, and the user's options are checked against it. Read them with `hab.configure`.
+    options_class: type | None = None
+    #: `--suite` defaults to the built-in suite that sets this. It has no effect in any other package.
+    is_default: bool = False
     #: Where the data comes from and on what terms. Shown when tasks are listed, fetched or built.
     licence: str = ""
     #: Keys of task metadata by which `hab report` breaks results down.

@@ -44,7 +44,7 @@ def resolve(model: str, options: hab.Json | None = None) -> hab.ModelSettings:
     provider = provider.lower()
     given = {key: value for key, value in (options or {}).items() if value is not None}
     for key in given.keys() - SETTINGS:
-        raise hab.unknown("model option", key, SETTINGS)
+        raise hab.unknown("model option", key, SETTINGS, f"See `hab options --model {provider}/{name}`.")
     if given.get("api", "chat") not in _APIS:
         raise hab.unknown("api", str(given["api"]), _APIS)
 

@@ -4,6 +4,7 @@ import asyncio
 import tomllib
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
+from typing import Annotated
 
 from attrs import field, frozen
 from attrs.validators import gt, lt
@@ -25,17 +26,17 @@ _VERIFIER_MODULES = ("__init__.py", "binary.py", "survival.py", "validate.py")
 class Options:
     """The suite's options."""
 
-    hours: float = field(default=12, validator=[gt(0), lt(1000)])
-    cpus: int = field(default=2, validator=gt(0))
-    memory_mb: int = field(default=8192, validator=gt(0))
-    #: More pip requirements for the agent's python3, separated by spaces.
-    packages: str = ""
+    hours: Annotated[float, "The time limit, which the agent is told."] = field(default=12, validator=[gt(0), lt(1000)])
+    cpus: Annotated[int, "The sandbox's CPU cores."] = field(default=2, validator=gt(0))
+    memory_mb: Annotated[int, "The sandbox's memory."] = field(default=8192, validator=gt(0))
+    packages: Annotated[str, "Extra pinned pip requirements for the agent's python3, separated by spaces."] = ""
 
 
 class AutoMD(hab.Suite):
     """Train a prediction model, and submit its predictions for a hidden test set."""
 
     name = "automd"
+    options_class = Options
     licence = (
         "Tasks: Auto-MD-bench (MIT). Data: SUPPORT, free with acknowledgement (hbiostat.org/data, courtesy of the "
         "Vanderbilt University Department of Biostatistics); METABRIC, ODbL 1.0; Rotterdam and GBSG, LGPL; "

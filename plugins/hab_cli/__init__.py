@@ -15,11 +15,12 @@ def hab_commands() -> list[click.Command]:
     from hab_cli.cache.commands import cache
     from hab_cli.demo.command import demo
     from hab_cli.new.commands import new
+    from hab_cli.options import options
     from hab_cli.rescore import rescore
     from hab_cli.run.commands import resume, run
 
     return [
-        *under(Heading.RUN, demo, run, resume, rescore),
+        *under(Heading.RUN, demo, run, resume, rescore, options),
         *under(Heading.TASKS, tasks, fetch, build, score),
         *under(Heading.SETUP, new, cache),
     ]

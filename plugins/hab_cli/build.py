@@ -18,7 +18,7 @@ _WIDEST_CELL = 40
 @choose_tasks
 @click.option("--json", "as_json", is_flag=True, help="Print an array with one object a task.")
 def tasks(choice: Choice, as_json: bool) -> None:
-    """List tasks, and say what has none."""
+    """List the tasks of a suite."""
     # First, since they are wanted most where there is no task.
     for remark in choice.suite.remarks(choice.narrowed):
         say(remark)
@@ -36,7 +36,7 @@ def tasks(choice: Choice, as_json: bool) -> None:
 @choose_tasks
 @env_file_option
 def fetch(choice: Choice) -> None:
-    """Fill the cache, so that building needs no network."""
+    """Download the tasks' data, for use offline."""
     ids = [listing.id for listing in choice.listings()]
     _show_licence(choice)
     choice.suite.fetch(choice.selection, ids)
@@ -50,7 +50,7 @@ def fetch(choice: Choice) -> None:
 @click.option("--instruction", type=click.Path(dir_okay=False, path_type=Path), help="Every task's instruction.")
 @env_file_option
 def build(choice: Choice, out: Path, renderer: str, instruction: Path | None) -> None:
-    """Write one Harbor task directory a task."""
+    """Write tasks as Harbor task directories."""
     from hab_engine.building import read_instruction, write_tasks
 
     text = read_instruction(instruction)
@@ -69,7 +69,7 @@ def build(choice: Choice, out: Path, renderer: str, instruction: Path | None) ->
 @pairs_option("--judge-option", "judge_options", "A setting of the judge's model. Repeatable.")
 @env_file_option
 def score(task_dir: Path, file: Path, judge: str | None, judge_options: dict[str, str]) -> None:
-    """Print the metrics of one answer as JSON."""
+    """Score one answer file, and print its metrics as JSON."""
     import asyncio
 
     task = hab.Task.load(task_dir)

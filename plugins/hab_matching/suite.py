@@ -32,6 +32,8 @@ class TrialMatching(hab.Suite):
     """One task for each topic: list the trials in a pool that the patient could join."""
 
     name = "trial-matching"
+    options_class = object
+    is_default = True
     report_by = ("year", "gold_source")
     item_name = "nct_id"
     verdict_keys = ("padded", "unjudged", "judged_at_10")

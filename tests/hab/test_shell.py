@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from hab.cli import Heading
+from hab.shell import shell
 from support.commands import hab, install_plugin
 
 HARNESS = """
@@ -55,7 +57,7 @@ def test_a_troubled_plugin_fails_alone(troubled):
     assert "healthagentbench has that name" in plugins["a_rival"]["failures"][0]
     assert "Did you mean hab_harnesses" in plugins["a_typo"]["failures"][0]
     assert "half way" in plugins["commands"]["failures"][0]
-    assert "harness bm25" in plugins["baselines"]["gives"]
+    assert "harness bm25" in plugins["matching"]["gives"]
     assert (plugins["sound"]["gives"], plugins["sound"]["version"]) == (["harness sound"], "1.0")
     assert "FAILED" in hab("plugins", env=troubled).stdout
     assert "resume" in hab("--help", env=troubled).stdout
@@ -90,3 +92,44 @@ def test_help_imports_nothing_heavy():
 def test_a_flag_that_cannot_mean_both_is_refused_when_given_twice(twice, message):
     flags = ("run", "--harness", "nop", "--source", "sample", "--limit", "1", "--limit", "1", "--dry-run")
     assert message in hab(*flags, *twice, expect=2).stderr
+
+
+LISTED = """
+import click, hab
+from hab.cli import Heading, under
+
+LONG = "A summary that is much too long to fit on one line of a narrow terminal, and ends here."
+
+@hab.hookimpl
+def hab_commands():
+    return [
+        click.Command("plain", help=LONG),
+        click.Command("secret", hidden=True),
+        *under("Ward rounds", click.Command("rounds", help="Do the rounds.")),
+        *under(Heading.RESULTS, click.Command("digest", help="Digest a run.")),
+    ]
+"""
+
+
+def help_sections(**env):
+    """The lines under each heading of `hab --help`, in a terminal of 80 columns."""
+    blocks = hab("--help", env={"COLUMNS": "80", **env}).stdout.strip().split("\n\n")
+    sections = {block.splitlines()[0].removesuffix(":"): block.splitlines()[1:] for block in blocks}
+    return dict(list(sections.items())[list(sections).index("Options") + 1 :])
+
+
+def test_help_lists_every_command_under_a_heading_with_its_whole_summary_on_one_line():
+    sections = help_sections()
+    assert list(sections) == list(Heading)
+    lines = [line for section in sections.values() for line in section]
+    summaries = {name: shell.get_command(None, name).help.splitlines()[0] for name in shell.list_commands(None)}
+    assert sorted(tuple(line.split(maxsplit=1)) for line in lines) == sorted(summaries.items())
+    assert max(map(len, lines)) <= 80
+
+
+def test_a_third_party_command_chooses_its_heading_or_comes_last(tmp_path):
+    sections = help_sections(**install_plugin(tmp_path, "listed", LISTED))
+    assert list(sections) == [*Heading, "Ward rounds", "Other commands"]
+    assert sections[Heading.RESULTS][-1].split()[0] == "digest"
+    other = " ".join(" ".join(sections["Other commands"]).split())
+    assert other == "plain A summary that is much too long to fit on one line of a narrow terminal, and ends here."

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
 import attrs
 
@@ -40,10 +40,12 @@ class ModelDetector(hab.Detector):
 
     def __init__(
         self,
-        question: str = _QUESTION,
-        mode: Literal["whole", "steps"] = "whole",
-        causes: str = "",
-        max_chars: int = 400_000,
+        question: Annotated[str, "What the model is asked about each transcript."] = _QUESTION,
+        mode: Annotated[
+            Literal["whole", "steps"], "Ask once about the whole transcript, or about each step."
+        ] = "whole",
+        causes: Annotated[str, "The causes that the model may choose from, separated by commas."] = "",
+        max_chars: Annotated[int, "A longer transcript is read in parts of this size."] = 400_000,
     ) -> None:
         if max_chars < _LEAST_CHARS:
             raise ValueError(f"max_chars must be at least {_LEAST_CHARS}")

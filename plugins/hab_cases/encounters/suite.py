@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from pathlib import Path
+from typing import Annotated
 
 import attrs
 from attrs import field, frozen
@@ -33,9 +34,12 @@ _FOLDER_FACTS = {
 class Options:
     """The suite's options."""
 
-    max_actions: int = field(default=20, validator=ge(1))
-    #: To commit with less evidence coverage than this is premature closure.
-    closure_threshold: float = field(default=0.5, validator=[ge(0), le(1)])
+    max_actions: Annotated[int, "How many questions, examinations and tests the agent may use."] = field(
+        default=20, validator=ge(1)
+    )
+    closure_threshold: Annotated[float, "A diagnosis with less evidence coverage than this is premature closure."] = (
+        field(default=0.5, validator=[ge(0), le(1)])
+    )
 
 
 @frozen
@@ -52,6 +56,7 @@ class Encounters(hab.Suite):
     """Question, examine and test a simulated patient, and commit to a diagnosis."""
 
     name = "encounters"
+    options_class = Options
     licence = "The sample is synthetic and model-written. CareBench's own cases are under CC BY-NC-SA 4.0."
     report_by = ("category", "difficulty")
     item_name = "finding"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
-from typing import Literal
+from typing import Annotated, Literal
 
 from attrs import frozen
 
@@ -30,13 +30,18 @@ _PUBLISHED_FACTS = {
 class Options:
     """The suite's options."""
 
-    mode: Literal["oracle", "one-turn", "free-turn"] = "oracle"
+    mode: Annotated[
+        Literal["oracle", "one-turn", "free-turn"],
+        "oracle shows the whole case. one-turn and free-turn hide the test results, and allow 1 and 4 requests for "
+        "tests. They use only the diagnosis cases.",
+    ] = "oracle"
 
 
 class MedRBench(hab.Suite):
     """Diagnose a case, or plan its treatment, from a summary of its report."""
 
     name = "medrbench"
+    options_class = Options
     licence = "MedRBench (Qiu et al. 2025) is under CC BY-SA, copyright 2024 MAGIC. The sample is synthetic."
     report_by = ("kind", "mode", "body_system", "rare_disease", "reference_in_summary", "diagnosis_in_results")
 

@@ -14,7 +14,7 @@ from hab_cli.cache import entries
 @click.option("--json", "as_json", is_flag=True, help="Print an array with one object an entry.")
 @click.pass_context
 def cache(context: click.Context, as_json: bool) -> None:
-    """Show what takes the space in the cache."""
+    """Show the cache's disk usage, or prune it."""
     if context.invoked_subcommand:
         return
     found = entries.scan()

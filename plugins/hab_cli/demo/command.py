@@ -18,9 +18,10 @@ _TASKS = ("--source=sample", "--attempts=3")
 @click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="Default: runs/demo-DATE-TIME.")
 @click.option("--open", "launch", is_flag=True, help="Open the page in a browser.")
 def demo(out: Path | None, launch: bool) -> None:
-    """Make a small run with no key, find the step that lost one attempt, and write the page.
+    """Try hab on a small sample, without an API key.
 
-    The bash loop, the sandbox and the scoring are real. The two models are scripts, and are named so.
+    It makes a run, locates the error step of one failed attempt, and writes an HTML report. The bash loop, the sandbox
+    and the scoring are real. The two models are scripts, as their names say.
     """
     from hab.record import labels
     from hab.testing import ScriptedModel

@@ -16,7 +16,7 @@ _out_option = click.option(
 
 @click.group()
 def new() -> None:
-    """Write a new plugin package."""
+    """Create a plugin package from a template."""
 
 
 @new.command()

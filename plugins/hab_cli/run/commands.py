@@ -92,7 +92,7 @@ def run(choice: Choice, **given: Any) -> None:
 @flags.dry_run
 @flags.yes
 def resume(path: Path, **given: Any) -> None:
-    """Finish every slot of a run that has no scored attempt.
+    """Finish a run, or add attempts or variants to it.
 
     A flag that is left out keeps the run's own value. --harness, --model, --option and --instruction add variants:
     each of the run's own, with that changed.
