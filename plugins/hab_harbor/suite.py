@@ -6,6 +6,7 @@ import subprocess
 import tomllib
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
+from typing import Annotated
 
 import attrs
 
@@ -18,19 +19,25 @@ from hab_harbor.compose import host_paths
 _MAX_DEPTH = 3
 
 
-def _options(pass_mark: str = "1", reward_key: str = "") -> tuple[float | None, str]:
-    """The least reward that passes, or `none` for continuous rewards, and the name of the reward among several."""
-    if pass_mark.lower() == "none":
-        return None, reward_key
-    if not math.isfinite(mark := float(pass_mark)):
-        raise ValueError("pass_mark must be a finite number, or none")
-    return mark, reward_key
+class Options:
+    """The suite's options."""
+
+    def __init__(
+        self,
+        pass_mark: Annotated[str, "The lowest reward that passes, or none for a reward with no pass mark."] = "1",
+        reward_key: Annotated[str, "Which number in reward.json is the reward. The others become metrics."] = "",
+    ) -> None:
+        self.pass_mark = None if pass_mark.lower() == "none" else float(pass_mark)
+        self.reward_key = reward_key
+        if self.pass_mark is not None and not math.isfinite(self.pass_mark):
+            raise ValueError("pass_mark must be a finite number, or none")
 
 
 class HarborTasks(hab.Suite):
     """Runs task directories where they are, such as those of Microsoft's HealthAgentBench."""
 
     name = "harbor"
+    options_class = Options
     licence = "These tasks and their data keep their own terms, which may demand credentials."
     report_by = ("category",)
     runs_in_place = True
@@ -56,7 +63,7 @@ class HarborTasks(hab.Suite):
         return hab.Score(reward, passed, submission.verified.metrics, {} if passed is None else {"passed": passed})
 
     def _load(self, selection: hab.Selection) -> dict[str, hab.Task]:
-        mark, reward_key = hab.configure(_options, selection.options, owner=self.name)
+        options = hab.configure(Options, selection.options, owner=self.name)
         if not (sources := source_paths(selection)):
             raise hab.HabError("The suite harbor has no tasks of its own.", "Add --source FOLDER.")
         tasks = []
@@ -64,7 +71,7 @@ class HarborTasks(hab.Suite):
             if not (folders := list(_task_folders(source, _MAX_DEPTH))):
                 fix = f"Give a task directory, or a folder with such directories up to {_MAX_DEPTH} levels down."
                 raise hab.HabError(f"{source} has no task.toml.", fix)
-            tasks += [self._task(folder, source, mark, reward_key) for folder in folders]
+            tasks += [self._task(folder, source, options.pass_mark, options.reward_key) for folder in folders]
         return by_name((task.id, str(task.path), task) for task in tasks)
 
     def _task(self, folder: Path, source: Path, mark: float | None, reward_key: str) -> hab.Task:
