@@ -23,7 +23,7 @@ from hab_analysis.viewer.attempt_data import detail_without_text
 from hab_engine import rescoring
 from hab_engine.building import build_tasks
 from hab_engine.run_folder import read_plan
-from hab_models import settings
+from hab_models.hosts import HOSTS, Host
 from support import commands
 from support.matching import grades, write_source
 from support.slipping import branch
@@ -151,7 +151,7 @@ def test_the_judge_of_restricted_cases_is_one_that_the_user_named(tmp_path, monk
 def test_a_lost_variable_never_sends_restricted_cases_to_the_providers_own_host(tmp_path, monkeypatch):
     options = {"suite": "medrbench", "source": own_source("medrbench", tmp_path / "own"), "limit": 1}
     with ScriptedModel(diagnose) as hosted, ScriptedModel(diagnose) as own:
-        monkeypatch.setitem(settings._URLS, "openai", hosted.env["OPENAI_BASE_URL"])
+        monkeypatch.setitem(HOSTS, "openai", Host(url=hosted.env["OPENAI_BASE_URL"]))
         for name, value in {**own.env, "HAB_MODEL": "openai/own", "ANTHROPIC_BASE_URL": ""}.items():
             monkeypatch.setenv(name, value)
         run = hab.run(harness="bash-loop", out=tmp_path / "run", **options)

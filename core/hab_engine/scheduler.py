@@ -6,6 +6,7 @@ import math
 import os
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 
 import hab
 from hab.endings import Handling
@@ -14,6 +15,7 @@ from hab_engine.meters import disk_fault
 from hab_engine.plan import Agent, Slot
 from hab_engine.session import Session
 from hab_engine.watcher import Watcher
+from hab_models.batch import Pool
 
 #: An agent whose attempts fail this often in a row is broken, and gets no more.
 _ERRORS_IN_A_ROW = 20
@@ -26,7 +28,7 @@ class Scheduler:
     def __init__(self, session: Session, watcher: Watcher) -> None:
         self._session, self._watcher = session, watcher
         self._plan, self._progress = session.plan, session.progress
-        self._running: dict[asyncio.Task[None], Slot] = {}
+        self._pool = Pool(session.budget, self._expected_cost, self._has_capacity)
         self._guesses = {agent.key: self._guess_cost(agent) for agent in self._plan.agents}
         #: When each agent's errors since its last success ended.
         self._errors: defaultdict[str, list[float]] = defaultdict(list)
@@ -45,7 +47,7 @@ class Scheduler:
                 await self._fill_open_slots()
         except BaseException:
             self._session.interrupt()
-            await asyncio.gather(*self._running, return_exceptions=True)
+            await self._pool.drain()
             raise
         if self._progress.still_wanted() <= 0:
             return None
@@ -55,26 +57,21 @@ class Scheduler:
         for slot in self._plan.slots():
             if slot in self._progress.scored or slot in self._progress.closed or slot in self._tried:
                 continue
-            while self._running and not self._has_room(slot):
-                await self._next_finish()
+            await self._pool.wait_for_room(slot)
             if self._reason_to_stop() or self._progress.still_wanted() <= 0:
                 break
             if not self._is_broken(slot):
                 self._tried.add(slot)
-                self._running[asyncio.create_task(self._fill(slot))] = slot
-        while self._running:
-            await self._next_finish()
+                self._pool.start(slot, self._fill(slot))
+        await self._pool.join()
 
-    def _has_room(self, slot: Slot) -> bool:
-        # An attempt that the budget cuts off is paid for and has no verdict, so near the limit fewer run at once.
-        is_affordable = self._session.budget.covers(sum(map(self._expected_cost, (slot, *self._running.values()))))
-        has_place = len(self._running) < min(self._plan.concurrency, self._progress.still_wanted())
-        return has_place and is_affordable and self._has_cores(slot)
+    def _has_capacity(self, slots: Sequence[Slot]) -> bool:
+        return len(slots) <= min(self._plan.concurrency, self._progress.still_wanted()) and self._has_cores(slots)
 
-    def _has_cores(self, slot: Slot) -> bool:
+    def _has_cores(self, slots: Sequence[Slot]) -> bool:
         if not self._plan.adapts_concurrency or self._plan.sandbox.is_remote:
             return True
-        tasks = (self._session.folder.task(each.task_id) for each in (slot, *self._running.values()))
+        tasks = (self._session.folder.task(slot.task_id) for slot in slots)
         busy = sum(hab.registry().suite(task.suite).cpus(task) for task in tasks)
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         return busy <= cores and not self._session.is_overloaded()
@@ -102,13 +99,6 @@ class Scheduler:
 
     def _is_broken(self, slot: Slot) -> bool:
         return str(self._plan.agent(slot)) in self._broken
-
-    async def _next_finish(self) -> None:
-        # Room also comes when the load eases.
-        finished, _ = await asyncio.wait(self._running, timeout=1, return_when=asyncio.FIRST_COMPLETED)
-        for task in finished:
-            del self._running[task]
-            task.result()
 
     async def _fill(self, slot: Slot) -> None:
         agent = str(self._plan.agent(slot))

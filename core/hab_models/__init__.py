@@ -3,8 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from hab_models.meter import Meter
-from hab_models.prices import cost
+from hab_models.budget import Meter, cost
 from hab_models.settings import SETTINGS, default_model, require_key, resolve
 
 if TYPE_CHECKING:

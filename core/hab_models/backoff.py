@@ -9,8 +9,8 @@ import time
 import attrs
 
 import hab
+from hab_models.budget import Meter
 from hab_models.clients.failures import Failure
-from hab_models.meter import Meter
 
 _FIRST_SEC = 1.0
 _FIRST_SHARED_SEC = 0.25

@@ -1,30 +1,72 @@
-"""The one loop for many pieces of work that call a model: several at a time, and within a budget."""
+"""Running many pieces of work that call a model, concurrently and within a budget."""
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from typing import Any
 
 from attrs import define, field
 
 import hab
-import hab_models
-from hab_models.budget import Budget, BudgetMeter
+from hab_models.budget import Budget, BudgetMeter, Meter, cost
 
-#: After this many failures in a row, the provider is taken to be down.
+#: After this many failures in a row, the provider is assumed to be down.
 _MAX_FAILURES_IN_A_ROW = 12
+#: Capacity can also appear while nothing finishes, as when the machine's load drops.
+_RECHECK_SEC = 1
 
-type Work[T] = Callable[[T, hab_models.Meter], Awaitable[None]]
+type Work[T] = Callable[[T, Meter], Awaitable[None]]
+
+
+@define
+class Pool[T]:
+    """Runs items concurrently, as many as capacity and the budget allow. Batches and the engine's runs both use it.
+
+    An item that the budget cuts off is paid for and gives no result, so fewer items run at once near the limit.
+    """
+
+    budget: Budget
+    expected_cost: Callable[[T], float]
+    #: Whether these items may all run at once, apart from their cost.
+    has_capacity: Callable[[Sequence[T]], bool]
+    running: dict[asyncio.Task[None], T] = field(factory=dict, init=False)
+
+    async def wait_for_room(self, item: T) -> None:
+        """Return when `item` fits beside the running items, or none is running. Raises what a finished item raised."""
+        while self.running and not self._fits([item, *self.running.values()]):
+            await self._next_finish()
+
+    def start(self, item: T, work: Coroutine[Any, Any, None]) -> None:
+        self.running[asyncio.create_task(work)] = item
+
+    async def join(self) -> None:
+        """Return when every item has finished. Raises what a finished item raised."""
+        while self.running:
+            await self._next_finish()
+
+    async def drain(self) -> None:
+        """Wait for the remaining items after an error, ignoring any further errors."""
+        await asyncio.gather(*self.running, return_exceptions=True)
+
+    def _fits(self, items: Sequence[T]) -> bool:
+        return self.budget.covers(sum(map(self.expected_cost, items))) and self.has_capacity(items)
+
+    async def _next_finish(self) -> None:
+        finished, _ = await asyncio.wait(self.running, timeout=_RECHECK_SEC, return_when=asyncio.FIRST_COMPLETED)
+        for task in finished:
+            del self.running[task]
+            task.result()
 
 
 @define
 class BatchSummary:
-    """How a batch went. `usage` includes what the failed items cost."""
+    """The outcome of a batch. `usage` includes the cost of failed items."""
 
     n_done: int = 0
     usage: hab.Usage = hab.Usage()
-    #: The fatal fault if there was one, and otherwise the latest.
+    #: The fatal fault if there was one, and otherwise the latest fault.
     fault: hab.Fault | None = None
-    #: Why the batch stopped starting items, as a sentence. It is empty if the batch did not stop.
+    #: A sentence that says why the batch stopped early. Empty if it did not.
     stopped_because: str = ""
 
     @property
@@ -33,79 +75,65 @@ class BatchSummary:
 
 
 async def run_batch[T](
-    items: Iterable[T],
-    work: Work[T],
-    *,
-    concurrency: int,
-    budget: Budget | None = None,
-    advance: Callable[[int], None] = lambda _: None,
+    items: Iterable[T], work: Work[T], *, concurrency: int, budget: Budget, advance: Callable[[int], None]
 ) -> BatchSummary:
-    """Await `work(item, meter)` for each item. It calls through `provider.model(meter)` and keeps its own result.
+    """Await `work(item, meter)` for each item. `work` calls through `provider.model(meter)` and stores its result.
 
-    An item that raises `Fault` is not done, and the others go on. No further item starts after a fatal fault, after
-    many faults in a row, or when one more could pass the budget. Any other exception ends the batch and is raised.
+    An item that raises `Fault` is not done, and the others continue. No further item starts after a fatal fault, after
+    many faults in a row, or when one more could exceed the budget. Any other exception cancels the batch and is raised.
     """
-    batch, queue = _Batch(work, budget or Budget(None), advance), iter(items)
+    batch = _Batch(work, budget, advance)
+    pool = Pool(budget, batch.expected_cost, lambda running: len(running) <= concurrency)
     try:
-        async with asyncio.TaskGroup() as workers:
-            for _ in range(concurrency):
-                workers.create_task(batch.work_through(queue))
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
+        for item in items:
+            await pool.wait_for_room(item)
+            if not batch.may_continue():
+                break
+            pool.start(item, batch.run_item(item))
+        await pool.join()
+    except BaseException:
+        for task in pool.running:
+            task.cancel()
+        await pool.drain()
+        raise
     return batch.summary
 
 
 def budget_for(settings: hab.ModelSettings | None, max_cost: float | None) -> Budget:
-    """The budget that `--max-cost` asks for. Raises `HabError` if the model's calls cannot be priced."""
+    """The budget that `--max-cost` asks for. Raises `HabError` if the model has no known price."""
     if max_cost is not None and not math.isfinite(max_cost):
         raise hab.HabError(f"--max-cost cannot be {max_cost}.", "Give an amount in dollars.")
-    if settings and max_cost is not None and hab_models.cost(settings, hab.Usage(1, 1)) is None:
+    if settings and max_cost is not None and cost(settings, hab.Usage(1, 1)) is None:
         raise hab.HabError(
-            f"--max-cost cannot be kept, because the price of {settings.id} is unknown.",
-            """Give the model's option `price`, in dollars for a million tokens: price='{"input": 1, "output": 5}'.""",
+            f"--max-cost cannot be enforced, because the price of {settings.id} is unknown.",
+            """Give the model's option `price`, in dollars per million tokens: price='{"input": 1, "output": 5}'.""",
         )
     return Budget(max_cost if settings else None)
 
 
 @define
 class _Batch[T]:
-    """What the workers of one batch share."""
+    """The progress of one batch, and the rules for stopping it."""
 
     work: Work[T]
     budget: Budget
     advance: Callable[[int], None]
     summary: BatchSummary = field(factory=BatchSummary)
     failures_in_a_row: int = 0
-    in_flight: int = 0
-    #: The cost of the dearest item so far. It is None until one has been billed.
-    dearest: float | None = None
-    item_ended: asyncio.Condition = field(factory=asyncio.Condition)
+    #: The cost of the most expensive item so far. None until an item has been billed.
+    max_item_cost: float | None = None
 
-    async def work_through(self, queue: Iterator[T]) -> None:
-        for item in queue:
-            async with self.item_ended:
-                await self.item_ended.wait_for(self._has_room)
-                if not self._affords(1):
-                    self._stop(f"One more could pass the --max-cost of ${self.budget.limit:g}.")
-                if self.summary.stopped_because:
-                    return
-                self.in_flight += 1
-            await self._do(item)
-            self.in_flight -= 1
-            async with self.item_ended:
-                self.item_ended.notify_all()
-            await asyncio.sleep(0)  # Work that calls no model never waits, and Ctrl-C needs a moment.
+    def expected_cost(self, item: T) -> float:
+        """Infinite until a cost is known, so that a batch with a budget begins one item at a time."""
+        return math.inf if self.max_item_cost is None else self.max_item_cost
 
-    def _has_room(self) -> bool:
-        """Near the limit, or before any price is known, items go one at a time."""
-        if self.budget.limit is None or not self.in_flight:
-            return True
-        return self.dearest is not None and self._affords(self.in_flight + 1)
+    def may_continue(self) -> bool:
+        limit = self.budget.limit
+        if limit is not None and self.budget.spent + (self.max_item_cost or 0.0) > limit:
+            self._stop(f"One more could pass the --max-cost of ${limit:g}.")
+        return not self.summary.stopped_because
 
-    def _affords(self, n_items: int) -> bool:
-        return self.budget.limit is None or self.budget.spent + n_items * (self.dearest or 0.0) <= self.budget.limit
-
-    async def _do(self, item: T) -> None:
+    async def run_item(self, item: T) -> None:
         meter = BudgetMeter(self.budget)
         try:
             await self.work(item, meter)
@@ -116,7 +144,7 @@ class _Batch[T]:
             self.summary.n_done += 1
         self.summary.usage += meter.usage
         if meter.usage != hab.Usage():
-            self.dearest = max(self.dearest or 0.0, meter.usage.cost_usd or 0.0)
+            self.max_item_cost = max(self.max_item_cost or 0.0, meter.usage.cost_usd or 0.0)
         self.advance(1)
 
     def _fail(self, fault: hab.Fault) -> None:

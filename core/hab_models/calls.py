@@ -12,10 +12,10 @@ import hab
 from hab.files import dump_json
 from hab.record.journal import Journal
 from hab_models.backoff import Backoff, Throttle
+from hab_models.budget import Meter
 from hab_models.clients import DIALECTS
 from hab_models.clients.failures import Failed, Failure, about_model_output, broken, refused
 from hab_models.clients.upstream import Received, Upstream, WireRequest
-from hab_models.meter import Meter
 
 #: A shorter silence is no stall, and what an agent does this soon after a reply is its reaction to that reply.
 _MOMENT_SEC = 1.0

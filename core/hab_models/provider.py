@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Self
 
 import hab
 from hab_models.backoff import Throttle
+from hab_models.budget import Meter
 from hab_models.calls import Call, Calls, Playback
 from hab_models.clients import DIALECTS
 from hab_models.clients.failures import Failure
-from hab_models.clients.hosts import adapt_chat_request
 from hab_models.clients.messages import SignedThinking
 from hab_models.clients.upstream import NoUpstream, Upstream, WireRequest
-from hab_models.meter import Meter
+from hab_models.hosts import adapt_chat_request
 
 if TYPE_CHECKING:
     from hab_models.gateway.server import Server

@@ -9,12 +9,10 @@ from urllib.parse import parse_qsl, urlsplit
 import attrs
 
 import hab
+from hab_models.hosts import HOSTS, OPENAI_URL, Host, host_named
 
 SETTINGS = frozenset(attrs.fields_dict(hab.ModelSettings)) - {"provider", "name"}
-OPENAI_URL = "https://api.openai.com/v1"
 
-_URLS = {"anthropic": "https://api.anthropic.com", "openai": OPENAI_URL}
-_DEFAULTS = {"ANTHROPIC_API_KEY": "anthropic/claude-sonnet-5-5", "OPENAI_API_KEY": "openai/gpt-5.5"}
 _APIS = ("messages", "chat", "responses")
 _PRICES = {"input", "output", "cached", "cache_write"}
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
@@ -27,9 +25,10 @@ _HEADER_FIX = """Keep a key in a variable, and name that: --option headers='{"ap
 
 def default_model() -> str:
     """`HAB_MODEL`, else the default of the first provider whose key is set."""
-    chosen = _variable("HAB_MODEL") or next((model for key, model in _DEFAULTS.items() if _variable(key)), None)
+    defaults = _default_models()
+    chosen = _variable("HAB_MODEL") or next((model for key, model in defaults.items() if _variable(key)), None)
     if not chosen:
-        keys = " or ".join(_DEFAULTS)
+        keys = " or ".join(defaults)
         raise hab.HabError("No model is chosen and no key is set.", f"Set {keys}, or give --model PROVIDER/NAME.")
     return chosen
 
@@ -48,10 +47,9 @@ def resolve(model: str, options: hab.Json | None = None) -> hab.ModelSettings:
     if given.get("api", "chat") not in _APIS:
         raise hab.unknown("api", str(given["api"]), _APIS)
 
-    prefix = "AZURE_OPENAI" if provider == "azure" else re.sub(r"\W", "_", provider).upper()
-    base_url = _base_url(provider, prefix, str(given.pop("base_url", "")).strip())
-    modern = provider == "azure" or base_url == OPENAI_URL
-    api = "messages" if provider == "anthropic" else "responses" if modern else "chat"
+    host = host_named(provider)
+    base_url = _base_url(provider, host, str(given.pop("base_url", "")).strip())
+    api = host.api or ("responses" if base_url == OPENAI_URL else "chat")
     fields = {"provider": provider, "name": name, "api": api, "base_url": base_url, "api_key_var": ""}
     try:
         settings = hab.configure(hab.ModelSettings, fields | given, owner=model)
@@ -59,7 +57,7 @@ def resolve(model: str, options: hab.Json | None = None) -> hab.ModelSettings:
         if "headers" in given and repr(given["headers"]) in error.cause:  # They may hold a key.
             raise hab.HabError("The option headers is not a JSON object of strings.", _HEADER_FIX) from None
         raise
-    settings = _with_key_variable(settings, f"{prefix}_API_KEY")
+    settings = _with_key_variable(settings, host)
     _check_ranges(settings)
     _check_storable(settings)
     return settings
@@ -88,16 +86,17 @@ def credentials(settings: hab.ModelSettings) -> tuple[str, dict[str, str]]:
 
 
 def providers_with_own_address() -> tuple[str, ...]:
-    """Those of the providers with a default address for which a variable gives one."""
-    return tuple(provider for provider in _URLS if _variable(f"{provider.upper()}_BASE_URL"))
+    """The providers whose default address is overridden by an environment variable."""
+    return tuple(name for name, host in HOSTS.items() if host.url and _variable(host_named(name).url_variable))
 
 
 def has_default_address(settings: hab.ModelSettings) -> bool:
-    return settings.base_url == _URLS.get(settings.provider) and settings.provider not in providers_with_own_address()
+    host = host_named(settings.provider)
+    return settings.base_url == host.url and not _variable(host.url_variable)
 
 
 def key_checks() -> Iterator[hab.Check]:
-    for key, model in _DEFAULTS.items():
+    for key, model in _default_models().items():
         name = f"{model.partition('/')[0]} key"
         if _variable(key):
             yield hab.Check(name, True, f"{key} is set")
@@ -109,11 +108,17 @@ def _variable(name: str) -> str:
     return os.environ.get(name, "").strip()
 
 
-def _base_url(provider: str, prefix: str, given: str) -> str:
-    variable = "AZURE_OPENAI_ENDPOINT" if provider == "azure" else f"{prefix}_BASE_URL"
-    url = given or _variable(variable) or _URLS.get(provider)
+def _default_models() -> dict[str, str]:
+    """Each host's default model, by the variable that holds the host's key."""
+    hosts = {name: host_named(name) for name in HOSTS}
+    return {host.key_variable: f"{name}/{host.default_model}" for name, host in hosts.items() if host.default_model}
+
+
+def _base_url(provider: str, host: Host, given: str) -> str:
+    url = given or _variable(host.url_variable) or host.url
     if not url:
-        fix = f"Set {variable} or add --option base_url=URL. Only {' and '.join(_URLS)} have a default."
+        with_default = " and ".join(name for name in HOSTS if HOSTS[name].url)
+        fix = f"Set {host.url_variable} or add --option base_url=URL. Only {with_default} have a default."
         raise hab.HabError(f"The provider {provider!r} has no address.", fix)
     try:
         parts = urlsplit(url)
@@ -121,25 +126,25 @@ def _base_url(provider: str, prefix: str, given: str) -> str:
     except ValueError:
         valid = False
     if not valid:
-        where = "The option base_url" if given else variable
+        where = "The option base_url" if given else host.url_variable
         raise hab.HabError(f"{where} is not an HTTP address.", "Give one such as http://localhost:8000/v1.")
-    path = parts.path.rstrip("/") or ("/openai/v1" if provider == "azure" else "")
+    path = parts.path.rstrip("/") or host.url_path
     return parts._replace(path=path).geturl()
 
 
-def _with_key_variable(settings: hab.ModelSettings, usual: str) -> hab.ModelSettings:
+def _with_key_variable(settings: hab.ModelSettings, host: Host) -> hab.ModelSettings:
     # An endpoint that gets its key in a header of its own must not be sent some other provider's key too.
     named = [
         match[1]
         for header, value in settings.headers.items()
-        if header.lower() in _KEY_HEADERS and (match := _VARIABLE.search(value))
+        if header.lower() in (*_KEY_HEADERS, host.key_header.lower()) and (match := _VARIABLE.search(value))
     ]
-    variable = settings.api_key_var or (named[0] if named else usual)
+    variable = settings.api_key_var or (named[0] if named else host.key_variable)
     if not re.fullmatch(r"[A-Za-z_]\w*", variable, re.ASCII):
         raise hab.HabError("api_key_var is not the name of a variable.", "Export the key, and give its name here.")
     headers = dict(settings.headers)
-    if settings.provider == "azure" and not named:
-        headers["api-key"] = f"${{{variable}}}"
+    if host.key_header and not named:
+        headers[host.key_header] = f"${{{variable}}}"
     return attrs.evolve(settings, api_key_var=variable, headers=headers)
 
 

@@ -8,8 +8,8 @@ import pytest
 
 import hab_models
 from hab.testing import Fail, Say
-from hab_models.clients.effort import with_last_effort
-from hab_models.gateway.overrides import Overrides
+from hab_models.clients.dialect import with_last_effort
+from hab_models.gateway.policy import Overrides
 from support.models import APIS, ASK, Log, asynchronous, model_for
 
 ROUTES = {"messages": "/v1/messages", "chat": "/chat/completions", "responses": "/responses"}

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 import hab
 import hab_models
 from hab.testing import Call, Say, ScriptedModel
-from hab_models.server_check import check_attempt, check_reply, server_checks
-from hab_models.text_calls import holds_text_call
+from hab_models.server_check import check_attempt, check_reply, holds_text_call, server_checks
 from support import commands
 from support.models import BASH, asynchronous
 from support.servers import LocalServer

@@ -22,12 +22,11 @@ from attrs import define, field, frozen
 
 import hab
 from hab.files import dump_json
+from hab_models.budget import cost
 from hab_models.clients import DIALECTS, chat
-from hab_models.clients.dialect import MALFORMED, Assembler, Incomplete
-from hab_models.clients.effort import with_last_effort
+from hab_models.clients.dialect import MALFORMED, Assembler, Incomplete, with_last_effort
 from hab_models.clients.failures import MALFORMED_CALL, Failed, Failure, broken, classify, error_body, refused
 from hab_models.clients.sse import read_events
-from hab_models.prices import cost
 from hab_models.settings import credentials
 
 MAX_REPLY_BYTES = 128 << 20

@@ -18,12 +18,10 @@ from hab_models.calls import Call, Calls
 from hab_models.clients import DIALECTS, responses
 from hab_models.clients.dialect import MALFORMED, read_tools
 from hab_models.clients.failures import Failed, Failure, error_body
-from hab_models.clients.hosts import adapt_chat_request
+from hab_models.clients.responses import input_items
 from hab_models.clients.upstream import Received, WireRequest
-from hab_models.gateway.overrides import Overrides
-from hab_models.gateway.policy import objections
+from hab_models.gateway.policy import Overrides, objections
 from hab_models.gateway.relay import Relay, respond
-from hab_models.gateway.stored import StoredResponses
 
 MAX_REQUEST_BYTES = 32 << 20
 #: To bound memory, an attempt has only so many large requests in flight. Its clock stops while another waits.
@@ -144,10 +142,8 @@ class _Client:
         if api == "chat" and body.get("stream"):
             body["stream_options"] = {**(body.get("stream_options") or {}), "include_usage": True}
         headers = {name: ",".join(http.headers.getall(name)) for name in _PASSED_HEADERS if name in http.headers}
-        if api == "chat":
-            body = adapt_chat_request(self.calls.settings, body, had_empty_reasoning=self._had_empty_reasoning)
         if not subpath:
-            body = self._overrides.apply(api, body)
+            body = self._overrides.apply(api, body, had_empty_reasoning=self._had_empty_reasoning)
         return WireRequest(
             api, body, headers, {"beta": "true"} if "beta" in http.query else {}, subpath, is_agents=True
         )
@@ -198,3 +194,42 @@ class _Client:
         self.calls.refuse(fault, {"method": http.method[:10], "path": http.path[:200], "status": status})
         self._warn(fault.message)
         return respond(status, error_body(fault.message))
+
+
+#: Holding every request's history would take memory by the square of its length.
+_KEPT = 8
+
+
+class StoredResponses:
+    """The responses that one attempt has had the provider store."""
+
+    def __init__(self) -> None:
+        self._ids: set[str] = set()
+        self._histories: dict[str, list[hab.Json]] = {}
+        self._items: dict[str, hab.Json] = {}
+
+    def objection(self, request: hab.Json) -> str | None:
+        """The key can read every response of its account, and an attempt may read only its own."""
+        previous = request.get("previous_response_id")
+        references = [item["id"] for item in input_items(request) if _is_reference(item)]
+        if (previous and previous not in self._ids) or any(name not in self._items for name in references):
+            return "it refers to a response that this attempt did not get"
+        return None
+
+    def expand(self, request: hab.Json) -> list[hab.Json]:
+        """The items that the model is shown. A branch from long ago lacks its start, which shows as an edit."""
+        items = [self._items[item["id"]] if _is_reference(item) else item for item in input_items(request)]
+        return [*self._histories.get(request.get("previous_response_id") or "", ()), *items]
+
+    def keep(self, request: hab.Json, response: hab.Json) -> None:
+        if request.get("store") is False or not response.get("id"):
+            return
+        self._ids.add(response["id"])
+        self._items |= {item["id"]: item for item in response["output"] if "id" in item}
+        self._histories[response["id"]] = [*self.expand(request), *response["output"]]
+        if len(self._histories) > _KEPT:
+            del self._histories[next(iter(self._histories))]
+
+
+def _is_reference(item: hab.Json) -> bool:
+    return item.get("type") == "item_reference" or (not item.get("type") and "id" in item and "role" not in item)

@@ -17,7 +17,8 @@ from hab.files import decode, dump_json, load_json
 from hab.files.sources import SAMPLE_FACTS, by_name, files_in, read_records, slug, source_paths
 from hab_cases.encounters.clinic import COMMAND, Clinic, Log
 from hab_cases.encounters.patients import Clue, Patient, parsed, presentation, read_patient
-from hab_models.judging import DEFAULT_JUDGE, judge_answer, verdict_labels
+from hab_cases.verdicts import judge_answer, verdict_labels
+from hab_models.judging import DEFAULT_JUDGE
 
 ANSWER_PATH = "/workspace/submission/answer.txt"
 _PATIENT = "patient.json"

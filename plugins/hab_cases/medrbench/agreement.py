@@ -14,10 +14,9 @@ import hab_models
 from hab.files import append_json, dump_json, read_log, touch
 from hab.files.sources import read_records
 from hab.terminal import progress
+from hab_cases.verdicts import RUBRICS, judge_answer
 from hab_models.batch import BatchSummary, run_batch
 from hab_models.budget import Budget
-from hab_models.judging import judge_answer
-from hab_models.rubrics import RUBRICS
 
 _FORMAT = 1
 _KNOWN = {"true": True, "1": True, "correct": True, "false": False, "0": False, "incorrect": False}

@@ -11,7 +11,8 @@ from hab.files import decode, dump_json, load_json
 from hab.files.sources import SAMPLE_FACTS
 from hab_cases.medrbench.reports import Report, reports
 from hab_cases.medrbench.results import COMMAND, Laboratory, results_in, revealed_by
-from hab_models.judging import DEFAULT_JUDGE, judge_answer, verdict_labels
+from hab_cases.verdicts import judge_answer, verdict_labels
+from hab_models.judging import DEFAULT_JUDGE
 
 ANSWER_PATH = "/workspace/submission/answer.txt"
 _REFERENCE, _RESULTS = "reference.txt", "results.json"

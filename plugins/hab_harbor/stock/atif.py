@@ -15,7 +15,7 @@ from harbor.models.agent.context import AgentContext
 
 import hab
 from hab.record.atif import read_third_party_atif
-from hab_models.text_calls import holds_text_call
+from hab_models.server_check import holds_text_call
 
 _FAILED_CALL = hab.Failure(
     hab.Ending.PROVIDER, "The agent's last call to its model failed or was not answered in full."

@@ -10,7 +10,7 @@ import hab_models
 from hab.files.sources import read_records, slug, source_paths
 from hab.testing import Fail, Say
 from hab_cases.hidden_findings import look_up
-from hab_models.judging import judge_answer
+from hab_cases.verdicts import judge_answer
 from support.servers import LocalServer
 from support.suites import choose, with_judge
 
