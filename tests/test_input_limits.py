@@ -18,7 +18,7 @@ if sys.platform == "linux":  # macOS does not take it.
     resource.setrlimit(resource.RLIMIT_DATA, (500 << 20, 500 << 20))
 sys.modules["numpy"] = None  # openpyxl would load it, and it reserves memory for each core.
 import hab
-from hab.files.spreadsheets import read_sheet
+from hab_matching.spreadsheets import read_sheet
 from hab_matching.trials import parse_trial
 path = Path(sys.argv[1])
 try:
@@ -48,7 +48,7 @@ def with_value(value):
         (lambda: with_value("[" * 490 + "]" * 490), "[0]"),
         (lambda: json.dumps([study(0, criteria="x" * (8 << 20))]), "[8]"),
         (lambda: json.dumps({"_id": "NCT90000000", "metadata": {"inclusion_criteria": " " * (1 << 20)}}), "[0]"),
-        (lambda: with_value(f'"{"x" * (80 << 20)}"'), "line 1: a study is over the limit of 64 MiB"),
+        (lambda: with_value(f'"{"x" * (80 << 20)}"'), "line 1: an object is over the limit of 64 MiB"),
     ],
     ids=["deep", "only lists", "deep within the limit", "a string of 8 MiB", "a run of spaces", "a string of 80 MiB"],
 )

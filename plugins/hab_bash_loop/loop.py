@@ -5,7 +5,7 @@ import time
 import attrs
 
 import hab
-from hab.files.prompts import read_prompt
+from hab.files.text import read_prompt
 from hab_bash_loop.context import Context, shorten
 from hab_bash_loop.images import BadImage, has_images, read_image
 from hab_bash_loop.tools import BASH, SYSTEM_PROMPT, VIEW_IMAGE, WRITE_SUBMISSION

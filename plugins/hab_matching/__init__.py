@@ -22,7 +22,7 @@ def hab_harnesses() -> list[type[hab.Harness]]:
     return [Criteria, Nop, Shuffle, Bm25]
 
 
-@hab.hookimpl
+@hab.hookimpl(trylast=True)
 def hab_source_at(folder: Path) -> hab.Source:
     from hab_matching.registry.folder import FolderSource
 

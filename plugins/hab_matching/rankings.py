@@ -45,7 +45,7 @@ def shortlist(
     runs: list[hab.Run], top: int, where: dict[str, str], out: Path | None, as_ranked: bool, as_json: bool
 ) -> None:
     """Show the trials that each patient's agent ranked first, with open ones before the others."""
-    from hab.files.spreadsheets import write_sheet
+    from hab_matching.spreadsheets import write_sheet
 
     if out and out.exists():
         raise hab.HabError(f"{out} exists, and is never overwritten.", "Give another --out.")

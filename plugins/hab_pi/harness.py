@@ -8,7 +8,7 @@ from pathlib import Path
 
 import hab
 from hab.files import dump_json
-from hab.files.prompts import read_prompt
+from hab.files.text import read_prompt
 from hab_pi.addons import copy_addons, find_addons
 from hab_pi.events import Transcript
 from hab_pi.providers import Providers, copy_models

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from hab.files.downloads.cache import write, writing
+from hab.files.downloads import disk_faults, write_cached
 from hab.terminal import say
 
 _CRC_BYTES = 4
@@ -36,7 +36,7 @@ class SnapshotCache:
             return None
 
     def put(self, name: str, data: bytes) -> None:
-        write(self.folder / name, data + _crc(name, data))
+        write_cached(self.folder / name, data + _crc(name, data))
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -44,7 +44,7 @@ class SnapshotCache:
         import filelock
 
         lock = filelock.FileLock(self.folder / "lock")
-        with writing(self.folder):
+        with disk_faults(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
             try:
                 lock.acquire(timeout=2)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 
 import hab
-from hab.files.downloads.cache import cache_folder
+from hab.files.downloads import cache_folder
 from hab_matching.cohorts.ids import TRIAL_ID
 from hab_trec.cache import SnapshotCache, record_name
 
@@ -48,10 +48,10 @@ class Snapshot:
     def _download(self, cache: SnapshotCache, trials: set[str]) -> None:
         if not trials:
             return
-        from hab.files.downloads.host import with_host
+        from hab.files.web import with_host
         from hab_trec.remote.fetch import Fetch
 
         # A cache that is shared read-only can still say which trials are absent.
         with nullcontext() if cache.folder.exists() and not os.access(cache.folder, os.W_OK) else cache.locked():
             if missing := {trial for trial in trials if cache.get(record_name(trial)) is None}:
-                self._absent |= with_host(lambda web: Fetch(self._urls, cache, web).run(missing))
+                self._absent |= with_host(lambda host: Fetch(self._urls, cache, host).run(missing))

@@ -2,12 +2,10 @@ import asyncio
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import hab
 import hab_models
-from hab.files.sources import read_records, slug, source_paths
+from hab.files.sources import slug, source_paths
 from hab.testing import Fail, Say
 from hab_cases.hidden_findings import look_up
 from hab_cases.verdicts import judge_answer
@@ -113,28 +111,6 @@ def test_an_unusable_answer_fails_without_a_judge(answer, reason):
 def test_a_look_up_gives_only_findings_that_exist(replies, chosen):
     result, requests = with_judge(list(map(Say, replies)), lambda judge: look_up(judge, "urate", ["a", "b", "c"]))
     assert (result, len(requests)) == (chosen, len(replies))
-
-
-RECORDS = st.lists(st.dictionaries(st.text(max_size=5), st.text(max_size=5) | st.integers(), max_size=3), max_size=4)
-
-
-@given(records=RECORDS, encoding=st.sampled_from(["utf-8", "utf-8-sig"]))
-def test_records_read_alike_as_lines_or_an_array(tmp_path_factory, records, encoding):
-    path = tmp_path_factory.getbasetemp() / "records.json"
-    for text in (json.dumps(records, indent=1), "\r\n\r\n".join(json.dumps(r, ensure_ascii=False) for r in records)):
-        path.write_text(text, encoding)
-        assert [record for _, record in read_records(path)] == records
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [("{}\n\n{]", "line 3: not JSON"), ("{\n}\n7", "line 3: not a JSON object"), ("[" * 99_999, "too deep")],
-    ids=len,
-)
-def test_a_bad_record_is_named_by_its_line(tmp_path, text, message):
-    (tmp_path / "bad.json").write_text(text)
-    with pytest.raises(hab.HabError, match=message):
-        list(read_records(tmp_path / "bad.json"))
 
 
 def test_bad_sources_are_refused(tmp_path):

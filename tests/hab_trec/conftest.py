@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from hab.files.downloads import host
+from hab.files import web
 from support.corpora import write_mirror
 from support.corpus_host import CorpusHost
 
@@ -11,7 +11,7 @@ from support.corpus_host import CorpusHost
 def home(tmp_path, monkeypatch):
     """An empty cache, and a client that hardly waits between tries."""
     monkeypatch.setenv("HAB_HOME", str(tmp_path / "home"))
-    monkeypatch.setattr(host, "BACKOFF_SEC", (0.001, 0.001))
+    monkeypatch.setattr(web, "BACKOFF_SEC", (0.001, 0.001))
     return tmp_path / "home"
 
 

@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 
 import hab
-from hab.files.downloads import host as client
+from hab.files import web as client
 from hab_trec import Download
 from hab_trec.remote import zips
 from support.corpora import ABSENT, IDS, JUDGED, ORIGIN, ZIPS, declare, records, write_mirror, write_zip

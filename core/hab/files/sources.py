@@ -1,6 +1,5 @@
-"""From `--source` to files, records and task names."""
+"""Helpers for suites: turning `--source` into files, records and task names."""
 
-import json
 import re
 import zlib
 from collections.abc import Iterable, Iterator
@@ -8,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import hab
-from hab.files import read_text
+from hab.files import json_objects, read_text
+from hab.files.text import place
 
 #: The task metadata of every sample that ships in the package.
 SAMPLE_FACTS: hab.Json = {"dataset": "sample (synthetic, model-written)", "licence": "MIT"}
 _MAX_SLUG = 150
-_SPACE = re.compile(r"\s*")
 
 
 def is_sample(metadata: hab.Json) -> bool:
@@ -22,7 +21,7 @@ def is_sample(metadata: hab.Json) -> bool:
 
 
 def source_paths(selection: hab.Selection, sample: Path | None = None) -> list[Path]:
-    """The files and folders that the user chose. The name `sample` stands for the suite's own."""
+    """The files and folders that the user chose. The name `sample` means the suite's built-in sample."""
     if selection.index:
         raise hab.HabError("This suite has no index.", "Leave out --index.")
     paths = [sample if sample and name == "sample" else Path(name).expanduser() for name in selection.sources]
@@ -40,24 +39,11 @@ def files_in(path: Path, *suffixes: str) -> list[Path]:
 
 
 def read_records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The objects in a file of JSON Lines, a JSON array or one JSON object, each with its place for error messages."""
-    text = read_text(path)
-    decoder, position, line = json.JSONDecoder(), 0, 1
-    while (start := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            raise hab.HabError(f"{path}, line {error.lineno}: not JSON ({error.msg}).", "Mend the file.") from error
-        except (RecursionError, ValueError) as error:
-            raise hab.HabError(f"{path} has JSON that is too deep or too long.", "Is it the right file?") from error
-        line += text.count("\n", position, start)
-        is_array = isinstance(value, list)
-        for number, record in enumerate(value if is_array else [value], 1):
-            place = f"{path}, item {number}" if is_array else f"{path}, line {line}"
-            if not isinstance(record, dict):
-                raise hab.HabError(f"{place}: not a JSON object.", "Is it the right file?")
-            yield place, record
-        line, position = line + text.count("\n", start, end), end
+    """The objects in a JSON file, each with its place for error messages."""
+    previous_line = None
+    for number, (line, record) in enumerate(json_objects(path, read_text(path), "Fix the file."), 1):
+        yield place(path, line) + (f", item {number}" if line == previous_line else ""), record
+        previous_line = line
 
 
 def slug(name: str) -> str:
@@ -69,10 +55,10 @@ def slug(name: str) -> str:
 
 
 def by_name[T](entries: Iterable[tuple[str, str, T]]) -> dict[str, T]:
-    """Things by their task's name, given with the place that each came from. Only equal things may share a name."""
+    """Values by task name, from (name, place, value) entries. Entries that share a name must have equal values."""
     found: dict[str, tuple[str, T]] = {}
-    for name, place, thing in entries:
-        first_place, first = found.setdefault(name, (place, thing))
-        if first != thing:
-            raise hab.HabError(f"{first_place} and {place} both give the task {name}.", "Rename or remove one.")
-    return {name: thing for name, (_, thing) in found.items()}
+    for name, where, value in entries:
+        first_place, first = found.setdefault(name, (where, value))
+        if first != value:
+            raise hab.HabError(f"{first_place} and {where} both give the task {name}.", "Rename or remove one of them.")
+    return {name: value for name, (_, value) in found.items()}

@@ -1,29 +1,30 @@
-"""Delimited text as programs and spreadsheets write it."""
+"""CSV and other delimited text, as programs and spreadsheets write it."""
 
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 from attrs import frozen
 
 import hab
+from hab.files.text import place
+from hab.terminal import printable
 
 DELIMITERS = "\t,;|"
-PATIENT_HEADINGS = ("subjectid", "personid", "patid", "mrn", "patientmrn", "patmrnid", "patient")
-#: Headings of a column of topic ids, best first.
-TOPIC_HEADINGS = (
-    *(noun + suffix for suffix in ("id", "number", "no") for noun in ("topic", "query", "patient", "case")),
-    *("qid", "id", "number", "num", "topic", "query", "patient", "case"),
-    *PATIENT_HEADINGS,
-)
+#: How a cell starts that a spreadsheet would run as a formula.
+FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+_MAX_TITLE_LINES = 50
+#: A quoted heading may hold line breaks.
+_MAX_HEADER_LINES = 10
 _MAX_HEADING_CHARS = 100
 
 
 @frozen
-class Row:
-    """The cells of one row, and the line that it starts on."""
+class CsvRow:
+    """The trimmed cells of one row, and the line that it starts on."""
 
     line: int
     cells: tuple[str, ...]
@@ -33,33 +34,63 @@ class Row:
         return self.cells[column] if column < len(self.cells) else ""
 
 
-def place(path: Path, line: int) -> str:
-    return f"{path}, line {line}"
+@frozen
+class Header:
+    """A table's header row, its delimiter, and the line on which the rows under it start."""
+
+    row: CsvRow
+    delimiter: str
+    body_line: int
 
 
-def rows(path: Path, text: str, delimiter: str, *, start: int = 1) -> Iterator[Row]:
+def find_header(text: str, is_header: Callable[[Sequence[str]], object]) -> Header | None:
+    """The first row that `is_header` accepts with some delimiter. Any lines above it are taken for a title."""
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    lines = io.StringIO(text).readlines()
+    for at in islice((at for at, line in enumerate(lines) if line.strip()), _MAX_TITLE_LINES):
+        for delimiter in DELIMITERS:
+            reader = csv.reader(lines[at : at + _MAX_HEADER_LINES], delimiter=delimiter, skipinitialspace=True)
+            if is_header(cells := tuple(cell.strip() for cell in next(reader))):
+                return Header(CsvRow(at + 1, cells), delimiter, at + reader.line_num + 1)
+    return None
+
+
+def rows_under(path: Path, text: str, header: Header) -> Iterator[CsvRow]:
+    """The rows after the header, without the repeats of it that concatenated files have."""
+    body = read_rows(path, text, header.delimiter, start=header.body_line)
+    return (row for row in body if row.cells != header.row.cells)
+
+
+def read_rows(path: Path, text: str, delimiter: str, *, start: int = 1) -> Iterator[CsvRow]:
     """The rows from line `start` that are neither blank nor `#` comments. A space as delimiter is any white space."""
     text = text.split("\n", start - 1)[-1] if text.count("\n") >= start - 1 else ""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    lines = (" ".join(line.split()) for line in io.StringIO(text)) if delimiter == " " else _trimmed(text, delimiter)
+    lines = (" ".join(line.split()) for line in io.StringIO(text)) if delimiter == " " else _unpadded(text, delimiter)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = start
     try:
         for raw in reader:
-            cells = tuple(cell.strip() for cell in raw)
+            cells = tuple(map(str.strip, raw))
             if any(cells) and not (cells[0].startswith("#") and not any(cells[1:])):
-                yield Row(line, cells, raw)
+                yield CsvRow(line, cells, raw)
             line = reader.line_num + start
     except csv.Error as error:
         raise hab.HabError(f"{place(path, line)}: {error}.", "Close the quotation mark, or double it.") from error
 
 
-def _trimmed(text: str, delimiter: str) -> Iterator[str]:
-    # A strict reader catches a quote that never closes, but would also refuse padding after one that does.
+def _unpadded(text: str, delimiter: str) -> Iterator[str]:
+    # A strict reader catches an unclosed quote, but would also refuse spaces after a closing quote.
     return io.StringIO(re.sub(rf'(?<![^{delimiter}\n])( *+"(?:[^"]++|"")*+") *+', r"\1", text))
 
 
-def column(headings: Sequence[str], wanted: Sequence[str]) -> int | None:
-    """Where the best of the `wanted` headings is, whatever its case and punctuation."""
+def find_column(headings: Sequence[str], wanted: Sequence[str]) -> int | None:
+    """The position of the first `wanted` heading that is present, ignoring case and punctuation."""
     plain = [re.sub(r"[\W_]", "", heading[:_MAX_HEADING_CHARS]).casefold() for heading in headings]
     return next((plain.index(name) for name in wanted if name in plain), None)
+
+
+def inert(cell: object) -> object:
+    """A cell that is safe to write to CSV: a leading apostrophe stops a spreadsheet from running it as a formula."""
+    if not isinstance(cell, str):
+        return cell
+    return "'" + printable(cell) if FORMULA.match(cell) else printable(cell)

@@ -1,7 +1,5 @@
 """Files of predictions: a user's, and those that a run keeps beside its record."""
 
-import contextlib
-import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,6 +10,7 @@ from attrs import frozen
 
 import hab
 from hab.files import json_objects, read_text, tables
+from hab.files.text import place
 from hab.record.query import Entry
 from hab_analysis.detect.targets import Target, has_target, target_of
 
@@ -52,7 +51,7 @@ def read_predictions(path: Path) -> PredictionFile:
     counts: Counter[str] = Counter()
     disputed = set()
     for line, row in _json_rows(path, text) if is_json else _csv_rows(path, text):
-        attempt_id, prediction = _prediction(tables.place(path, line), row)
+        attempt_id, prediction = _prediction(place(path, line), row)
         counts[attempt_id] += 1
         earlier = found.get(attempt_id)
         if earlier and prediction and _claim(earlier) != _claim(prediction):
@@ -95,40 +94,34 @@ def _claim(prediction: hab.Prediction) -> object:
 def _columns(headings: Iterable[str]) -> dict[str, int]:
     """Where each field is, or nothing unless both that are needed are there."""
     names = list(headings)
-    found = {name: at for name, wanted in _FIELDS.items() if (at := tables.column(names, wanted)) is not None}
+    found = {name: at for name, wanted in _FIELDS.items() if (at := tables.find_column(names, wanted)) is not None}
     return found if found.keys() >= {"attempt_id", "score"} else {}
 
 
 def _json_rows(path: Path, text: str) -> Iterator[tuple[int, Mapping[str, str]]]:
     for line, row in json_objects(path, text, _FIX, numbers_as_text=True, torn_start='{"attempt_id"'):
         if not (columns := _columns(row)):
-            raise hab.HabError(f"{tables.place(path, line)}: it lacks attempt_id or score.", _FIX)
+            raise hab.HabError(f"{place(path, line)}: it lacks attempt_id or score.", _FIX)
         values = list(row.values())
         yield line, {name: "" if values[at] is None else str(values[at]).strip() for name, at in columns.items()}
 
 
 def _csv_rows(path: Path, text: str) -> Iterator[tuple[int, Mapping[str, str]]]:
-    for delimiter in tables.DELIMITERS:
-        rows, header = tables.rows(path, text, delimiter), None
-        with contextlib.suppress(hab.HabError):  # Quotation marks make no sense with the wrong delimiter.
-            header = next((row for row in itertools.islice(rows, 20) if _columns(row.cells)), None)
-        if header:
-            break
+    header = tables.find_header(text, _columns)
     if header is None:
         raise hab.HabError(f"{path} has no header row with attempt_id and score.", _FIX)
-    columns = _columns(header.cells)
-    for row in rows:
-        if any(row.cells[len(header.cells) :]):
-            cause = f"{tables.place(path, row.line)}: it has more cells than the header."
-            raise hab.HabError(cause, f"Put quotation marks around a value that holds {delimiter!r}.")
-        if row.cells != header.cells:
-            yield row.line, {name: row.cell(at) for name, at in columns.items()}
+    columns = _columns(header.row.cells)
+    for row in tables.rows_under(path, text, header):
+        if any(row.cells[len(header.row.cells) :]):
+            cause = f"{place(path, row.line)}: it has more cells than the header."
+            raise hab.HabError(cause, f"Put quotation marks around a value that holds {header.delimiter!r}.")
+        yield row.line, {name: row.cell(at) for name, at in columns.items()}
 
 
-def _prediction(place: str, row: Mapping[str, str]) -> tuple[str, hab.Prediction | None]:
+def _prediction(where: str, row: Mapping[str, str]) -> tuple[str, hab.Prediction | None]:
     given = {name: value for name, value in row.items() if value.lower() not in _BLANKS}
     if "attempt_id" not in given:
-        raise hab.HabError(f"{place}: the attempt_id is blank.", _FIX)
+        raise hab.HabError(f"{where}: the attempt_id is blank.", _FIX)
     if "score" not in given:
         return given["attempt_id"], None
     try:
@@ -141,7 +134,7 @@ def _prediction(place: str, row: Mapping[str, str]) -> tuple[str, hab.Prediction
         )
     except ValueError as error:
         fix = "A score is a number. Steps count model calls from 1; leave one blank to name none."
-        raise hab.HabError(f"{place}: {error}.", fix) from error
+        raise hab.HabError(f"{where}: {error}.", fix) from error
     return given["attempt_id"], prediction
 
 

@@ -12,7 +12,7 @@ import click
 from attrs import frozen
 
 import hab
-from hab.files.spreadsheets import inert
+from hab.files.tables import inert
 from hab.terminal import one_line
 
 _GAP = "  "

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from attrs import field, frozen
 
-from hab.files import has_columns
 from hab.terminal import count, listed, one_line
 from hab_matching.cohorts.judgments import say_once
 
@@ -29,6 +28,11 @@ def as_written(text: str) -> str:
 
 def collapse(text: str) -> str:
     return " ".join(text.split())
+
+
+def has_columns(text: str) -> bool:
+    """Whether the text is laid out in columns, so that its spacing carries meaning."""
+    return re.search(r"\t|[^\S\n]{3}", text) is not None
 
 
 def same_notes(note: str) -> list[str]:

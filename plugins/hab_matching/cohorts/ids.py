@@ -6,6 +6,13 @@ import unicodedata
 
 import hab
 
+PATIENT_HEADINGS = ("subjectid", "personid", "patid", "mrn", "patientmrn", "patmrnid", "patient")
+#: Headings of a column of topic ids, best first.
+TOPIC_HEADINGS = (
+    *(noun + suffix for suffix in ("id", "number", "no") for noun in ("topic", "query", "patient", "case")),
+    *("qid", "id", "number", "num", "topic", "query", "patient", "case"),
+    *PATIENT_HEADINGS,
+)
 MAX_RECORD_BYTES = 64 << 20
 TRIAL_ID = re.compile(r"NCT[0-9]{8}", re.IGNORECASE)
 _RECORD_NAME = re.compile(r"[/\\]?(NCT[0-9]{8})\.xml", re.IGNORECASE)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 import hab
-from hab.files.tables import place
+from hab.files.text import place
 from hab.terminal import say
 from hab_matching.cohorts.ids import topic_key
 from hab_matching.cohorts.qrels import Judgment, read_qrels

@@ -13,7 +13,7 @@ from typing import IO
 from attrs import frozen
 
 import hab
-from hab.files import decode_file
+from hab.files.text import decode_strictly
 from hab_matching.cohorts.ids import MAX_RECORD_BYTES, trial_in
 
 UNREADABLE = (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
@@ -93,7 +93,7 @@ class LocalTrials:
         for other in others:
             if other.read() != record:
                 raise hab.HabError(f"{trial} has two different records: {first} and {other}.", "Remove one.")
-        head = decode_file(record, first)[:4096].lstrip()
+        head = decode_strictly(record, first)[:4096].lstrip()
         if not head.startswith("<") or re.match(r"(?i)<(!doctype )?html", head):
             raise hab.HabError(f"{first} is not a trial's XML record.", "If it is a download, fetch it again.")
         if (named := _OWN_ID.search(head)) and named[1].upper() != trial:

@@ -8,8 +8,9 @@ from attrs import frozen
 
 import hab
 from hab.files import read_text
-from hab.files.tables import DELIMITERS, TOPIC_HEADINGS, Row, column, place, rows
-from hab_matching.cohorts.ids import TRIAL_ID, topic_id, topic_key, without_decimals
+from hab.files.tables import DELIMITERS, CsvRow, find_column, find_header, read_rows
+from hab.files.text import place
+from hab_matching.cohorts.ids import TOPIC_HEADINGS, TRIAL_ID, topic_id, topic_key, without_decimals
 
 MAX_BYTES = 64 << 20
 _GRADES = {"0": 0, "1": 1, "2": 2, "not relevant": 0, "excluded": 1, "eligible": 2}
@@ -18,7 +19,7 @@ _HEADER_ROWS = 3
 _TRIAL_HEADING = re.compile(r"trial|nct|doc|corpus|study", re.IGNORECASE)
 # Neither a column headed # nor a spreadsheet's error, such as #N/A or #REF!, begins a comment.
 _COMMENT = re.compile(rf"^ *#(?![{DELIMITERS}]|N/A|[A-Z/0]+[!?]|#+[{DELIMITERS}]).*", re.MULTILINE)
-_PLAIN_LINE = re.compile(r"^([0-9]{1,9}) 0 (NCT[0-9]{8}) ([012])$", re.MULTILINE)
+_TRIAL_BETWEEN_TABS = re.compile(rf'(^|\t)[ "]*{TRIAL_ID.pattern}[ "]*(\t|$)', re.IGNORECASE)
 _EXAMPLE = "A line looks like `1 0 NCT90000001 2`: topic, 0, trial, grade."
 
 
@@ -51,15 +52,10 @@ def read_qrels(*paths: Path) -> list[Judgment]:
 
 
 def _judgments(path: Path, text: str) -> Iterator[Judgment]:
-    # TREC's own form is read on every build, and this is several times faster than the general way.
-    plain = _PLAIN_LINE.findall(text)
-    if plain and len(plain) == text.rstrip().count("\n") + 1:
-        yield from (Judgment(path, n, topic, trial, int(grade)) for n, (topic, trial, grade) in enumerate(plain, 1))
-        return
     text = _COMMENT.sub("", text)
-    above: list[Row] = []
+    above: list[CsvRow] = []
     columns = None
-    for row in rows(path, text, _delimiter(text)):
+    for row in read_rows(path, text, _delimiter(text)):
         if columns is None and not _could_be_judgment(row):
             above.append(row)
         elif not any(row.cells == each.cells for each in above[-_HEADER_ROWS:]):
@@ -68,30 +64,31 @@ def _judgments(path: Path, text: str) -> Iterator[Judgment]:
 
 
 def _delimiter(text: str) -> str:
-    """Whatever makes the trials' ids cells of their own."""
+    """The delimiter that puts the first trial id in a cell by itself. Failing that, white space."""
     lines = [line for line in text.split("\n") if TRIAL_ID.search(line)]
-    for delimiter in DELIMITERS:
-        as_cell = re.compile(rf'(^|[{delimiter}])[ "]*{TRIAL_ID.pattern}[ "]*([{delimiter}]|$)', re.IGNORECASE)
-        # Where only some lines have tabs, they are white space like any other.
-        if all(map(as_cell.search, lines if delimiter == "\t" else lines[:1])):
-            return delimiter
-    return " "
+    if not lines:
+        return "\t"
+    first = find_header(lines[0], lambda cells: any(TRIAL_ID.fullmatch(cell.strip('"')) for cell in cells))
+    # Where only some lines have tabs, the tabs are ordinary white space.
+    if not first or (first.delimiter == "\t" and not all(map(_TRIAL_BETWEEN_TABS.search, lines))):
+        return " "
+    return first.delimiter
 
 
-def _could_be_judgment(row: Row) -> bool:
+def _could_be_judgment(row: CsvRow) -> bool:
     """Tells a first judgment with a slip in it from a title or a header, so that it is not skipped in silence."""
     filled = [cell for cell in row.cells if cell]
     has_id = any(re.search(r"(?i)NCT\W?[0-9]", cell) for cell in filled)
     return has_id or (len(filled) > 1 and filled[-1] in _GRADES and re.search("[0-9]", filled[0]) is not None)
 
 
-def _columns(path: Path, above: list[Row], first: Row) -> tuple[int, int, int]:
+def _columns(path: Path, above: list[CsvRow], first: CsvRow) -> tuple[int, int, int]:
     """Where the topic, the trial and the grade are."""
     trial = next((index for index, cell in enumerate(first.cells) if TRIAL_ID.fullmatch(cell)), None)
     if trial is None:
         raise hab.HabError(f"{place(path, first.line)}: no trial's id (NCT and 8 digits) is here.", _EXAMPLE)
     headings = next((row.cells for row in reversed(above) if _TRIAL_HEADING.search(row.cell(trial))), ())
-    topic, grade = column(headings, TOPIC_HEADINGS), column(headings, _GRADE_HEADINGS)
+    topic, grade = find_column(headings, TOPIC_HEADINGS), find_column(headings, _GRADE_HEADINGS)
     if topic is not None and grade is not None:
         return topic, trial, grade
     filled = [index for index, cell in enumerate(first.cells) if cell]
@@ -104,7 +101,7 @@ def _columns(path: Path, above: list[Row], first: Row) -> tuple[int, int, int]:
     )
 
 
-def _judgment(path: Path, row: Row, topic: int, trial: int, grade: int) -> Judgment:
+def _judgment(path: Path, row: CsvRow, topic: int, trial: int, grade: int) -> Judgment:
     where = place(path, row.line)
     if not TRIAL_ID.fullmatch(row.cell(trial)):
         raise hab.HabError(f"{where}: {row.cell(trial)[:80]!r} is not a trial's id (NCT and 8 digits).", _EXAMPLE)

@@ -4,7 +4,6 @@ import re
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
 from pathlib import Path
 
 import attrs
@@ -13,10 +12,11 @@ from lxml import etree
 
 import hab
 from hab.files import json_objects, read_text
-from hab.files.tables import DELIMITERS, PATIENT_HEADINGS, TOPIC_HEADINGS, Row, column, place, rows
+from hab.files.tables import CsvRow, Header, find_column, find_header, rows_under
+from hab.files.text import place
 from hab.terminal import listed, one_line
 from hab_matching.cohorts.charts import Document, as_written, chart, collapse, say_charts
-from hab_matching.cohorts.ids import topic_id, topic_key, topic_order
+from hab_matching.cohorts.ids import PATIENT_HEADINGS, TOPIC_HEADINGS, topic_id, topic_key, topic_order
 from hab_matching.cohorts.judgments import say_once
 
 MAX_BYTES = 64 << 20
@@ -42,7 +42,6 @@ _FACTS = {
 #: With any other heading over the ids, a column such as `mrn` has to agree with them.
 _SURE_IDS = ("topicid", "queryid", "qid", "patientid")
 _SERIAL_DATE = re.compile(r"[0-9]{5}(?:[.,][0-9]+)?")
-_ROWS_ABOVE_HEADER = 20
 _JSON_EXAMPLE = 'A topic looks like {"id": "1", "text": "..."}.'
 _COMMENTS = r"\s*+(?:(?:#|//).*+\s*+)*+"
 
@@ -102,7 +101,7 @@ def _check_unread(path: Path, entries: Sequence[_Entry]) -> None:
     for entry in entries:
         unread.update(entry.unread)
     heading, names = entries[0].heading, [one_line(name)[:40] for name, _ in (+unread).most_common()]
-    if names and column([heading], ("text",)) is None and max(unread.values()) > sum(len(e.text) for e in entries):
+    if names and find_column([heading], ("text",)) is None and max(unread.values()) > sum(len(e.text) for e in entries):
         cause = f"{path}: the notes would be read from the column {heading}, but {names[0]} holds more text."
         raise hab.HabError(cause, "Head the notes' column text.")
     if names:
@@ -157,7 +156,7 @@ def _named(parent: etree._Element, name: str) -> Iterator[etree._Element]:
 
 
 def _attribute(element: etree._Element, *names: str) -> str:
-    index = column([str(key) for key in element.keys()], names)  # noqa: SIM118
+    index = find_column([str(key) for key in element.keys()], names)  # noqa: SIM118
     return "" if index is None else str(element.values()[index])
 
 
@@ -181,10 +180,10 @@ def _from_object(path: Path, line: int, value: dict[str, object]) -> _Entry:
     columns = {name: at for name, at in _columns(list(value)).items() if isinstance(cells[at], str)}
     if not columns.keys() >= {"id", "text"}:
         raise hab.HabError(f"{place(path, line)}: not a topic.", _JSON_EXAMPLE)
-    return _entry(list(value), Row(line, tuple(map(str, cells))), columns)
+    return _entry(list(value), CsvRow(line, tuple(map(str, cells))), columns)
 
 
-def _entry(headings: Sequence[str], row: Row, columns: Mapping[str, int]) -> _Entry:
+def _entry(headings: Sequence[str], row: CsvRow, columns: Mapping[str, int]) -> _Entry:
     read = {name: row.cell(at) for name, at in columns.items()}
     others = enumerate(zip(headings, row.cells, strict=False))
     unread = {heading: len(cell) for at, (heading, cell) in others if heading and at not in columns.values()}
@@ -196,41 +195,33 @@ def _columns(headings: Sequence[str]) -> dict[str, int]:
     found: dict[str, int] = {}
     left = list(headings)
     for name, wanted in {"id": TOPIC_HEADINGS, "text": _TEXT_HEADINGS, **_FACTS}.items():
-        if (at := column(left, wanted)) is not None:
+        if (at := find_column(left, wanted)) is not None:
             found[name], left[at] = at, ""
         elif name not in _FACTS:
             return {}
-    if column([headings[found["id"]]], _SURE_IDS) is not None:
+    if find_column([headings[found["id"]]], _SURE_IDS) is not None:
         found.pop("patient", None)
     return found
 
 
 def _from_table(path: Path, text: str) -> Iterator[_Entry]:
-    delimiter, header = _header(path, text)
-    columns = _columns(header.cells)
-    for row in rows(path, text, delimiter, start=header.line + 1):
-        if row.cells == header.cells:
-            continue
-        if any(cell for index, cell in enumerate(row.cells) if not header.cell(index) and index > columns["text"]):
+    header = find_header(text, _columns) or _implied_header(path, text)
+    columns = _columns(header.row.cells)
+    for row in rows_under(path, text, header):
+        if any(cell for index, cell in enumerate(row.cells) if not header.row.cell(index) and index > columns["text"]):
             raise hab.HabError(
                 f"{place(path, row.line)}: there are more cells than columns.",
-                f"Put quotation marks around a text that holds {delimiter!r}.",
+                f"Put quotation marks around a text that holds {header.delimiter!r}.",
             )
-        entry = _entry(header.cells, row, columns)
+        entry = _entry(header.row.cells, row, columns)
         yield attrs.evolve(entry, text=entry.text and row.untrimmed[columns["text"]])
 
 
-def _header(path: Path, text: str) -> tuple[str, Row]:
-    lines = list(islice((pair for pair in enumerate(text.split("\n"), 1) if pair[1].strip()), _ROWS_ABOVE_HEADER))
-    for number, line in lines:
-        for delimiter in DELIMITERS:
-            cells = [cell.strip(' "') for cell in line.split(delimiter)]
-            if _columns(cells):
-                return delimiter, Row(number, tuple(cells))
-    # Two columns with no header, as MS MARCO and its many followers have them.
-    for delimiter in DELIMITERS:
-        if lines and re.match(rf'[^{delimiter}]*[0-9]"? *[{delimiter}]', lines[0][1]):
-            return delimiter, Row(0, ("id", "text"))
+def _implied_header(path: Path, text: str) -> Header:
+    """For an id and a text with no header, the layout of MS MARCO and many other collections."""
+    first_line = text.lstrip().partition("\n")[0]
+    if first := find_header(first_line, lambda cells: len(cells) > 1 and re.search("[0-9]$", cells[0])):
+        return Header(CsvRow(0, ("id", "text")), first.delimiter, body_line=1)
     raise hab.HabError(
         f"{path} has no topics in a form that can be read.",
         "Use TREC's XML, JSON Lines, or a table whose header has the columns id and text.",

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 from attrs import frozen
 
 import hab
-from hab.files.downloads.host import Damaged, Host, locate, persist, read_body, shown
+from hab.files.web import Host, Retryable, display_url, mirrored, read_body, with_retries
 from hab_matching.registry.settings import Query
 
 URL = "https://clinicaltrials.gov/api/v2/studies"
@@ -47,7 +47,7 @@ class Client:
     """Keeps its requests apart, retries included."""
 
     def __init__(self, host: Host) -> None:
-        if isinstance(place := locate(URL), Path):
+        if isinstance(place := mirrored(URL), Path):
             raise hab.HabError("HAB_MIRROR is a folder, which cannot answer a search of the registry.", "Unset it.")
         self._host, self._url = host, place
         self._next_at = 0.0
@@ -55,7 +55,7 @@ class Client:
     async def page(self, search: dict[str, str], token: str) -> Page:
         parameters = {**search, "pageSize": PAGE_SIZE, "pageToken": token}
         url = f"{self._url}{'&' if '?' in self._url else '?'}{urlencode({k: v for k, v in parameters.items() if v})}"
-        return await persist(url, lambda: self._try(url, token))
+        return await with_retries(url, lambda: self._try(url, token))
 
     async def _try(self, url: str, token: str) -> Page:
         await asyncio.sleep(self._next_at - time.monotonic())
@@ -63,19 +63,19 @@ class Client:
         try:
             async with self._host.get(url, allow=[400]) as response:
                 body = await read_body(response, _MAX_PAGE_BYTES)
-        except Damaged as error:
+        except Retryable as error:
             pause = AFTER_REFUSAL_SEC if str(error) == "HTTP 429" else pause
             raise
         finally:
             self._next_at = time.monotonic() + pause
         if response.status == 400:
             said = body[:300].decode(errors="replace").strip()
-            raise Refused(f"{shown(url)} refuses the search: {said}.", "Mend [ctgov] in source.toml.")
+            raise Refused(f"{display_url(url)} refuses the search: {said}.", "Mend [ctgov] in source.toml.")
         try:
             reply = json.loads(body)
             ids = [study["protocolSection"]["identificationModule"]["nctId"] for study in reply["studies"]]
         except (ValueError, LookupError, TypeError) as error:
-            raise Damaged("the reply is not a page of studies") from error
+            raise Retryable("the reply is not a page of studies") from error
         if token and reply.get("nextPageToken") == token:
-            raise Damaged("the reply names itself as the next page")
+            raise Retryable("the reply names itself as the next page")
         return Page(body, ids, str(reply.get("nextPageToken") or ""))

@@ -13,7 +13,7 @@ from hab.terminal import count, listed, say
 from hab_matching.registry.settings import Query
 
 if TYPE_CHECKING:
-    from hab.files.downloads.host import Host
+    from hab.files.web import Host
 
 _NAME = "pin.json"
 
@@ -39,7 +39,7 @@ def fetch(folder: Path, query: Query) -> Pin:
     """The pin of this query, for which the registry is asked only if it is absent or unfinished."""
     if (pin := _read(folder, query)).date:
         return pin
-    from hab.files.downloads.host import with_host
+    from hab.files.web import with_host
 
     try:
         folder.mkdir(exist_ok=True)
@@ -47,7 +47,7 @@ def fetch(folder: Path, query: Query) -> Pin:
             pin = _read(folder, query)
             return pin if pin.date else with_host(lambda host: _finish(folder, pin, host))
     except OSError as error:
-        advice = "Make room there, or make it writable. What has arrived is kept."
+        advice = "Make room there, or make it writable. What was downloaded is saved."
         raise hab.Fault(hab.Ending.DISK, f"Cannot write in {folder}: {error.strerror}. {advice}") from error
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import hab
-from hab.files.downloads.cache import cache_folder, writing
+from hab.files.downloads import cache_folder, disk_faults
 from hab.terminal import say
 from hab_matching.cohorts.judgments import say_once
 from hab_matching.cohorts.local import LocalTrials
@@ -89,7 +89,7 @@ class RecordStore:
         home = cache_folder("studies", "folder", ascii(self._folder.resolve()))
         if not (path := home / f"{stamp.hexdigest()[:16]}.sqlite").exists():
             self._check()
-            with writing(home):
+            with disk_faults(home):
                 self._write(path)
         try:
             if n := _rows(path, "SELECT count(*) FROM superseded")[0][0]:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import hab
 from hab.files import decode
-from hab_matching.cohorts.ids import TRIAL_ID, trial_in
+from hab.files.json_files import stream_json_objects
+from hab_matching.cohorts.ids import MAX_RECORD_BYTES, TRIAL_ID, trial_in
 from hab_matching.cohorts.judgments import say_once
 from hab_matching.cohorts.local import UNREADABLE, StoredFile, files_under, zip_members
-from hab_matching.registry.json_stream import read_objects
 from hab_matching.trials import Trial
 from hab_matching.trials.from_json import from_json
 
@@ -64,7 +64,8 @@ def _objects(file: StoredFile) -> Iterator[object]:
         if not file.size:
             raise hab.HabError(f"{file} is empty.", _FIX)
         with file.open() as opened:
-            yield from read_objects(opened, file, _FIX)
+            found = stream_json_objects(opened, file, _FIX, items_key="studies", max_object_bytes=MAX_RECORD_BYTES)
+            yield from (study for _, study in found)
     except UNREADABLE as error:
         raise hab.HabError(f"Cannot read {file}: {error}.", _FIX) from error
 

@@ -7,14 +7,14 @@ from pathlib import Path
 from attrs import frozen
 
 import hab
-from hab.files.spreadsheets import read_sheet
-from hab.files.tables import place
+from hab.files.text import place
 from hab.record.query import split
 from hab.terminal import count, listed, one_line, say
 from hab_matching import recipe
 from hab_matching.cohorts.ids import TRIAL_ID, topic_key, without_decimals
 from hab_matching.cohorts.qrels import read_qrels
 from hab_matching.review.corrections import Correction, grade_name
+from hab_matching.spreadsheets import read_sheet
 from hab_matching.task_files import read_grades, read_pool
 
 #: Each trial of a pool, with its grade if it has one.

@@ -7,7 +7,6 @@ from pathlib import Path
 import click
 
 import hab
-from hab.files.spreadsheets import Cell, write_sheet
 from hab.record.labels import counts_in_pass_rate
 from hab.record.query import read, split
 from hab.terminal import count, one_line, print_table, printable, say
@@ -16,6 +15,7 @@ from hab_matching.review.corrections import grade_name
 from hab_matching.review.decisions import by_tasks, is_agreed, read_decisions, topic_of
 from hab_matching.review.doubts import Doubt, find_doubts
 from hab_matching.shortlisting import spelled_out, tally
+from hab_matching.spreadsheets import Cell, write_sheet
 from hab_matching.suite import TrialMatching
 from hab_matching.task_files import open_inputs
 from hab_matching.trials import parse_trial

@@ -4,8 +4,8 @@ import zlib
 from collections.abc import Callable, Collection, Sequence
 
 import hab
-from hab.files.downloads import host
-from hab.files.downloads.host import Damaged, Host, base_name, locate, outage, shown, together
+from hab.files import web
+from hab.files.web import Host, Retryable, base_name, display_url, gather_or_cancel, mirrored, outage
 from hab.terminal import count, progress, say
 from hab_trec.cache import SnapshotCache, record_name
 from hab_trec.remote.archive import read_directory, read_members
@@ -21,10 +21,10 @@ _WORTH_ASKING = 32
 class Fetch:
     """Gets records from a snapshot's zips into its cache."""
 
-    def __init__(self, urls: Sequence[str], cache: SnapshotCache, web: Host) -> None:
+    def __init__(self, urls: Sequence[str], cache: SnapshotCache, host: Host) -> None:
         self._urls = urls
         self._cache = cache
-        self._web = web
+        self._host = host
         self._directories: dict[str, Directory] = {}
         self._doubted: set[str] = set()
         self._many: bool | None = None
@@ -38,12 +38,12 @@ class Fetch:
             absent = wanted.difference(*found.values())
             if absent and (unsure := [url for url, each in self._directories.items() if not each.confirmed]):
                 say(f"Checking that the snapshot really lacks {count(len(absent), 'trial')}")
-                await together(map(self._read_again, unsure))
+                await gather_or_cancel(map(self._read_again, unsure))
             elif wanted == absent or await self._download(found, wanted):
                 return absent
 
     def _file(self, url: str) -> LocalFile | WebFile:
-        return open_file(locate(url), self._web)
+        return open_file(mirrored(url), self._host)
 
     async def _load_directories(self) -> None:
         for url in self._urls:
@@ -57,7 +57,7 @@ class Fetch:
                     self._keep_directory(url, await read_directory(files[url]))
                     advance(1)
 
-                await together(map(read, files))
+                await gather_or_cancel(map(read, files))
 
     def _keep_directory(self, url: str, directory: Directory) -> None:
         self._cache.put(self._directory_name(url), directory.dump())
@@ -93,10 +93,10 @@ class Fetch:
         file = self._file(url)
         if self._many is None and len(members) >= _WORTH_ASKING:
             self._many = await file.takes_many(self._directories[url].zip_size)
-        tries = host.TRIES if url in self._doubted else _TRIES_BEFORE_DOUBT
+        tries = web.TRIES if url in self._doubted else _TRIES_BEFORE_DOUBT
         try:
             await read_members(file, members, keep, many=bool(self._many), tries=tries)
-        except Damaged as error:
+        except Retryable as error:
             if url in self._doubted:
                 raise outage(file.place, str(error)) from error
             say(f"{error}: reading the directory of {base_name(url)} again")
@@ -116,7 +116,7 @@ class Fetch:
                 record = self._cache.get(record_name(trial))
                 if record and zlib.crc32(record) == member.crc and (trial not in now or now[trial].crc != member.crc):
                     raise hab.HabError(
-                        f"{shown(file.place)} has changed: its record of {trial} is not the one fetched before.",
+                        f"{display_url(file.place)} has changed: its record of {trial} is not the one fetched before.",
                         f"Set HAB_MIRROR to a true copy. To start over from the new one, delete {self._cache.folder}.",
                     )
         self._keep_directory(url, new)

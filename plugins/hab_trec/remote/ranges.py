@@ -10,7 +10,7 @@ from pathlib import Path
 import aiohttp
 
 import hab
-from hab.files.downloads.host import Damaged, Host, persist, read_body, shown
+from hab.files.web import Host, Retryable, display_url, read_body, with_retries
 
 #: From a first byte up to, but without, a last.
 type Span = tuple[int, int]
@@ -93,7 +93,7 @@ class WebFile:
                 await read_body(response, 2)
                 return size
 
-        return await persist(self.place, attempt)
+        return await with_retries(self.place, attempt)
 
     async def takes_many(self, size: int) -> bool:
         """Whether one request may hold several ranges.
@@ -102,14 +102,14 @@ class WebFile:
         from a server that cannot parse the header.
         """
         for _ in range(_TIMES_ASKED):
-            with suppress(Damaged):
+            with suppress(Retryable):
                 await self._read_many([(0, 1), (size - 1, size)])
                 return self._many
         return False
 
     async def read(self, spans: Sequence[Span]) -> list[_Piece]:
         """The spans, but for those that the file does not have."""
-        pieces = await persist(self.place, lambda: self._read_many(spans)) if self._many and len(spans) > 1 else []
+        pieces = await with_retries(self.place, lambda: self._read_many(spans)) if self._many and len(spans) > 1 else []
         for span in spans:
             if not any(at <= span[0] and span[1] <= at + len(data) for at, data in pieces):
                 pieces += await self._read_one(*span)
@@ -123,10 +123,10 @@ class WebFile:
                 first, last, _ = await self._range_of(response)
                 data = await read_body(response, end - start + 1)
                 if first != start or len(data) != last + 1 - first:
-                    raise Damaged("the host sent other bytes than were asked for")
+                    raise Retryable("the host sent other bytes than were asked for")
                 return [(first, data)]
 
-        return await persist(self.place, attempt)
+        return await with_retries(self.place, attempt)
 
     async def _read_many(self, spans: Sequence[Span]) -> list[_Piece]:
         ranges = ",".join(f"{start}-{end - 1}" for start, end in spans)
@@ -144,11 +144,11 @@ class WebFile:
     async def _range_of(self, response: aiohttp.ClientResponse) -> tuple[int, int, int]:
         if response.status == 200:
             if await read_body(response, 2) != b"PK":
-                raise Damaged("the host sent a web page, not the zip")
-            raise hab.HabError(f"{shown(self.place)} ignores Range and sends the whole file.", _RANGES_FIX)
+                raise Retryable("the host sent a web page, not the zip")
+            raise hab.HabError(f"{display_url(self.place)} ignores Range and sends the whole file.", _RANGES_FIX)
         found = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", "").strip())
         if not found:
-            raise hab.HabError(f"{shown(self.place)} sends a part with no usable Content-Range.", _RANGES_FIX)
+            raise hab.HabError(f"{display_url(self.place)} sends a part with no usable Content-Range.", _RANGES_FIX)
         return int(found[1]), int(found[2]), int(found[3])
 
 

@@ -12,7 +12,7 @@ from typing import Self
 
 from attrs import frozen
 
-from hab.files.downloads.host import Damaged
+from hab.files.web import Retryable
 from hab_matching.cohorts.ids import MAX_RECORD_BYTES, trial_in
 
 #: The end records and the longest comment that can follow them.
@@ -45,21 +45,21 @@ class Member:
     def unpack(self, data: bytes) -> bytes:
         """The record, from the bytes of `span`, if its name, size and CRC are as the directory says."""
         if self.size > MAX_RECORD_BYTES:
-            raise Damaged(f"{self.trial} is over the limit of {MAX_RECORD_BYTES >> 20} MiB")
+            raise Retryable(f"{self.trial} is over the limit of {MAX_RECORD_BYTES >> 20} MiB")
         if self.method not in (0, zlib.DEFLATED):
-            raise Damaged(f"{self.trial} is packed by method {self.method}, not by deflate")
+            raise Retryable(f"{self.trial} is packed by method {self.method}, not by deflate")
         try:
             mark, name_bytes, extra_bytes = _LOCAL_HEADER.unpack_from(data)
             name = data[_LOCAL_HEADER.size : _LOCAL_HEADER.size + name_bytes].decode("latin-1")
             if mark != b"PK\3\4" or trial_in(name) != self.trial:
-                raise Damaged(f"{self.trial} is not where the zip's directory puts it")
+                raise Retryable(f"{self.trial} is not where the zip's directory puts it")
             start = _LOCAL_HEADER.size + name_bytes + extra_bytes
             packed = data[start : start + self.packed_size]
             record = zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed, self.size + 1) if self.method else packed
         except (struct.error, zlib.error) as error:
-            raise Damaged(f"{self.trial} does not unpack") from error
+            raise Retryable(f"{self.trial} does not unpack") from error
         if len(record) != self.size or zlib.crc32(record) != self.crc:
-            raise Damaged(f"{self.trial} fails its CRC check")
+            raise Retryable(f"{self.trial} fails its CRC check")
         return record
 
 
@@ -85,13 +85,13 @@ class Directory:
         return cls(zip_size, start, confirmed, stored[_STORED.size :])
 
     def find(self, trials: Iterable[str]) -> dict[str, Member]:
-        """Those of the trials that are here. Raises `Damaged` unless the entries fill the directory exactly."""
+        """Those of the trials that are here. Raises `Retryable` unless the entries fill the directory exactly."""
         try:
             positions, offsets = self._outline
             found = ((trial, positions.get(f"{trial}.XML".encode())) for trial in trials)
             return {trial: self._member(trial, position, offsets) for trial, position in found if position is not None}
         except (struct.error, IndexError) as error:
-            raise Damaged(_MALFORMED) from error
+            raise Retryable(_MALFORMED) from error
 
     @functools.cached_property
     def _outline(self) -> tuple[dict[bytes, int], list[int]]:
@@ -109,7 +109,7 @@ class Directory:
             offsets.append(self._entry(position)[-1] if _IN_ZIP64_FIELD in (packed, size, offset) else offset)
             position = name_end + extra_bytes + comment_bytes
         if position != end:
-            raise Damaged(_MALFORMED)
+            raise Retryable(_MALFORMED)
         return positions, sorted(offsets)
 
     def _member(self, trial: str, position: int, offsets: list[int]) -> Member:

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 import hab
 from hab import files
+from hab.files.text import decode_strictly
 from hab.terminal import printable
 
 plain_text = st.text(st.characters(exclude_categories=["Cs", "Cc"], exclude_characters="\ufeff") | st.just("\n"))
@@ -12,7 +13,7 @@ plain_text = st.text(st.characters(exclude_categories=["Cs", "Cc"], exclude_char
 @given(plain_text, st.sampled_from(["utf-8", "utf-8-sig"]), st.sampled_from(["\n", "\r\n", "\r"]))
 def test_utf8_reads_the_same_with_any_mark_and_line_end(text, encoding, line_end):
     data = text.replace("\n", line_end).encode(encoding)
-    assert files.decode(data) == files.decode_file(data, "a.txt") == text
+    assert files.decode(data) == decode_strictly(data, "a.txt") == text
 
 
 @pytest.mark.parametrize(
@@ -43,26 +44,6 @@ def test_a_file_past_the_limit_is_refused(tmp_path):
         files.read_text(tmp_path / "big", max_bytes=2 << 20)
 
 
-def test_a_log_torn_at_any_byte_keeps_its_whole_lines_and_takes_more(tmp_path):
-    log, entries = tmp_path / "log", [{"n": 1, "text": "é\u2028\n"}, {"n": 2, "text": "ü"}]
-    for entry in entries:
-        files.append_json(log, entry)
-    whole = log.read_bytes()
-    ends = [whole.index(b"\n"), len(whole) - 1]
-    for size in range(len(whole) + 1):
-        log.write_bytes(whole[:size])
-        kept = entries[: sum(size >= end for end in ends)]
-        assert list(files.read_log(log)) == kept
-        files.append_json(log, {"n": 3})
-        assert list(files.read_log(log)) == [*kept, {"n": 3}]
-
-
-def test_damage_inside_a_log_is_named_by_line(tmp_path):
-    (tmp_path / "log").write_text('{"n": 1}\noops\n{"n": 2}\n')
-    with pytest.raises(hab.HabError, match="line 2"):
-        list(files.read_log(tmp_path / "log"))
-
-
 def test_a_folder_has_one_holder_at_a_time(tmp_path):
     with (
         files.lock_folder(tmp_path, ""),
@@ -84,9 +65,3 @@ def test_secrets_are_removed_at_any_depth_and_placeholders_are_not(monkeypatch):
     hab.keep_secret("declared-secret")
     value = {"sk-a-long-secret": ["x declared-secret y", 3, "EMPTY"]}
     assert hab.redact(value) == {"[redacted]": ["x [redacted] y", 3, "EMPTY"]}
-
-
-@pytest.mark.parametrize("damaged", [{"text": None}, {"text": 7}, {"is_error": "no"}, {"started_at": "5"}])
-def test_a_value_of_the_wrong_type_in_our_own_file_is_not_guessed_at(damaged):
-    with pytest.raises(ValueError, match="is no"):
-        files.load_json({"call_id": "a", "text": "", **damaged}, hab.ToolResult)

@@ -105,10 +105,11 @@ def test_a_run_cannot_name_a_file_outside_itself(tmp_path):
     [
         (hab.Reply(text=None), "Reply.text"),
         (hab.Reply(usage=None), "Reply.usage"),
-        (hab.Reply(usage=hab.Usage(None)), "Usage.input_tokens"),
+        (hab.Reply(usage=hab.Usage(None)), "Reply.usage.input_tokens"),
         (hab.Reply(started_at=1.7e12), "Reply.started_at"),
         (hab.Reply(tool_calls=({"id": "a"},)), "Reply.tool_calls"),
-        (hab.Reply(tool_calls=[hab.ToolCall("a", "bash", "{}")]), "ToolCall.arguments"),
+        (hab.Reply(tool_calls=[hab.ToolCall("a", "bash", "{}")]), r"Reply.tool_calls\[0\].arguments"),
+        (hab.Reply(hidden_results="abc"), "Reply.hidden_results"),
         (hab.Message("assistant", "Hello."), "Message.role"),
         ("Hello.", "An event"),
     ],

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 import hab
-from hab.files.downloads import host
+from hab.files import web
 from hab_matching.registry import api
 from support.matching import build, nct
 from support.registry import Registry, study, write_clinic
@@ -20,7 +20,7 @@ QUERY = '[ctgov]\ncondition = "asthma"\nstatus = ["Recruiting", "not yet recruit
 @pytest.fixture
 def registry(monkeypatch):
     monkeypatch.setattr(api, "INTERVAL_SEC", 0)
-    monkeypatch.setattr(host, "BACKOFF_SEC", (0.001, 0.001))
+    monkeypatch.setattr(web, "BACKOFF_SEC", (0.001, 0.001))
     with Registry(STUDIES) as server:
         monkeypatch.setenv("HAB_MIRROR", server.url)
         yield server
@@ -82,8 +82,8 @@ def test_a_bad_reply_is_asked_for_again(registry, clinic, reply):
 
 @pytest.mark.parametrize(("forgets", "n_more"), [(False, 3), (True, 6)])
 def test_an_outage_gives_no_tasks_and_the_fetch_goes_on_later(registry, clinic, forgets, n_more):
-    registry.trouble = dict.fromkeys(range(3, 3 + host.TRIES), (503, ""))
-    with pytest.raises(hab.Fault, match="What has arrived is kept"):
+    registry.trouble = dict.fromkeys(range(3, 3 + web.TRIES), (503, ""))
+    with pytest.raises(hab.Fault, match="What was downloaded is saved"):
         pool(clinic)
     n_requests = len(registry.requests)
     if forgets:

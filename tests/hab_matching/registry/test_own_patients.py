@@ -9,9 +9,9 @@ from click.testing import CliRunner
 
 import hab
 from hab.cli import Choice
+from hab.files import json_files
 from hab.shell import shell
 from hab.testing import SourceConformance
-from hab_matching.registry import json_stream
 from hab_matching.registry.store import RecordStore
 from hab_matching.trials import parse_trial
 from support.corpora import write_zip
@@ -71,7 +71,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_tasks_read_whole_or_streamed(tmp_path, monkeypatch, form, chunk_bytes):
     expected = cases(write_clinic(tmp_path / "clean" / "clinic", STUDIES))
-    monkeypatch.setattr(json_stream, "CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(json_files, "CHUNK_BYTES", chunk_bytes)
     assert cases(put(write_clinic(tmp_path / "clinic"), FORMS[form])) == expected
 
 

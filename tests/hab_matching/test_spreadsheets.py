@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hab
-from hab.files.spreadsheets import read_sheet, write_sheet
 from hab.terminal import printable
+from hab_matching.spreadsheets import read_sheet, write_sheet
 
 REQUIRED, OPTIONAL = {"Id": ("id",), "Text": ("text",)}, {"More": ("more",)}
 CLEAN = [{"Id": "1", "Text": "é, a;b\nc", "More": ""}]
