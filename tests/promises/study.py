@@ -1,4 +1,4 @@
-"""An invented study as a plugin of release ea68d7a, and a scripted model for it. The texts are model-written."""
+"""A synthetic study, as a plugin that every release can load, and its scripted model. The texts are model-written."""
 
 import hashlib
 import json
@@ -9,7 +9,7 @@ from hab.testing import Call, Say
 from hab_trec import Download, TrecSource
 
 NOTE = "A 52-year-old man has gout, with three flares a year despite allopurinol."
-#: Each trial's grade, least age and criteria.
+#: Each trial's grade, minimum age and criteria.
 TRIALS = {
     "NCT90000001": (2, 18, "Adults whose gout still flares while they take a daily urate lowering drug."),
     "NCT90000002": (2, 18, "Men with at least two painful attacks in one joint during the past twelve months."),
@@ -77,12 +77,20 @@ def play(steps, request):
     return steps[request.turn] if request.turn < len(steps) else Say("Done.")
 
 
-def sound_model(request):
-    """An agent that passes every task, a judge, and an auditor that doubts one trial."""
+def default_script(request):
+    """An agent that passes every task, a judge, a detector, and an auditor that doubts one trial."""
     if request.tools:
         kind = "matching" if "eligible" in request.prompt else "judged" if "diagnosis" in request.prompt else "foreign"
         return play(PASSES[kind], request)
     material, _ = json.JSONDecoder().raw_decode(request.prompt)
+    if "trials" in material:  # The criteria harness screens, and then judges each trial that is left.
+        return Say(json.dumps({trial: 2 * (trial in ELIGIBLE[:2]) for trial in material["trials"]}))
+    if "criteria" in material:
+        verdict = {"evidence": ["has gout"], "verdict": "met" if ELIGIBLE[0] in request.prompt else "not_met"}
+        return Say(json.dumps(dict.fromkeys(material["criteria"], verdict)))
+    if "to_judge" in material:
+        score = 0.1 if ELIGIBLE[3] in request.prompt else 0.8
+        return Say(json.dumps({"reason": "By its list.", "step": 2, "cause": "skimmed", "score": score}))
     if "trial" in material:
         verdict = "borderline" if "Retired" in request.prompt else "eligible"
         return Say(json.dumps({"reason": "By its criteria.", "verdict": verdict, "confidence": 0.9}))

@@ -1,6 +1,7 @@
-"""The stored runs' tasks, put together from the study's few lines, since no generated task is committed.
+"""The tasks of the stored runs, rebuilt from the study, because generated tasks are not committed.
 
-This is release ea68d7a's layout and must not follow today's renderer. store.py checks it against that release's bytes.
+This is the releases' layout, so it must not follow today's renderer. The texts that differ between releases are in
+templates/. store.py checks the result against the bytes that the release wrote.
 """
 
 import hashlib
@@ -11,14 +12,10 @@ from pathlib import Path
 from promises import study
 
 MATCHING_ID = "clinical_trial_matching_gout_task_1"
-INSTRUCTIONS = {
-    "matching": "List the trials in /workspace/data/trials for which the patient in topic.txt is eligible.\n",
-    "judged": "Use the command `patient` to reach a diagnosis, and commit to it.\n",
-}
+TEMPLATES = Path(__file__).with_name("templates")
 _ANSWER = "/workspace/submission/answer.txt"
 _MACHINE = 'network_mode = "no-network"\ncpus = 2\nmemory_mb = 2048\n'
-_IMAGE = "FROM python:3.12-slim-bookworm\n"
-#: A task as someone else would write it, which runs in place.
+#: A third-party Harbor task, which runs from its own folder.
 FOREIGN = {
     "task.toml": f'version = "1.0"\nartifacts = ["{_ANSWER}"]\n',
     "instruction.md": f"Write the number of rows to {_ANSWER}.\n",
@@ -28,14 +25,19 @@ FOREIGN = {
 }
 
 
-def built():
-    """The files of each task that the release built, by the task's folder."""
-    folders = {
-        f"matching/tasks/{MATCHING_ID}": _matching(study.ELIGIBLE, "qrels-unaudited"),
-        f"baseline/tasks/{MATCHING_ID}": _matching(study.ELIGIBLE, "qrels-unaudited"),
-        f"rescored/tasks/{MATCHING_ID}": _matching(study.ELIGIBLE[:3], "audit:age-sex+llm-audit:gpt-5-mini"),
-        "judged/tasks/encounters_toe": _encounter(),
-    }
+def built(release, stored):
+    """The files of each task that the release built for the runs in `stored`, by the task's folder."""
+    templates = {file.stem: file.read_text() for file in (TEMPLATES / release).iterdir()}
+    folders = {}
+    for ledger in stored.rglob("attempts.jsonl"):
+        run = ledger.parent.relative_to(stored)
+        if run.name == "judged":
+            folders[run / "tasks/encounters_toe"] = _encounter(templates)
+        elif run.name == "rescored":
+            gold_source = "audit:age-sex+llm-audit:gpt-5-mini"
+            folders[run / "tasks" / MATCHING_ID] = _matching(templates, study.ELIGIBLE[:3], gold_source)
+        elif run.name not in ("foreign", "parents"):
+            folders[run / "tasks" / MATCHING_ID] = _matching(templates, study.ELIGIBLE, "qrels-unaudited")
     return {folder: files | {".hab-files": _lines(sorted(files))} for folder, files in folders.items()}
 
 
@@ -46,7 +48,7 @@ def write(folder, files):
         (folder / name).chmod(0o755 if name.endswith(".sh") else 0o644)
 
 
-def _matching(gold, gold_source):
+def _matching(templates, gold, gold_source):
     answer = "/workspace/submission/eligible_trials.txt"
     pool = [trial for trial in study.TRIALS if trial in gold or trial not in study.ELIGIBLE]
     metadata = {
@@ -68,17 +70,18 @@ def _matching(gold, gold_source):
     inputs = {"trials": None, "topic.txt": study.NOTE, "topic_id.txt": "1\n"}
     inputs |= {f"trials/{trial}.xml": study.RECORDS[trial] for trial in pool}
     return _layout(MATCHING_ID, "trial-matching", answer, metadata, inputs, has_verifier=True) | {
-        "instruction.md": INSTRUCTIONS["matching"],
+        "instruction.md": templates["matching"],
+        "environment/Dockerfile": templates["dockerfile"],
         "solution/answer": _lines(gold),
         "tests/gold.txt": _lines(gold),
         "tests/grades.txt": _lines(f"{trial} {study.TRIALS[trial][0]}" for trial in pool),
         "tests/pool_ncts.txt": _lines(pool),
         "tests/test.sh": f"#!/bin/bash\nexec python3 /tests/verify.py {answer} /logs/verifier\n",
-        "tests/verify.py": Path(__file__).with_name("matching_verifier.txt").read_text(),
+        "tests/verify.py": templates["verifier"],
     }
 
 
-def _encounter():
+def _encounter(templates):
     metadata = {
         "category": "unknown",
         "closure_threshold": 0.5,
@@ -105,7 +108,8 @@ def _encounter():
     }
     inputs = {"patient.txt": "Chief complaint: Sore toe\n"}
     return _layout("encounters_toe", "encounters", _ANSWER, metadata, inputs, has_verifier=False) | {
-        "instruction.md": INSTRUCTIONS["judged"],
+        "instruction.md": templates["encounter"],
+        "environment/Dockerfile": templates["dockerfile"],
         "solution/answer": "Gout\nPlan: \n",
         "tests/patient.json": json.dumps(patient, indent=1),
         "tests/test.sh": "#!/bin/bash\necho 'This task is graded by hab on the host, so there is no reward here.' >&2\n"
@@ -117,11 +121,11 @@ def _layout(name, suite, answer, metadata, inputs, *, has_verifier):
     def pairs(table):
         return _lines(f"{key} = {json.dumps(value)}" for key, value in table.items())
 
-    ours = {"id": name, "suite": suite, "answer_path": answer, "verifier": has_verifier, "packages": []}
+    hab_table = {"id": name, "suite": suite, "answer_path": answer, "verifier": has_verifier, "packages": []}
     config = (
         f'schema_version = "1.4"\nartifacts = ["{answer}"]\n',
         f"[metadata]\n{pairs(metadata)}",
-        f"[metadata.hab]\n{pairs(ours)}",
+        f"[metadata.hab]\n{pairs(hab_table)}",
         "[agent]\ntimeout_sec = 3600.0\n",
         f'[environment]\n{_MACHINE}workdir = "/workspace"\n',
         '[verifier]\ntimeout_sec = 300.0\nenvironment_mode = "separate"\n',
@@ -129,11 +133,9 @@ def _layout(name, suite, answer, metadata, inputs, *, has_verifier):
     )
     return {
         "task.toml": "\n".join(config),
-        "environment/Dockerfile": f"{_IMAGE}WORKDIR /workspace\nRUN mkdir -p /workspace/data /workspace/submission\n"
-        "ADD data.tar /workspace/data/\n",
         "environment/data.tar": "".join(map(_tar_member, inputs, inputs.values())) + "\0" * 1024,
         "solution/solve.sh": f"#!/bin/bash\ncp /solution/answer {answer}\n",
-        "tests/Dockerfile": f"{_IMAGE}COPY . /tests/\n",
+        "tests/Dockerfile": "FROM python:3.12-slim-bookworm\nCOPY . /tests/\n",
     }
 
 
