@@ -3,7 +3,7 @@
 #   pip install '.[daytona]'
 #   DAYTONA_API_KEY=... hab run -c configs/daytona.yaml
 #
-# Set ANTHROPIC_API_KEY or OPENAI_API_KEY, and HAB_LMNR_PROJECT_API_KEY for traces. See docs/sandboxes.md.
+# Set ANTHROPIC_API_KEY or OPENAI_API_KEY, and HAB_LMNR_PROJECT_API_KEY for traces. See docs/reference/sandboxes.md.
 
 job_name: daytona
 n_attempts: 1

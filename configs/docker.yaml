@@ -2,7 +2,7 @@
 #
 #   hab run -c configs/docker.yaml
 #
-# Set ANTHROPIC_API_KEY or OPENAI_API_KEY, and HAB_LMNR_PROJECT_API_KEY for traces. See docs/sandboxes.md.
+# Set ANTHROPIC_API_KEY or OPENAI_API_KEY, and HAB_LMNR_PROJECT_API_KEY for traces. See docs/reference/sandboxes.md.
 
 job_name: docker
 n_attempts: 1

@@ -4,7 +4,7 @@
 #   gcloud container clusters get-credentials CLUSTER --region REGION
 #   hab run -c configs/kubernetes.yaml
 #
-# Set ANTHROPIC_API_KEY or OPENAI_API_KEY, and HAB_LMNR_PROJECT_API_KEY for traces. See docs/sandboxes.md.
+# Set ANTHROPIC_API_KEY or OPENAI_API_KEY, and HAB_LMNR_PROJECT_API_KEY for traces. See docs/reference/sandboxes.md.
 
 job_name: kubernetes
 n_attempts: 1

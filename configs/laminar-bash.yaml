@@ -3,7 +3,7 @@
 #   hab run -c configs/laminar-bash.yaml
 #   hab build && harbor run -c configs/laminar-bash.yaml
 #
-# Set ANTHROPIC_API_KEY or OPENAI_API_KEY, and HAB_LMNR_PROJECT_API_KEY for traces. See docs/harbor.md.
+# Set ANTHROPIC_API_KEY or OPENAI_API_KEY, and HAB_LMNR_PROJECT_API_KEY for traces. See docs/guides/harbor.md.
 
 job_name: laminar-bash
 n_attempts: 1

@@ -3,7 +3,7 @@
 #   hab run -c configs/pi.yaml
 #   hab build && harbor run -c configs/pi.yaml
 #
-# Set ANTHROPIC_API_KEY or OPENAI_API_KEY, and HAB_LMNR_PROJECT_API_KEY for traces. See docs/harbor.md.
+# Set ANTHROPIC_API_KEY or OPENAI_API_KEY, and HAB_LMNR_PROJECT_API_KEY for traces. See docs/guides/harbor.md.
 
 job_name: pi
 n_attempts: 1

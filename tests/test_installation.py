@@ -50,7 +50,7 @@ def test_every_link_in_the_docs_leads_somewhere():
         return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
 
     broken = []
-    for page in (*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md")):
+    for page in (*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/**/*.md")):
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in anchors(target)):

@@ -1,18 +1,15 @@
-"""The example in docs/write-a-suite.md, run as the page says."""
+"""The suite in docs/guides/write-a-plugin.md, run as the page says."""
 
-import re
 import shlex
 import tomllib
-from pathlib import Path
 
 from hab.testing import Call, ScriptedModel
 from support.commands import hab, install_plugin, ledger
-
-PAGE = (Path(__file__).parent.parent / "docs" / "write-a-suite.md").read_text()
+from support.manual import examples
 
 
 def test_the_example_runs(tmp_path):
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", PAGE, re.DOTALL))
+    blocks = {kind: "".join(examples("guides/write-a-plugin.md", "A suite", kind)) for kind in ("toml", "python", "sh")}
     [module] = tomllib.loads(blocks["toml"])["project"]["entry-points"]["hab"].values()
     env = install_plugin(tmp_path / "site", module, blocks["python"])
     listed, _, report = (hab(*shlex.split(line)[1:], env=env, cwd=tmp_path) for line in blocks["sh"].splitlines())

@@ -1,4 +1,4 @@
-"""The one table of how an attempt can end, and what is then done with it. docs/running.md shows the same table.
+"""The one table of how an attempt can end, and what is then done with it. docs/reference/record.md shows it too.
 
 Who caused an ending decides, and what a model wrote is never drawn again:
 

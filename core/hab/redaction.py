@@ -28,7 +28,7 @@ def redact[T](value: T) -> T:
     """Text, bytes or JSON data with `[redacted]` in place of each secret.
 
     Secrets are the values given to `keep_secret`, and those of environment variables whose names end in KEY,
-    TOKEN, SECRET, PASSWORD or CREDENTIALS. docs/record.md has the exceptions, which keep ordinary text whole.
+    TOKEN, SECRET, PASSWORD or CREDENTIALS. docs/reference/privacy.md lists the exceptions.
     """
     candidates = {each.strip() for each in _declared} | _guessed()
     secrets = sorted((each for each in candidates if len(each) >= _SHORTEST), key=len, reverse=True)

@@ -75,7 +75,9 @@ def read_package(folder: Path, metadata: hab.Json) -> Package:
         )
 
     if columns[1:2] != ["t_000"]:
-        raise hab.HabError(f"{sample} has the columns of no known kind of task.", "docs/suites.md lists the kinds.")
+        raise hab.HabError(
+            f"{sample} has the columns of no known kind of task.", "docs/reference/suites.md lists the kinds."
+        )
     times = Table.read(sample.with_name("time_grid.csv"))
     grid = times.numbers("time")
     if list(times.text("column")) != columns[1:] or len(grid) < 2 or any(a >= b for a, b in itertools.pairwise(grid)):

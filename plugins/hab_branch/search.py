@@ -1,4 +1,4 @@
-"""Finding the decisive step from noisy rollouts. docs/replay.md gives the model.
+"""Finding the decisive step from noisy rollouts. docs/guides/error-steps.md gives the model.
 
 Rollouts that go live at or before the decisive step pass at one rate, and later ones at a much lower rate or never.
 Neither rate is known, so every step is weighed with every pair of rates.

@@ -7,7 +7,7 @@ from hab.endings import Handling, stop_handling
 
 
 def test_the_docs_show_the_table_of_endings():
-    page = (Path(__file__).parents[2] / "docs" / "running.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/record.md").read_text()
     assert "\n".join(f"| `{each}` | {each.meaning} | {each.handling.value} |" for each in hab.Ending) in page
 
 

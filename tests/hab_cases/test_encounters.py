@@ -143,7 +143,7 @@ def test_fields_of_any_type_give_clues_that_can_be_found(fields):
 
 
 def test_the_documented_record(tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "suites.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/suites.md").read_text()
     (tmp_path / "case.json").write_text(re.search(r"```json\n(.*?)```", page, re.DOTALL)[1])
     patient = json.loads(cases_of("encounters", choose(tmp_path))["encounters_7"].private["patient.json"])
     assert [clue["facts"] for clue in patient["evidence"] + patient["red_flags"]] == [[1], [3], [4], [2]]

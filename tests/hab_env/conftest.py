@@ -25,8 +25,8 @@ def gold(env, task_id):
 
 @pytest.fixture(scope="session")
 def examples():
-    """The Python of docs/train.md, on the sample in place of TREC's tasks, by the heading above it."""
-    page = (Path(__file__).parents[2] / "docs" / "train.md").read_text().replace('"trec-2022"', '"sample"')
+    """The Python of docs/guides/training.md, on the sample in place of TREC's tasks, by the heading above it."""
+    page = (Path(__file__).parents[2] / "docs/guides/training.md").read_text().replace('"trec-2022"', '"sample"')
     sections = (section.partition("\n") for section in re.split(r"^##+ ", page, flags=re.MULTILINE))
     return {
         title: code for title, _, text in sections if (code := "".join(re.findall(r"(?s)```python\n(.*?)```", text)))

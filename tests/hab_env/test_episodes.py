@@ -228,7 +228,7 @@ def test_the_callers_mistakes_raise_and_the_models_are_answered(env, task_id):
 def test_the_documented_examples_run(examples, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     first, loop = {}, {}
-    exec(examples["# Training on the tasks"], first)
+    exec(examples["Reinforcement learning"], first)
     assert "topic.txt" in first["text"] and first["reward"] == 0
     with ScriptedModel(lambda r: Say("None fits.") if r.turn else Call(*bash("ls data"))) as server:
         for name, value in server.env.items():

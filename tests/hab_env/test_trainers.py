@@ -1,4 +1,4 @@
-"""Real trainers. Both tests are opt-in, and docs/train.md says what each needs."""
+"""Real trainers. Both tests are opt-in, and CONTRIBUTING.md says what each needs."""
 
 import json
 import os

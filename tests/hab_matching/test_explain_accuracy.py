@@ -1,4 +1,4 @@
-"""The accuracy that docs/explain.md states. Run with -s to see the table."""
+"""The accuracy that docs/reference/benchmarks.md states. Run with -s to see the table."""
 
 from collections import Counter
 

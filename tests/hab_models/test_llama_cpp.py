@@ -1,4 +1,4 @@
-"""Real llama.cpp. docs/servers.md says how to turn these tests on."""
+"""Real llama.cpp. CONTRIBUTING.md says how to turn these tests on."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""docs/write-a-source.md, from `hab new source` to a run, with a real wheel installed beside this environment."""
+"""docs/guides/write-a-source.md, from `hab new source` to a run, with a real wheel installed."""
 
 import json
 import os
@@ -14,7 +14,7 @@ import hab
 from hab.testing import Say, ScriptedModel
 from support.commands import ledger
 
-PAGE = Path(__file__).parents[2] / "docs" / "write-a-source.md"
+PAGE = Path(__file__).parents[2] / "docs/guides/write-a-source.md"
 PRELUDE = """
 set -e
 pip() {

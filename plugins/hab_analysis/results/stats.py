@@ -1,4 +1,4 @@
-"""Intervals and tests over one value a task. docs/reports.md gives the methods and their coverage.
+"""Intervals and tests over one value a task. docs/reference/reports.md gives the methods.
 
 NumPy and SciPy are slow to load, and are imported only where a comparison or an unusual reward needs them.
 """

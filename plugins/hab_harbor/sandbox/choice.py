@@ -117,7 +117,7 @@ def _check_machine(config: EnvironmentConfig) -> None:
         kind.parse_options(config.kwargs)
     except (ValueError, TypeError) as error:
         cause = str(error).replace("Invalid kwargs", "Wrong options").partition("\nSee harbor")[0]
-        raise _BadUsage(cause, "Mend --sandbox or --sandbox-option; docs/sandboxes.md lists them.") from error
+        raise _BadUsage(cause, "Mend --sandbox or --sandbox-option; docs/reference/sandboxes.md lists them.") from error
     try:
         kind.preflight(config.kwargs)
     except (SystemExit, ValueError) as error:
@@ -136,7 +136,7 @@ def _check_task(sandbox: str, task_id: str, task: HarborTask, config: Environmen
         raise hab.HabError(cause, f"Run it with --sandbox docker or --sandbox podman.{reason.alternative}") from reason
     except (ValueError, RuntimeError, OSError) as error:
         cause = f"The sandbox {sandbox} cannot run the task {task_id}: {error}"
-        raise hab.HabError(cause, "Choose another --sandbox; docs/sandboxes.md compares them.") from error
+        raise hab.HabError(cause, "Choose another --sandbox; docs/reference/sandboxes.md compares them.") from error
 
 
 def _machines(task: HarborTask) -> list[tuple[Path, TaskEnvironment]]:

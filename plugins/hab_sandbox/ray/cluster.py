@@ -24,7 +24,8 @@ _CHECK_EVERY_SEC = 5.0
 #: How long an attempt waits while no node is large enough, in case one is restarting.
 _NO_NODE_SEC = 60.0
 _TOKEN_FIX = (
-    "Start the cluster with a token and with RAY_AUTH_MODE unset, and give this machine that token (docs/ray.md)."
+    "Start the cluster with a token and with RAY_AUTH_MODE unset, and give this machine that token "
+    "(docs/reference/sandboxes.md)."
 )
 _all_nodes: Callable[[], list[dict[str, Any]]] = ray.nodes
 

@@ -73,7 +73,7 @@ def connect() -> "Cluster":
         fix = "Install its extra: `pip install '.[ray]'` in the checkout."
         raise hab.HabError("The sandbox ray needs Ray 2.61 or later.", fix)
     if not (address := os.environ.get("RAY_ADDRESS", "").strip()):
-        fix = "Start a cluster as docs/ray.md shows, and set it to the head's HOST:PORT."
+        fix = "Start a cluster as docs/reference/sandboxes.md shows, and set it to the head's HOST:PORT."
         raise hab.HabError("RAY_ADDRESS is not set.", fix)
     # Under `uv run`, Ray would copy the working directory to every node, and with it any .env file.
     os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")

@@ -1,18 +1,16 @@
-"""The commands of docs/detect.md, on a real run."""
+"""The detector commands of docs/guides/error-steps.md, on a real run."""
 
 import itertools
 import json
-import re
 import shlex
-from pathlib import Path
 
 from click.testing import CliRunner
 
 from hab.shell import shell
 from hab.testing import Call, Say, ScriptedModel
+from support.manual import examples
 
-PAGE = (Path(__file__).parents[3] / "docs" / "detect.md").read_text()
-FIRST, *OTHERS = (block.splitlines() for block in re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL))
+FIRST, *OTHERS = (block.splitlines() for block in examples("guides/error-steps.md", "Test a detector", "sh"))
 
 
 def test_four_commands_go_from_a_run_to_a_scored_detector(tmp_path, monkeypatch):

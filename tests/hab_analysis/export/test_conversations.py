@@ -93,7 +93,7 @@ def test_atif_and_parquet_keep_conversations_apart(run, export, datasets):
 
 def histories(row):
     """By the manual's own example."""
-    page = (Path(__file__).parents[3] / "docs" / "export.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/guides/training.md").read_text()
     exec(re.search(r"```python\n(def histories.*?)```", page, re.DOTALL)[1], scope := {})
     return scope["histories"](row).values()
 

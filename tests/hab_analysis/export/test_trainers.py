@@ -39,7 +39,7 @@ def test_the_documented_examples_learn_from_what_the_model_wrote_and_from_nothin
     template = ("--chat-template", folder / "model")
     export("sft", "--verdict", "pass", *template, out=folder / "datasets" / "passes")
     export("preference", *template, out=folder / "datasets" / "pairs")
-    page = (Path(__file__).parents[3] / "docs" / "export.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/guides/training.md").read_text()
 
     sft, dpo = train(folder, *re.findall(r"```python\n(from datasets.*?)```", page, re.DOTALL))
     assert [(each["steps"], each["has_learned"]) for each in (sft, dpo)] == [(2, True)] * 2

@@ -1,4 +1,4 @@
-"""The commands of docs/experiment.md, with scripted models, and invented patients in place of TREC's."""
+"""The commands of docs/tutorial.md, with scripted models, and invented patients in place of TREC's."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from hab.testing import Call, Say, ScriptedModel
 from support.commands import ledger
 from support.matching import grades, nct, write_source
 
-PAGE = (Path(__file__).parents[3] / "docs" / "experiment.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs/tutorial.md").read_text()
 N_TASKS = 6
 
 
@@ -22,7 +22,7 @@ def play(request):
     return Call("bash", {"command": command}) if is_right and not request.turn else Say("Done.")
 
 
-def test_three_commands_name_the_better_prompt(tmp_path):
+def test_the_tutorial_runs_and_prints_what_it_shows(tmp_path):
     write_source(tmp_path / "patients", {topic: grades(3, 3) for topic in range(1, N_TASKS + 1)})
     script = "".join(re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)).replace("--source trec-2022", "--source patients")
     assert "--source patients" in script
@@ -34,9 +34,10 @@ def test_three_commands_name_the_better_prompt(tmp_path):
 
     attempts = ledger(tmp_path / "runs" / "prompts")
     assert (len(attempts), len({attempt["variant"] for attempt in attempts})) == (8 * N_TASKS, 8)
-    [shown] = re.findall(r"```console\n([^$].*?)```", PAGE, re.DOTALL)
-    assert shown.endswith("The better instruction is careful.\n")
-    assert all(part in done.stdout for part in shown.split("...\n"))
+    first_report, comparison = re.findall(r"```text\n(.*?)```", PAGE, re.DOTALL)
+    assert comparison.endswith("The better instruction is careful.\n")
+    for part in (*first_report.split("...\n"), *comparison.split("...\n")):
+        assert part.rstrip() in done.stdout
     assert "instruction=careful" in (tmp_path / "results.tex").read_text()
     assert "instruction=careful" in (tmp_path / "chart.svg").read_text()
     assert "every criterion" not in (tmp_path / "results.html").read_text()

@@ -1,4 +1,4 @@
-"""The code of docs/write-a-harness.md, and that the conformance suite can fail."""
+"""The code of docs/guides/write-a-harness.md, and that the conformance suite can fail."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from pathlib import Path
 from hab.testing import Say, ScriptedModel
 from support.commands import hab, install_plugin, ledger
 
-PAGE = (Path(__file__).parents[3] / "docs" / "write-a-harness.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs/guides/write-a-harness.md").read_text()
 FILES = dict(re.findall(r"```python\n# (\w+)\.py\n(.*?)```", PAGE, re.DOTALL))
 
 

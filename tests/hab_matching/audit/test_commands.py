@@ -21,6 +21,7 @@ from hab_matching.audit.model_auditor import ModelAuditor
 from hab_matching.index import PUBLISHED, published_rows, read_index
 from support.commands import HAB, install_plugin, ledger
 from support.commands import hab as run_hab
+from support.manual import examples
 from support.matching import NOTE, build, grades, nct, record, write_source
 from support.servers import LocalServer
 
@@ -350,8 +351,8 @@ def test_an_interrupt_keeps_every_vote_that_arrived(server):
 
 
 def test_the_auditor_in_the_docs(server, tmp_path):
-    page = (Path(__file__).parents[3] / "docs" / "audit.md").read_text()
-    env = install_plugin(tmp_path / "site", "my_auditor", re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0])
+    [code] = examples("guides/write-a-plugin.md", "An auditor", "python")
+    env = install_plugin(tmp_path / "site", "my_auditor", code)
     Path(f"ward/trials/{nct(4)}.xml").write_bytes(record(nct(4), criteria="Exclusion Criteria:\n- Asthma"))
     flags = ("--auditor", "exclusion", "--option", "term=asthma", "--source", "ward", "--out", "audit.jsonl")
     summary = json.loads(run_hab("audit", *flags, "--json", env=env).stdout)

@@ -1,4 +1,4 @@
-"""docs/own-patients.md, followed from the first command to the last."""
+"""docs/guides/own-patients.md, followed from the first command to the last."""
 
 import csv
 import json
@@ -19,7 +19,7 @@ from support.laminar import Laminar
 from support.matching import nct
 from support.registry import study
 
-PAGE = Path(__file__).parents[3] / "docs" / "own-patients.md"
+PAGE = Path(__file__).parents[3] / "docs/guides/own-patients.md"
 STUDIES = [study(0, "EGFR-mutant lung cancer on osimertinib"), study(1, "Extensive small cell lung cancer")]
 STUDIES += map(study, range(2, 70))
 ELIGIBLE = {("p1", nct(0)), ("p2", nct(1))}

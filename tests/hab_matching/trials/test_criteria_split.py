@@ -94,7 +94,7 @@ def test_no_criterion_is_lost(lines):
 
 
 def test_the_share_of_real_records_that_are_split(real_data):
-    """The figures of docs/criteria.md."""
+    """The figures of docs/reference/benchmarks.md."""
     records = [path.read_bytes() for name in ("pools", "odd-records") for path in (real_data / name).rglob("NCT*.xml")]
     download, page = ((real_data / "ctgov-v2" / name).read_bytes() for name in ("lung-cancer.json", "page.json"))
     records += [json.dumps(each).encode() for each in json.loads(download) + json.loads(page)["studies"]]
