@@ -1,15 +1,16 @@
-"""Options that several commands share, for plugins that add commands."""
+"""Building blocks for commands: headings in `hab --help`, and shared options."""
 
 import fnmatch
 import functools
 from collections.abc import Callable, Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import click
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
+from hab.api import FLAGS, RunOptions, as_dict, default_suite
 from hab.errors import HabError, unknown
 from hab.files import read_text
 from hab.options import configure
@@ -43,12 +44,18 @@ def under(heading: str, *commands: click.Command) -> list[click.Command]:
 
 @frozen(kw_only=True)
 class Choice:
-    """The options that choose tasks."""
+    """Which tasks to use. A run stores this value, and `choose_tasks` passes it to a command."""
 
-    suite_name: str = "trial-matching"
+    suite_name: str = field(factory=default_suite)
     selection: Selection = Selection()
     globs: tuple[str, ...] = ()
     limit: int | None = None
+
+    @classmethod
+    def of(cls, options: RunOptions) -> Self:
+        suite_options = {key: str(value) for key, value in options.suite_options.items()}
+        selection = Selection(sources=tuple(dict.fromkeys(options.source)), index=options.index, options=suite_options)
+        return cls(suite_name=options.suite, selection=selection, globs=options.task, limit=options.limit)
 
     @property
     def suite(self) -> Suite:
@@ -60,14 +67,14 @@ class Choice:
 
     @property
     def narrowed(self) -> Selection:
-        """The selection, with what lets a suite skip the tasks that are not chosen."""
+        """The selection with `globs` and `limit`, so that a suite can skip the other tasks."""
         return evolve(self.selection, globs=self.globs, limit=None if self.globs else self.limit)
 
     def listings(self) -> list[Listing]:
         """The chosen tasks."""
         listings = list(self.suite.tasks(self.narrowed))
         if not all(fnmatch.filter([each.id for each in listings], glob) for glob in self.globs):
-            listings = list(self.suite.tasks(self.selection))  # The error suggests a name from among all.
+            listings = list(self.suite.tasks(self.selection))  # So that the error can suggest any task.
         return self.narrow(listings)
 
     def narrow(self, listings: list[Listing]) -> list[Listing]:
@@ -83,42 +90,59 @@ class Choice:
         return listings[: self.limit]
 
 
+class RunFlag(click.Option):
+    """The flag for a field of `RunOptions`. That class validates the value."""
+
+    def get_default(self, ctx: click.Context, call: bool = True) -> Any:
+        return super().get_default(ctx)  # So that `--help` shows a computed default, and not "(dynamic)".
+
+
+def run_flag(name: str, **changes: Any) -> _Decorator:
+    """Add the flag for this field of `RunOptions`. `changes` replace arguments of `click.option`, such as `help`."""
+
+    def check(_context: click.Context, _parameter: click.Parameter, value: object) -> object:
+        if problem := RunOptions.problem(name, value):
+            raise click.BadParameter(problem)
+        return value
+
+    def load(_context: click.Context, _parameter: click.Parameter, path: Path | None) -> None:
+        load_env_file(path)
+
+    flag = FLAGS[name]
+    spellings = filter(None, (flag.short, "--" + name.replace("options", "option").replace("_", "-")))
+    # The variables must be set before any other flag is looked at.
+    handling = (
+        {"callback": load, "is_eager": True, "expose_value": False} if name == "env_file" else {"callback": check}
+    )
+    return click.option(*spellings, name, cls=RunFlag, **{**flag.for_click, **handling, **changes})
+
+
+def run_flags(*names: str) -> _Decorator:
+    """Add the flags for these fields of `RunOptions`, in this order."""
+    return lambda command: functools.reduce(lambda inner, name: run_flag(name)(inner), reversed(names), command)
+
+
 def pairs_option(flag: str, name: str, help: str) -> _Decorator:
     """A repeatable `KEY=VALUE` option, which the command gets as a dict."""
 
     def parse(_context: click.Context, _parameter: click.Parameter, pairs: Sequence[str]) -> dict[str, str]:
-        if not all(pair.find("=") > 0 for pair in pairs):
-            raise click.BadParameter("give it as KEY=VALUE.")
-        found: dict[str, str] = {}
-        for key, _, value in (pair.partition("=") for pair in pairs):
-            if found.setdefault(key.strip(), value) != value:
-                raise click.BadParameter(f"{key} is given twice, with different values. Give it once.")
-        return found
+        try:
+            return as_dict(pairs)
+        except ValueError as error:
+            raise click.BadParameter(f"{error}.") from error
 
     return click.option(flag, name, multiple=True, metavar="KEY=VALUE", callback=parse, help=help)
 
 
 def choose_tasks(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add the options that choose tasks. The command gets them as `choice`."""
+    """Add the flags of `hab run` that choose tasks. The command gets them as `choice`."""
+    names = [name for name, flag in FLAGS.items() if flag.group == FLAGS["suite"].group]
 
-    @click.option("--suite", default=Choice().suite_name, show_default=True, metavar="NAME", help="The suite of tasks.")
-    @click.option("--source", "sources", multiple=True, metavar="NAME_OR_FOLDER", help="Where the data is. Repeatable.")
-    @click.option("--task", "globs", multiple=True, metavar="GLOB", help="Only tasks with such names. Repeatable.")
-    @click.option("--index", type=click.Path(dir_okay=False, path_type=Path), help="Index rows to use as the gold.")
-    @click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the first N tasks.")
-    @pairs_option("--suite-option", "suite_options", "An option of the suite. Repeatable.")
+    @run_flags(*names)
     @functools.wraps(command)
-    def with_choice(
-        suite: str,
-        sources: tuple[str, ...],
-        globs: tuple[str, ...],
-        index: Path | None,
-        limit: int | None,
-        suite_options: dict[str, str],
-        **others: Any,
-    ) -> Any:
-        selection = Selection(sources=tuple(dict.fromkeys(sources)), index=index, options=suite_options)
-        return command(choice=Choice(suite_name=suite, selection=selection, globs=globs, limit=limit), **others)
+    def with_choice(**given: Any) -> Any:
+        options = RunOptions(**{name: given.pop(name) for name in names})
+        return command(choice=Choice.of(options), **given)
 
     return with_choice
 
@@ -137,20 +161,11 @@ def load_env_file(path: Path | None) -> None:
         dotenv.load_dotenv(stream=io.StringIO(read_text(path, max_bytes=1 << 20)))
 
 
-#: One or more run folders, which the command gets as `runs`, each once.
+#: One or more run folders, which the command gets as `runs`, without duplicates.
 runs_argument: _Decorator = click.argument(
     "runs", nargs=-1, required=True, metavar="RUN...", type=click.Path(path_type=Path), callback=_open_runs
 )
-#: `--share-restricted`, for a command that makes something to pass on.
-share_option: _Decorator = click.option(
-    "--share-restricted", is_flag=True, help="Also include restricted data: patients' text and names, reviewers' words."
-)
+#: `--share-restricted`, for a command whose output is meant to be shared.
+share_option = run_flag("share_restricted")
 #: `--env-file`, which sets the variables that are not set already.
-env_file_option: _Decorator = click.option(
-    "--env-file",
-    type=click.Path(dir_okay=False, path_type=Path),
-    callback=lambda _context, _parameter, path: load_env_file(path),
-    expose_value=False,
-    is_eager=True,
-    help="Read variables that are not set yet from this file.",
-)
+env_file_option = run_flag("env_file")

@@ -104,6 +104,12 @@ class Registry:
     def suite(self, name: str) -> Suite:
         return cast(Suite, self.find("hab_suites", name))
 
+    def default_suite(self) -> str:
+        """The name of the built-in suite that sets `is_default`, or "" if its plugin failed."""
+        suites = self.named("hab_suites")
+        built_in = (suite for plugin, suite in self._offers["hab_suites"].values() if plugin.is_built_in)
+        return next((suite.name for suite in built_in if suite.is_default and suite.name in suites), "")
+
     def renderer(self, name: str) -> Renderer:
         return cast(Renderer, self.find("hab_renderers", name))
 

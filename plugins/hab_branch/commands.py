@@ -7,19 +7,16 @@ from typing import Any
 import click
 
 import hab
-from hab.cli import env_file_option, pairs_option
+from hab.cli import pairs_option, run_flag, run_flags
 from hab.terminal import say
-from hab_cli.console import flags
 
 _run = click.argument("run", type=click.Path(path_type=Path), callback=lambda _context, _name, path: hab.Run.open(path))
 _out = click.option("--out", required=True, type=click.Path(path_type=Path), metavar="NEW", help="The new run.")
 _where = pairs_option("--where", "where", "Only attempts with this task_id, attempt_id, model or metadata. Repeatable.")
-_limit = click.option("--limit", type=flags.COUNT, metavar="N", help="Only the first N of them.")
+_limit = click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the first N of them.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print an array with one object an attempt.")
-_sandbox = click.option("--sandbox", metavar="NAME", help="Default: the run's own.")
-_attempts = click.option(
-    "--attempts", type=click.IntRange(1, 10_000), metavar="N", help="How often to go on. Default: 1."
-)
+_sandbox = run_flag("sandbox", help="Default: the run's own.")
+_attempts = run_flag("attempts", help="How many continuations to run. Default: 1.")
 
 
 def _live(command: Any) -> Any:
@@ -27,8 +24,9 @@ def _live(command: Any) -> Any:
     options = (
         click.option("--model", metavar="PROVIDER/NAME", help="The model that goes on. Default: the attempt's own."),
         pairs_option("--option", "options", "A setting of that model. Repeatable."),
-        *(flags.max_cost, flags.concurrency, flags.retries, _sandbox, flags.trust),
-        *(env_file_option, flags.dry_run, flags.yes),
+        run_flags("max_cost", "concurrency", "retries"),
+        _sandbox,
+        run_flags("trust", "env_file", "dry_run", "yes"),
     )
     return functools.reduce(lambda decorated, option: option(decorated), reversed(options), command)
 
@@ -39,12 +37,12 @@ def _live(command: Any) -> Any:
 @_where
 @_limit
 @_json
-@flags.concurrency
-@click.option("--retries", type=click.IntRange(min=0), metavar="N", help="New tries after a difference. Default: 0.")
+@run_flag("concurrency")
+@run_flag("retries", help="New tries after a difference. Default: 0.")
 @_sandbox
-@flags.trust
+@run_flag("trust")
 def replay(run: hab.Run, where: dict[str, str], limit: int | None, as_json: bool, **given: Any) -> None:
-    """Run attempts again with no model, and say which reproduce.
+    """Replay attempts without a model, to check they reproduce.
 
     The real harness gets the recorded replies in a new sandbox. No key is needed, and no judge is called.
     """
@@ -59,7 +57,9 @@ def replay(run: hab.Run, where: dict[str, str], limit: int | None, as_json: bool
 @click.command()
 @_run
 @click.argument("attempt")
-@click.option("--step", required=True, type=flags.COUNT, metavar="N", help="The first step that is not replayed.")
+@click.option(
+    "--step", required=True, type=click.IntRange(min=1), metavar="N", help="The first step that is not replayed."
+)
 @_out
 @_attempts
 @click.option("--message", metavar="TEXT", help="Send the model this, as the user, before that step.")
@@ -68,7 +68,7 @@ def replay(run: hab.Run, where: dict[str, str], limit: int | None, as_json: bool
 )
 @_live
 def branch(run: hab.Run, attempt: str, step: int, message: str | None, reply: Path | None, **given: Any) -> None:
-    """Go on from a step of an attempt, in a sandbox as it was then.
+    """Continue an attempt from one of its steps.
 
     ATTEMPT is the start of its id, or a task that has one attempt. The steps before --step are replayed for free.
     """
@@ -87,7 +87,7 @@ def branch(run: hab.Run, attempt: str, step: int, message: str | None, reply: Pa
 @_json
 @_live
 def locate(run: hab.Run, rollouts: int, where: dict[str, str], limit: int | None, as_json: bool, **given: Any) -> None:
-    """Find by rollouts the step that lost each failed attempt.
+    """Find each failed attempt's error step, using rollouts.
 
     The labels and the rollouts are stored in RUN, beside its record. The same command resumes a search.
     """
@@ -126,7 +126,7 @@ def locate(run: hab.Run, rollouts: int, where: dict[str, str], limit: int | None
 def inject(
     run: hab.Run, kinds: tuple[str, ...], seed: int, where: dict[str, str], limit: int | None, **given: Any
 ) -> None:
-    """Plant one slip in each passed attempt, and let the agent go on.
+    """Inject an error into passed attempts, and continue them.
 
     An attempt that then fails is labelled with the slip's step. `hab plugins` lists the kinds.
     """

@@ -17,7 +17,7 @@ def hab_commands() -> list[click.Command]:
     from hab_cli.new.commands import new
     from hab_cli.options import options
     from hab_cli.rescore import rescore
-    from hab_cli.run.commands import resume, run
+    from hab_cli.run import resume, run
 
     return [
         *under(Heading.RUN, demo, run, resume, rescore, options),
@@ -28,7 +28,7 @@ def hab_commands() -> list[click.Command]:
 
 @hab.hookimpl(trylast=True)
 def hab_make_run(options: hab.RunOptions, resumed: Path | None) -> hab.Run:
-    from hab_cli.run.python import run
+    from hab_cli.python_api import run
 
     return run(options, resumed)
 

@@ -9,14 +9,13 @@ import click
 from attrs import evolve
 
 import hab
-from hab.cli import env_file_option, pairs_option, runs_argument
+from hab.cli import pairs_option, run_flag, run_flags, runs_argument
 from hab.terminal import count, one_line, print_table, printable, progress, say
-from hab_cli.console import flags
 
 
 @click.command()
 @runs_argument
-@click.option("--index", type=click.Path(dir_okay=False, path_type=Path), help="Index rows to use as the gold.")
+@run_flag("index")
 @click.option(
     "--corrections",
     type=click.Path(dir_okay=False, path_type=Path),
@@ -27,11 +26,10 @@ from hab_cli.console import flags
 @click.option(
     "--source", "sources", multiple=True, metavar="NAME_OR_FOLDER", help="Where the data is, if it has moved."
 )
-@click.option("--judge", metavar="PROVIDER/NAME", help="The judge, in a suite that has one.")
-@pairs_option("--judge-option", "judge_options", "A setting of the judge's model. Repeatable.")
-@click.option("--max-cost", type=click.FloatRange(min=0, min_open=True), metavar="USD", help="Stop at this cost.")
-@flags.trust
-@env_file_option
+@run_flag("judge")
+@pairs_option("--judge-option", "judge_options", "An option of the judge's model. Repeatable.")
+@run_flag("max_cost", help="Stop when the judge has cost this much.")
+@run_flags("trust", "env_file")
 def rescore(runs: list[hab.Run], out: Path | None, **changes: Any) -> None:
     """Score stored answers again, into a new run. No agent runs.
 

@@ -194,3 +194,10 @@ def test_checks_that_raise_become_a_failed_check(install):
 
     checks = install(flaky={"hab_checks": hab_checks}).checks(None)
     assert [(check.name, check.ok) for check in (next(checks), next(checks))] == [("fine", True), ("flaky", False)]
+
+
+def test_a_third_party_suite_cannot_become_the_default(install):
+    rival = type("Rival", (type(hab.registry().suite("trial-matching")),), {"name": "rival", "is_default": True})()
+    registry = install(rival={"hab_suites": hab.hookimpl(tryfirst=True)(lambda: [rival])})
+    assert next(iter(registry.named("hab_suites"))) == "rival"
+    assert hab.RunOptions().suite == "trial-matching"

@@ -3,7 +3,6 @@
 import asyncio
 import concurrent.futures
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -32,12 +31,6 @@ class Echo(hab.Harness):
 
     async def run(self, instruction, sandbox, model, recorder):
         await sandbox.put((await sandbox.run("printf %s $HAB_ANSWER_PATH")).text, self.answer)
-
-
-def test_it_takes_every_flag_of_the_command():
-    given = (each for name in ("run", "resume") for each in hab.registry().commands()[name].params)
-    flags = {max(each.opts, key=len)[2:].replace("-", "_") for each in given if each.opts != ["path"]}
-    assert {re.sub("option$", "options", flag) for flag in flags} == set(hab.RunOptions.__annotations__)
 
 
 @pytest.mark.parametrize(

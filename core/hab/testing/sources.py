@@ -76,7 +76,7 @@ class SourceConformance:
             assert own_id.strip().upper() == name, f"{name} holds the record of {own_id}"
 
     def test_records_have_criteria(self, capsys: pytest.CaptureFixture[str]) -> None:
-        suite, selection = registry().suite("trial-matching"), Selection(sources=(self.source,))
+        suite, selection = registry().suite(registry().default_suite()), Selection(sources=(self.source,))
         first = [listing.id for listing in suite.tasks(selection)[:1]]
         assert first, f"there is no task: {' '.join(suite.remarks(selection))}"
         suite.fetch(selection, first)

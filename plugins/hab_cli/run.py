@@ -1,0 +1,57 @@
+"""`hab run` and `hab resume`. `hab.RunOptions` declares their flags."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import hab
+from hab.api import FLAGS, names_for
+from hab.cli import run_flags
+
+
+class _GroupedCommand(click.Command):
+    """Lists its flags under the headings that `RunOptions` gives them."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        groups: dict[str, list[tuple[str, str]]] = {}
+        for option in self.get_params(ctx):
+            if isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
+                flag = FLAGS.get(option.name or "", FLAGS["yes"])  # `--help` goes with the general flags.
+                groups.setdefault(flag.group, []).append(record)
+        width = max(len(usage) for records in groups.values() for usage, _ in records)
+        for heading, records in groups.items():
+            with formatter.section(heading):
+                formatter.write_dl([(usage.ljust(width), text) for usage, text in records])
+
+
+@click.command(cls=_GroupedCommand)
+@run_flags(*names_for("run"))
+def run(**given: Any) -> None:
+    """Run agents on tasks, and record every attempt.
+
+    \b
+    For example:
+      hab run --harness pi --source sample --attempts 3 --max-cost 5
+    """
+    from hab_cli.console.watcher import TerminalWatcher, conclude
+    from hab_engine import runs
+
+    options = hab.RunOptions(**given)
+    conclude(runs.start(options, TerminalWatcher(options)))
+
+
+@click.command(cls=_GroupedCommand)
+@click.argument("path", metavar="RUN", type=click.Path(path_type=Path))
+@run_flags(*names_for("resume"))
+def resume(path: Path, **given: Any) -> None:
+    """Finish a run, or add attempts or variants to it.
+
+    A flag that you leave out keeps the run's value. --harness, --model, --option and --instruction add variants: a
+    copy of each existing variant, with that change.
+    """
+    from hab_cli.console.watcher import TerminalWatcher, conclude
+    from hab_engine import runs
+
+    options = hab.RunOptions(**given)
+    conclude(runs.resume(path, options, TerminalWatcher(options)))

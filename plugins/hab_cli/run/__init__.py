@@ -1,1 +1,0 @@
-"""`hab run` and `hab resume`, and the same from Python."""
