@@ -17,7 +17,7 @@ class _BadCall(Exception):
 
 @attrs.define(kw_only=True, slots=False)
 class BashLoop(hab.Harness):
-    """A model with a shell. docs/harnesses.md describes the options."""
+    """A model with a shell. docs/reference/harnesses.md describes the options."""
 
     name = "bash-loop"
     trace_name = "custom/laminar-bash-loop"

@@ -31,7 +31,7 @@ _THINKING = {"none": "off"} | {level: level for level in ("minimal", "low", "med
 
 
 class Pi(hab.Harness):
-    """The Pi coding agent. docs/harnesses.md describes the options."""
+    """The Pi coding agent. docs/reference/harnesses.md describes the options."""
 
     name = "pi"
     version = VERSION
