@@ -24,23 +24,25 @@ def hab_harnesses() -> list[type[hab.Harness]]:
 
 @hab.hookimpl(trylast=True)
 def hab_source_at(folder: Path) -> hab.Source:
-    from hab_matching.registry.folder import FolderSource
+    from hab_matching.sources.folder import FolderSource
 
     return FolderSource(folder)
 
 
 @hab.hookimpl
 def hab_auditors() -> list[type[hab.Auditor]]:
-    from hab_matching.audit.age_sex import AgeSexAuditor
-    from hab_matching.audit.model_auditor import ModelAuditor
+    from hab_matching.audit.auditors import AgeSexAuditor, ModelAuditor
 
     return [ModelAuditor, AgeSexAuditor]
 
 
 @hab.hookimpl
 def hab_commands() -> list[click.Command]:
-    from hab_matching.audit.commands import audit, index
-    from hab_matching.rankings import shortlist, trec_run
-    from hab_matching.review.command import review
+    from hab.cli import Heading, under
+    from hab_matching.commands import audit, index, review, shortlist, trec_run
 
-    return [audit, index, review, shortlist, trec_run]
+    return [
+        *under(Heading.LABELS, audit, index, review),
+        *under(Heading.RESULTS, shortlist),
+        *under(Heading.EXPORT, trec_run),
+    ]

@@ -1,19 +1,21 @@
-"""Index files: one row a task, with its gold and the hashes that a rebuild must match."""
+"""Index files: one row a task, with its gold and the hashes that a rebuild must match.
+
+People edit indexes and audit files, so both are read leniently, by `read_objects` and `load_fields`.
+"""
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 from attrs import asdict, field, fields_dict, frozen
 
 import hab
 import hab_matching.task
-from hab.files import dump_json, load_json, write_atomic
+from hab.files import dump_json, json_objects, load_json, read_text, write_atomic
 from hab_matching import recipe
-from hab_matching.json_rows import as_text, checked, load, read_objects, whole_number
-from hab_matching.review.corrections import CORRECTED, Correction, corrected_source, gold_with, new_grades
+from hab_matching.corrections import CORRECTED, Correction, corrected_source, gold_with, new_grades
 
 PUBLISHED = Path(hab_matching.task.__file__).with_name("index.jsonl")
 UNAUDITED = "qrels-unaudited"
@@ -22,10 +24,14 @@ NO_GOLD = "none"
 TRIAL_ID = re.compile(r"NCT[0-9]{8}")
 _MAX_BYTES = 64 << 20
 _MEND = "Mend that row, or write the index again with `hab index`."
+if TYPE_CHECKING:
+    import cattrs
+
+FORMAT = 1
 
 
 @frozen(kw_only=True)
-class Row:
+class IndexRow:
     """One task. Its pool is the recipe's, without the `missing` trials (no record) and the `dropped` (doubtful).
 
     `gold` and `gold_source` are from before the `corrections`, since the pool is drawn so. A file has those after.
@@ -64,21 +70,21 @@ class Row:
         } | {name: list(items) for name, items in optional.items() if items}
 
 
-def write_index(path: Path, rows: Iterable[Row], *, private: bool = False) -> None:
+def write_index(path: Path, rows: Iterable[IndexRow], *, private: bool = False) -> None:
     ordered = sorted(rows, key=lambda row: (row.source, recipe.topic_order(row.topic)))
     write_atomic(path, b"".join(dump_json(row.to_json()) + b"\n" for row in ordered), private=private)
 
 
 @functools.cache
-def published_rows() -> tuple[Row, ...]:
+def published_rows() -> tuple[IndexRow, ...]:
     return tuple(read_index(PUBLISHED))
 
 
-def read_index(path: Path) -> list[Row]:
+def read_index(path: Path) -> list[IndexRow]:
     """The rows of an index, each once. A row with no `source` belongs to TREC's track of its year."""
-    rows: dict[str, Row] = {}
+    rows: dict[str, IndexRow] = {}
     for origin, fields in read_objects(path, _MEND, max_bytes=_MAX_BYTES):
-        row = load(fields, _StoredRow, "row", origin, _MEND).to_row(origin)
+        row = load_fields(fields, _StoredRow, "row", origin, _MEND).to_row(origin)
         if (first := rows.setdefault(row.task_id, row)) != row:
             raise hab.HabError(f"{origin}: {row.task_id} has a different row at {first.origin}.", "Keep one of them.")
     if not rows:
@@ -145,10 +151,72 @@ class _StoredRow:
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,149}", self.task_id):
             raise ValueError(f"the task_id {self.task_id!r} cannot be a folder's name")
 
-    def to_row(self, origin: str) -> Row:
-        same = {name: value for name, value in asdict(self, recurse=False).items() if name in fields_dict(Row)}
+    def to_row(self, origin: str) -> IndexRow:
+        same = {name: value for name, value in asdict(self, recurse=False).items() if name in fields_dict(IndexRow)}
         same |= {"source": self.source or f"trec-{self.year}", "year": self.year or None}
         if self.corrections:
             same["gold"] = gold_with(self.gold, {each.trial: each.was for each in reversed(self.corrections)})
             same["gold_source"] = self.gold_source.removeprefix(CORRECTED).removeprefix("+") or NO_GOLD
-        return Row(**same, topic=self.topic_id, origin=origin)
+        return IndexRow(**same, topic=self.topic_id, origin=origin)
+
+
+def read_objects(path: Path, fix: str, *, max_bytes: int, torn_start: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each object with its file and line, and with its keys in lower case."""
+    for line, value in json_objects(path, read_text(path, max_bytes=max_bytes), fix, torn_start=torn_start):
+        yield f"{path}, line {line}", {key.strip().lower(): each for key, each in value.items()}
+
+
+def load_fields[T](fields: hab.Json, kind: type[T], noun: str, origin: str, fix: str) -> T:
+    """An instance of the attrs class `kind`. A null counts as a missing field."""
+    import cattrs
+
+    given = {name: value for name, value in fields.items() if value is not None}
+    if as_text(given.get("format", FORMAT)) not in ("1", "1.0"):
+        raise hab.HabError(f"{origin}: a newer hab wrote this {noun} (format {fields['format']}).", "Upgrade hab.")
+    try:
+        return _converter().structure(given, kind)
+    except cattrs.ClassValidationError as errors:
+        of_fields, of_the_whole = errors.group_exceptions()
+        causes = [
+            f"not a {noun}: {note.name} is missing" if isinstance(error, KeyError) else f"{note.name} {error}"
+            for error, note in of_fields
+        ]
+        raise hab.HabError(f"{origin}: {[*causes, *of_the_whole][0]}.", fix) from errors
+
+
+def as_text(value: object) -> str:
+    """A spreadsheet or a data frame makes 7.0 of 7."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+
+
+def checked[T](value: T, is_valid: object) -> T:
+    if not is_valid:
+        raise ValueError(f"cannot be {as_text(value)[:80]!r}")
+    return value
+
+
+def whole_number(value: object) -> int:
+    if not (text := as_text(value)).isdecimal():
+        raise ValueError(f"must be a whole number, not {text[:80]!r}")
+    return int(text)
+
+
+def number(value: object) -> float:
+    try:
+        return float(as_text(value))
+    except ValueError:
+        raise ValueError(f"must be a number, not {as_text(value)[:80]!r}") from None
+
+
+@functools.cache
+def _converter() -> "cattrs.Converter":
+    import cattrs
+
+    converter = cattrs.Converter()
+    converter.register_structure_hook(str, lambda value, _: as_text(value))
+    converter.register_structure_hook(int, lambda value, _: whole_number(value))
+    converter.register_structure_hook(float, lambda value, _: number(value))
+    converter.register_structure_hook_func(
+        lambda kind: hasattr(kind, "__metadata__"), lambda value, kind: get_args(kind)[1](value)
+    )
+    return converter

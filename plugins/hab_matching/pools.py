@@ -8,8 +8,8 @@ from attrs import frozen
 
 import hab
 from hab_matching import recipe
-from hab_matching.index import NO_GOLD, TRIAL_ID, UNAUDITED, Row
-from hab_matching.review.corrections import gold_with, new_grades
+from hab_matching.corrections import gold_with, new_grades
+from hab_matching.index import NO_GOLD, TRIAL_ID, UNAUDITED, IndexRow
 
 #: Retrieval to this size was once the default, and the rows of those indexes do not say so.
 _FORMER_POOL_SIZE = 500
@@ -19,7 +19,7 @@ _FORMER_POOL_SIZE = 500
 class Pool:
     """A row, and the records of exactly the trials that it stands for."""
 
-    row: Row
+    row: IndexRow
     records: Mapping[str, bytes]
 
 
@@ -50,14 +50,14 @@ class JudgedSource:
             self._picked[topic] = self.source.pick_pool(self.notes[topic]) if topic in self.notes else None
         return self._picked[topic]
 
-    def picked_for(self, row: Row) -> Collection[str] | None:
+    def picked_for(self, row: IndexRow) -> Collection[str] | None:
         """What the source picked when this row was made."""
         size = row.n_pool + len(row.missing) + len(row.dropped)
         if size == _FORMER_POOL_SIZE < self._whole_pool_size() and row.origin and row.topic in self.notes:
             return self.source.retrieve(self.notes[row.topic], size)
         return self.picked(row.topic)
 
-    def retrieval_facts(self, row: Row) -> hab.Json:
+    def retrieval_facts(self, row: IndexRow) -> hab.Json:
         """If the row's pool is not all the source's trials: how many of the eligible ones retrieval found."""
         picked = self.picked_for(row)
         if not picked or len(picked) >= self.source.task_metadata().get("n_corpus", 0):
@@ -86,7 +86,7 @@ class JudgedSource:
             return topics
         return [t for t in topics if self.picked(t) or len(self.eligible(t)) >= recipe.MIN_GOLD]
 
-    def unaudited_row(self, topic: str) -> Row:
+    def unaudited_row(self, topic: str) -> IndexRow:
         return self.draw(topic, self.eligible(topic), UNAUDITED)
 
     def unaudited_pool(self, topic: str) -> Pool:
@@ -100,7 +100,7 @@ class JudgedSource:
         *,
         doubtful: Collection[str] = (),
         missing: Collection[str] = (),
-    ) -> Row:
+    ) -> IndexRow:
         """The row whose gold comes from `candidates`. A picked pool gains the eligible trials that it lacks."""
         if picked := self.picked(topic):
             put_back = self.with_records(set(self.eligible(topic)).difference(picked))
@@ -112,7 +112,7 @@ class JudgedSource:
             gold = recipe.draw_gold(topic, set(candidates).difference(missing))
             drawn = {*gold, *recipe.draw_distractors(topic, self.grades[topic], len(gold))}.difference(missing)
             pool = drawn.difference(doubtful)
-        return Row(
+        return IndexRow(
             task_id=recipe.task_name(self.edition, topic),
             source=self.source.name,
             year=self.source.year,
@@ -138,7 +138,7 @@ class JudgedSource:
                 return Pool(row, {trial: records[trial] for trial in trials})
             missing |= absent
 
-    def trials(self, row: Row) -> list[str]:
+    def trials(self, row: IndexRow) -> list[str]:
         """The ids of a row's pool, rebuilt from the judgments and checked against its hash."""
         grades, picked = self.grades.get(row.topic, {}), self.picked_for(row)
         if not grades and not picked:
@@ -162,7 +162,7 @@ class JudgedSource:
             )
         return trials
 
-    def pool(self, row: Row) -> Pool:
+    def pool(self, row: IndexRow) -> Pool:
         """A row's records. One from an index is rebuilt exactly or refused; an unaudited one adapts to the corpus."""
         if not row.origin:
             pool = self.unaudited_pool(row.topic)
@@ -200,7 +200,7 @@ def fetch_together(wanted: Iterable[tuple[JudgedSource, Iterable[str]]]) -> None
         source.fetch(ids)
 
 
-def _misfit(row: Row, reason: str) -> hab.HabError:
+def _misfit(row: IndexRow, reason: str) -> hab.HabError:
     return hab.HabError(
         f"{row.origin}: cannot rebuild {row.task_id}: {reason}.",
         "Use the data that the index was made from. If this is it, this Python samples differently: try 3.12.",

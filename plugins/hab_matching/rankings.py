@@ -1,6 +1,9 @@
-"""`hab shortlist` and `hab trec-run`: what agents ranked, for a person and for trec_eval."""
+"""Agents' rankings, as a shortlist for a clinician (`hab shortlist`) and as TREC run files (`hab trec-run`)."""
 
+import functools
 import json
+import textwrap
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -8,16 +11,24 @@ import click
 from attrs import frozen
 
 import hab
-from hab.cli import Choice, pairs_option, runs_argument, share_option
 from hab.files import build_folder, make_private
 from hab.privacy import is_restricted, is_withheld
 from hab.record import query
+from hab.record.labels import counts_in_pass_rate
 from hab.terminal import count, listed, print_table, printable, say
 from hab_matching import recipe
-from hab_matching.task_files import open_inputs, read_grades, read_ranking
+from hab_matching.criteria.verdicts import CriterionVerdict, is_quoted, read_verdicts
+from hab_matching.spreadsheets import write_sheet
+from hab_matching.suite import TrialMatching
+from hab_matching.task_files import Inputs, open_inputs, read_grades, read_ranking
+from hab_matching.trials import Trial, parse_trial
 
 _SHOWN = ("patient", "agent", "attempt", "rank", "trial", "grade", "status", "criteria", "title")
-_where_option = pairs_option("--where", "where", "Only attempts with this value, such as topic_id=7. Repeatable.")
+#: Patients mostly share their records.
+read_trial = functools.lru_cache(maxsize=4096)(parse_trial)
+
+_CRITERION_CHARS = 400
+_OUTCOMES = ("against", "to check", "clear")
 
 
 @frozen
@@ -34,26 +45,16 @@ class _Ranking:
         return str(self.task.metadata["topic_id"])
 
 
-@click.command()
-@runs_argument
-@click.option("--top", type=click.IntRange(min=1), default=10, show_default=True, help="Trials for each patient.")
-@_where_option
-@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Write a new .csv or .xlsx file.")
-@click.option("--as-ranked", is_flag=True, help="Keep the agent's order, whatever the trials' status.")
-@click.option("--json", "as_json", is_flag=True, help="Print an array with one object a row.")
-def shortlist(
+def show_shortlist(
     runs: list[hab.Run], top: int, where: dict[str, str], out: Path | None, as_ranked: bool, as_json: bool
 ) -> None:
-    """Show the trials that each patient's agent ranked first, with open ones before the others."""
-    from hab_matching.spreadsheets import write_sheet
-
     if out and out.exists():
         raise hab.HabError(f"{out} exists, and is never overwritten.", "Give another --out.")
     rankings = _rankings(query.read(runs, where))
     for each in rankings:
         if not each.trials:
             say(f"Patient {each.topic}: {each.entry.agent} named no trial of the pool in attempt {each.number}.")
-    lists = [list(_rows(each, top, as_ranked=as_ranked)) for each in rankings]
+    lists = [list(_shortlist_rows(each, top, as_ranked=as_ranked)) for each in rankings]
     rows = [row for own in lists for row in own]
     if moved := sum(any(row["rank"] != place for place, row in enumerate(own, 1)) for own in lists):
         say(f"Open trials are moved to the top of {count(moved, 'list')}. --as-ranked keeps the agent's order.")
@@ -76,15 +77,7 @@ def shortlist(
         print_table(shown, ([row[name] for name in shown] for row in rows))
 
 
-@click.command("trec-run")
-@runs_argument
-@_where_option
-@click.option("--out", type=click.Path(path_type=Path), required=True, metavar="DIR", help="A new folder.")
-@share_option
-def trec_run(runs: list[hab.Run], where: dict[str, str], out: Path, share_restricted: bool) -> None:
-    """Write rankings as TREC run files, with the pools' qrels."""
-    from hab.record.labels import counts_in_pass_rate
-
+def write_trec_run(runs: list[hab.Run], where: dict[str, str], out: Path, share_restricted: bool) -> None:
     rankings = _rankings([entry for entry in query.read(runs, where) if counts_in_pass_rate(entry.attempt)])
     shared = [each for each in rankings if not is_withheld(each.entry.attempt.metadata, share_restricted)]
     if not shared:
@@ -105,7 +98,7 @@ def trec_run(runs: list[hab.Run], where: dict[str, str], out: Path, share_restri
 
 
 def _rankings(entries: Sequence[query.Entry]) -> list[_Ranking]:
-    ours = [entry for entry in entries if entry.attempt.suite == Choice().suite_name]
+    ours = [entry for entry in entries if entry.attempt.suite == TrialMatching.name]
     rankings, unscored = [], []
     for (task_id, agent), tries in query.split(ours, lambda entry: (entry.attempt.task_id, entry.agent)).items():
         scored = sorted((each for each in tries if each.attempt.status == "scored"), key=lambda e: e.attempt.repeat)
@@ -124,10 +117,7 @@ def _rankings(entries: Sequence[query.Entry]) -> list[_Ranking]:
     return sorted(rankings, key=lambda each: (recipe.topic_order(each.topic), str(each.entry.agent), each.number))
 
 
-def _rows(ranking: _Ranking, top: int, *, as_ranked: bool) -> Iterator[dict[str, str | int | None]]:
-    from hab_matching.criteria.verdicts import read_verdicts
-    from hab_matching.shortlisting import open_first, read_trial, spelled_out, tally
-
+def _shortlist_rows(ranking: _Ranking, top: int, *, as_ranked: bool) -> Iterator[dict[str, str | int | None]]:
     grades, answer = read_grades(ranking.task), ranking.entry.run.submission(ranking.entry.attempt).answer
     verdicts = query.split(read_verdicts(answer or b""), lambda each: each.trial)
     ranks = {name: rank for rank, name in enumerate(ranking.trials, 1)}
@@ -174,3 +164,46 @@ def _trec_files(rankings: Sequence[_Ranking]) -> Iterator[tuple[str, str]]:
     )
     if qrels := "".join(lines):
         yield "qrels.txt", qrels
+
+
+def tier(trial: Trial) -> int:
+    """0 if it is open, 2 if it is closed, and 1 if nobody knows."""
+    return (not trial.is_open) + trial.is_closed
+
+
+def open_first(ranking: Sequence[str], inputs: Inputs, top: int) -> list[str]:
+    """The first `top` trials by tier, and within a tier by rank."""
+    tiers: tuple[list[str], ...] = ([], [], [])
+    for trial in ranking:
+        tiers[tier(read_trial(inputs.record(trial)))].append(trial)
+        if len(tiers[0]) == top:
+            break
+    return [trial for each in tiers for trial in each][:top]
+
+
+def tally(verdicts: Sequence[CriterionVerdict]) -> str:
+    """Such as `1 against, 3 to check, 5 clear`. A whole text stands for many criteria, so it is named apart."""
+    counts = Counter(_outcome(each) for each in verdicts if each.kind != "whole")
+    whole = [f"whole text {_outcome(each) or 'to check'}" for each in verdicts if each.kind == "whole"]
+    return ", ".join([*whole, *(f"{counts[outcome]} {outcome}" for outcome in _OUTCOMES if counts[outcome])])
+
+
+def spelled_out(verdicts: Sequence[CriterionVerdict], note: str) -> str:
+    """A line for each criterion that applies, with those against the patient first."""
+    lines = []
+    for outcome in _OUTCOMES:
+        for each in (each for each in verdicts if _outcome(each) == outcome):
+            quotes = [
+                f'"{words}"' + ("" if is_quoted(words, note) else " (not in the note)") for words in each.evidence
+            ]
+            found = "" if outcome == "to check" else f", {each.verdict.replace('_', ' ')}"
+            cited = f" Note: {'; '.join(quotes)}" if quotes else ""
+            criterion = textwrap.shorten(each.criterion, _CRITERION_CHARS, placeholder=" [cut]").rstrip(".;,")
+            lines.append(f"{outcome.capitalize()} ({each.kind}{found}): {criterion}.{cited}")
+    return "\n".join(lines)
+
+
+def _outcome(verdict: CriterionVerdict) -> str:
+    if verdict.rules_out:
+        return "against"
+    return {"not_enough_information": "to check", "not_applicable": ""}.get(verdict.verdict, "clear")

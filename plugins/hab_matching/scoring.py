@@ -1,9 +1,11 @@
-"""An answer's verdict and figures. docs/trial-matching.md gives the rules."""
+"""An answer's verdict, metrics and graded reward. docs/reference/trial-matching.md gives the rules."""
 
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import hab
-from hab_matching.measures import DEPTH, trec_measures
+from hab_matching import recipe
 from hab_matching.task import verify, verify_judged
 from hab_matching.task_files import is_scored_by_grades, read_cutoff, read_gold, read_grades, read_pool, read_ranking
 
@@ -19,6 +21,7 @@ _LABELS = (
     "n_discarded_outside_pool",
 )
 _WITHOUT_GOLD = ("n_predicted_raw", "n_predicted", "n_discarded_outside_pool", "discarded_outside_pool")
+DEPTH = 10
 
 
 def score(task: hab.Task, submission: hab.Submission) -> hab.Score:
@@ -61,3 +64,37 @@ def _by_grades(task: hab.Task, submission: hab.Submission) -> dict[str, Any]:
     elif metrics["passed"]:
         metrics["passed"] = None  # Any trial that it lists may be eligible, or none.
     return metrics
+
+
+def trec_measures(ranking: Sequence[str], grades: recipe.Grades) -> dict[str, float]:
+    """nDCG takes the grade as the gain. The others count only eligible trials. A trial with no grade has 0."""
+    gains = [grades.get(trial, 0) for trial in ranking]
+    hits = [gain == recipe.ELIGIBLE for gain in gains]
+    n_eligible = len(recipe.eligible(grades))
+    best = _dcg(sorted(grades.values(), reverse=True)[:DEPTH])
+    return {
+        "ndcg_at_10": _dcg(gains[:DEPTH]) / best if best else 0.0,
+        "p_at_10": sum(hits[:DEPTH]) / DEPTH,
+        "r_precision": sum(hits[:n_eligible]) / n_eligible if n_eligible else 0.0,
+        "mrr": 1 / (hits.index(True) + 1) if any(hits) else 0.0,
+    }
+
+
+def _dcg(gains: Iterable[int]) -> float:
+    return math.fsum(gain / math.log2(rank + 1) for rank, gain in enumerate(gains, 1))
+
+
+def graded_reward(task: hab.Task, score: hab.Score) -> float | None:
+    """The F1 of the answer's list, with the hits that luck would bring taken out, and never below 0.
+
+    This is Cohen's kappa between the list and the gold. Only the gold itself earns 1, and every wrong line costs,
+    even one that names no trial of the pool.
+    """
+    if score.reward is None:
+        return None
+    metrics, n_pool = score.metrics, len(task.private("pool_ncts.txt").split())
+    lucky = metrics["n_predicted"] * metrics["n_gold_eligible"] / n_pool
+    possible = (metrics["n_predicted_raw"] + metrics["n_gold_eligible"]) / 2
+    if possible == lucky:  # The whole pool is gold, and the answer lists it.
+        return score.reward
+    return max(float(metrics["n_true_positives"] - lucky) / float(possible - lucky), 0.0)

@@ -10,13 +10,12 @@ import attrs
 import hab
 from hab.record.query import split
 from hab.terminal import count, say
-from hab_matching import recipe, remarks, reward, scoring
-from hab_matching.answer_key import JUDGED, AnswerKey
-from hab_matching.catalog import Catalog
-from hab_matching.index import UNAUDITED, Row, published_rows
+from hab_matching import recipe, scoring
+from hab_matching.catalog import Catalog, no_criteria_warning, selection_remarks, task_remarks
+from hab_matching.corrections import corrected
+from hab_matching.index import UNAUDITED, IndexRow, published_rows
 from hab_matching.pools import JudgedSource, Pool, fetch_together
-from hab_matching.review.corrections import corrected
-from hab_matching.task_files import read_gold
+from hab_matching.task_files import JUDGED, AnswerKey, read_gold
 
 ANSWER_PATH = "/workspace/submission/eligible_trials.txt"
 _LISTED = ("source", "year", "topic_id", "gold_source", "n_gold", "n_pool", "gold_sha256", "pool_sha256")
@@ -99,7 +98,7 @@ class TrialMatching(hab.Suite):
         return [hab.Listing(row["task_id"], {name: row[name] for name in _LISTED}) for row in rows]
 
     def remarks(self, selection: hab.Selection) -> list[str]:
-        return list(remarks.on_selection(Catalog(selection)))
+        return list(selection_remarks(Catalog(selection)))
 
     def fetch(self, selection: hab.Selection, ids: Sequence[str]) -> None:
         catalog = Catalog(selection, ids)
@@ -119,7 +118,7 @@ class TrialMatching(hab.Suite):
         rows = [catalog.rows[name] for name in ids]
         if unaudited := sum(row.gold_source == UNAUDITED for row in rows):
             say(f"The gold of {count(unaudited, 'task')} is {UNAUDITED}: `hab audit` gets a second opinion on it.")
-        built: list[Row] = []
+        built: list[IndexRow] = []
         has_criteria: dict[str, bool] = {}
         for row in rows:
             judged = catalog.source(row)
@@ -132,18 +131,18 @@ class TrialMatching(hab.Suite):
             built.append(attrs.evolve(pool.row, corrections=row.corrections))
             yield corrected(self._case(judged, pool), row.corrections)
         for name, own in split(built, lambda row: row.source).items():
-            for remark in remarks.on_tasks(catalog.source(own[0]), own):
+            for remark in task_remarks(catalog.source(own[0]), own):
                 say(remark)
             if not has_criteria[name]:
-                say(f"Warning: {remarks.no_criteria(name)}")
+                say(f"Warning: {no_criteria_warning(name)}")
 
     def is_same_input(self, old: bytes, new: bytes) -> bool:
-        from hab_matching.cohorts.charts import same_notes
+        from hab_matching.sources.notes import same_notes
 
         return old == new or old in map(str.encode, same_notes(new.decode(errors="replace")))
 
     def relabel(self, tasks: Sequence[hab.Task], corrections: Sequence[Path]) -> Iterator[hab.Case]:
-        from hab_matching.review.relabelling import relabel
+        from hab_matching.review.decisions import relabel
 
         return relabel(tasks, corrections)
 
@@ -154,14 +153,14 @@ class TrialMatching(hab.Suite):
         return scoring.measures(task, submission)
 
     def graded_reward(self, task: hab.Task, submission: hab.Submission, score: hab.Score) -> float | None:
-        return reward.graded_reward(task, score)
+        return scoring.graded_reward(task, score)
 
     def reference(self, task: hab.Task) -> dict[str, str]:
         texts = {"Eligible trials": read_gold(task), "Corrected labels": task.metadata.get("corrections", ())}
         return {title: "\n".join(lines) for title, lines in texts.items() if lines}
 
     def explain(self, task: hab.Task, submission: hab.Submission, trajectory: hab.Trajectory) -> list[hab.Finding]:
-        from hab_matching.explain import explain
+        from hab_matching.explain.causes import explain
 
         return explain(task, submission, trajectory)
 
@@ -192,7 +191,7 @@ class TrialMatching(hab.Suite):
         )
 
 
-def _metadata(judged: JudgedSource, row: Row) -> hab.Json:
+def _metadata(judged: JudgedSource, row: IndexRow) -> hab.Json:
     source, facts = judged.source, row.to_json()
     note = " ".join(judged.notes[row.topic].casefold().split())
     return {
@@ -208,7 +207,7 @@ def _metadata(judged: JudgedSource, row: Row) -> hab.Json:
     }
 
 
-def _terms(source: hab.Source, row: Row) -> dict[str, str]:
+def _terms(source: hab.Source, row: IndexRow) -> dict[str, str]:
     audited = _PUBLISHED_CREDIT[row.gold_source] if row in published_rows() else ""
     terms = {"licence": source.licence, "credit": f"{source.credit} {audited}".strip()}
     if source.licence not in _OPEN_LICENCES and (source.licence or not source.restricted):

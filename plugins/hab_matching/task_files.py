@@ -1,17 +1,94 @@
-"""A built task, read back quickly: explanations are made for every attempt as it is recorded."""
+"""The files of a built task: writing its answer key, and reading the key and the inputs back."""
 
 import functools
 import mmap
 import tarfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from importlib.resources import files
 from pathlib import Path
 
-import hab
-from hab_matching.answer_key import JUDGED
-from hab_matching.task import verify
+from attrs import frozen
 
+import hab
+from hab_matching import recipe
+from hab_matching.task import verify, verify_judged
+
+#: The `scoring` of a task whose answers are held to every grade, and not to the gold alone.
+JUDGED = "judged"
+#: Metadata that a change of labels makes stale.
+KEY_FACTS = ("eval_criterion", "gt_event", "chance", "scoring", "n_judged")
 _BLOCK = tarfile.BLOCKSIZE
+
+
+@frozen
+class AnswerKey:
+    """What a task's answers are scored by. `is_picked` says that the pool was not drawn from its judgments."""
+
+    gold: Collection[str]
+    pool: Collection[str]
+    grades: recipe.Grades
+    cutoff: int
+    is_picked: bool
+
+    @property
+    def n_judged(self) -> int:
+        return len(self.grades.keys() & self.pool)
+
+    @property
+    def is_by_grades(self) -> bool:
+        """Recall at the cut shows little where the gold is a reviewer's, is empty, or does not fit above the cut."""
+        return bool(self.n_judged) and (self.is_picked or not verify_judged.is_cut(len(self.gold), self.cutoff))
+
+    @property
+    def verifier(self) -> str | None:
+        """With no gold, some answers have no verdict, and a verifier must always give one."""
+        if not self.gold:
+            return None
+        return "verify_judged.py" if self.is_by_grades else "verify.py"
+
+    def files(self) -> dict[str, bytes]:
+        """A case's private files."""
+        scripts = dict.fromkeys(("verify.py", self.verifier or "verify.py"))
+        return {
+            "gold.txt": recipe.lines(self.gold),
+            "pool_ncts.txt": recipe.lines(self.pool),
+            "grades.txt": recipe.lines(f"{trial} {self.grades[trial]}" for trial in self.pool if trial in self.grades),
+            # As text, so that a checkout with Windows line ends builds the same bytes.
+            **{name: (files("hab_matching.task") / name).read_text("utf-8").encode() for name in scripts},
+            **({} if self.cutoff == verify.CUTOFF else {"cutoff.txt": f"{self.cutoff}\n".encode()}),
+        }
+
+    def facts(self) -> hab.Json:
+        """With no grades, nothing is said of what passes."""
+        n_gold, n_pool, cutoff = len(self.gold), len(self.pool), self.cutoff
+        facts = {
+            "n_gold": n_gold,
+            "n_pool": n_pool,
+            "gold_sha256": recipe.digest(self.gold),
+            "pool_sha256": recipe.digest(self.pool),
+            **({} if cutoff == verify.CUTOFF else {"cutoff": cutoff}),
+        }
+        if self.is_by_grades:
+            is_cut = verify_judged.is_cut(n_gold, cutoff)
+            top = min(cutoff, n_pool) if is_cut else n_pool
+            among = f"the first {cutoff} that it lists" if is_cut else "those that it lists"
+            return facts | {
+                "scoring": JUDGED,
+                "n_judged": self.n_judged,
+                "eval_criterion": f"the judged trials among {among} are exactly the eligible ones",
+                "gt_event": f"The answer is wrong: among {among}, an eligible trial is missing, or there is one that "
+                "was judged not eligible.",
+                "chance": recipe.chance(n_gold, n_pool, top, n_rejected=self.n_judged - n_gold),
+            }
+        if not n_gold:
+            return facts
+        return facts | {
+            "eval_criterion": f"recall_top_{cutoff} == 1.0",
+            "gt_event": f"The answer is wrong: at least one eligible trial is not among the first {cutoff} that it "
+            "lists.",
+            "chance": recipe.chance(n_gold, n_pool, cutoff),
+        }
 
 
 class Inputs:

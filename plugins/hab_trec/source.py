@@ -9,7 +9,7 @@ import hab
 from hab.files.downloads import Download
 
 if TYPE_CHECKING:
-    from hab_matching.cohorts.judgments import Judgments
+    from hab_matching.sources.qrels import Judgments
 
 
 class _Trials(Protocol):
@@ -78,19 +78,19 @@ class TrecSource(hab.Source):
 
     @functools.cached_property
     def _topics(self) -> dict[str, str]:
-        from hab_matching.cohorts.topics import read_topics
+        from hab_matching.sources.topics import read_topics
 
         return read_topics(self._topics_file)
 
     @functools.cached_property
     def _judgments(self) -> "Judgments":
-        from hab_matching.cohorts.judgments import Judgments
+        from hab_matching.sources.qrels import Judgments
 
         return Judgments([_on_disk(self._qrels_place)], self._topics, self._topics_file)
 
     @functools.cached_property
     def _trials(self) -> _Trials:
-        from hab_matching.cohorts.local import LocalTrials
+        from hab_matching.sources.record_files import LocalTrials
         from hab_trec.snapshot import Snapshot
 
         place = self._trials_place

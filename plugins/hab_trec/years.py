@@ -17,8 +17,8 @@ class _Year(TrecSource):
 
     @functools.cached_property
     def _topics(self) -> dict[str, str]:
-        from hab_matching.cohorts.charts import collapse
-        from hab_matching.cohorts.topics import QUESTIONNAIRE, read_topics
+        from hab_matching.sources.notes import collapse
+        from hab_matching.sources.topics import QUESTIONNAIRE, read_topics
 
         return {
             topic: "\n".join(map(collapse, text.split("\n"))) if text.startswith(QUESTIONNAIRE) else collapse(text)

@@ -11,7 +11,7 @@ import pytest
 import hab
 from hab_matching.index import write_index
 from hab_matching.pools import JudgedSource
-from hab_trec import synthetic as sample
+from hab_trec import sample
 
 SOURCE = hab.registry().source("sample")
 each_patient = pytest.mark.parametrize("patient", sample.patients(), ids=lambda patient: patient.condition)

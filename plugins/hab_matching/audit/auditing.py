@@ -1,4 +1,4 @@
-"""`hab audit`, from its flags to its summary."""
+"""`hab audit`: asking an auditor for the missing votes, and storing them."""
 
 import asyncio
 import hashlib
@@ -17,17 +17,25 @@ import hab
 import hab_models
 from hab.cli import Choice
 from hab.terminal import count, printable, progress, say
-from hab_matching.audit import scope
-from hab_matching.audit.asking import ask
-from hab_matching.audit.audit_file import StoredVote, Voter, appending, read_votes
-from hab_matching.audit.estimate import USUAL_CALL, rehearse
-from hab_matching.audit.outcomes import topic_outcomes
-from hab_matching.audit.questions import Question, Sampling, check_criteria, fetch, open_questions
-from hab_matching.audit.summary import show, summarise
+from hab_matching.audit import planning
+from hab_matching.audit.outcomes import show_summary, summarise, topic_outcomes
+from hab_matching.audit.planning import (
+    USUAL_CALL,
+    Sampling,
+    Topic,
+    VoteRequest,
+    check_criteria,
+    fetch,
+    missing_votes,
+    rehearse,
+)
+from hab_matching.audit.votes import NO_VERDICTS, VERDICTS, StoredVote, Voter, appending, read_votes
 from hab_matching.catalog import Catalog, open_sources
-from hab_models.asking import choose_model, deciding_options, own_options
+from hab_models.asking import CheckedModel, choose_model, deciding_options, own_options
 from hab_models.batch import BatchSummary, budget_for, run_batch
 from hab_models.budget import Budget
+
+_MAX_REASON_CHARS = 2000
 
 
 @frozen
@@ -44,7 +52,7 @@ class Audit:
     """What the flags of `hab audit` ask for."""
 
     choice: Choice
-    topics: Sequence[scope.Topic]
+    topics: Sequence[Topic]
     #: For each source that is a folder, where it is, so that `hab index` finds it again.
     folders: dict[str, str]
     setup: AuditorSetup
@@ -54,7 +62,7 @@ class Audit:
     as_json: bool
 
 
-def choose_auditor(name: str, model: str | None, options: hab.Json, topics: Sequence[scope.Topic]) -> AuditorSetup:
+def choose_auditor(name: str, model: str | None, options: hab.Json, topics: Sequence[Topic]) -> AuditorSetup:
     auditor = hab.registry().auditor(name, own_options(options))
     restricted = any(topic.judged.source.restricted for topic in topics)
     settings = choose_model(f"auditor {name}", auditor.needs_model, model, options, restricted=restricted)
@@ -64,11 +72,11 @@ def choose_auditor(name: str, model: str | None, options: hab.Json, topics: Sequ
     return AuditorSetup(auditor, settings, voter)
 
 
-def choose_topics(choice: Choice, wanted: str | None) -> tuple[list[scope.Topic], dict[str, str]]:
-    scope.check_suite(choice)
+def choose_topics(choice: Choice, wanted: str | None) -> tuple[list[Topic], dict[str, str]]:
+    planning.check_suite(choice)
     names = choice.selection.sources
     if not names:
-        return scope.narrow(scope.topics_of(Catalog(choice.selection)), wanted, choice), {}
+        return planning.narrow(planning.topics_of(Catalog(choice.selection)), wanted, choice), {}
     sources = open_sources(names)
     installed = {source.name for source in hab.registry().sources()}
     folders = {
@@ -76,9 +84,9 @@ def choose_topics(choice: Choice, wanted: str | None) -> tuple[list[scope.Topic]
         for name, judged in zip(names, sources, strict=True)
         if name not in installed
     }
-    if not (topics := [scope.Topic(judged, topic) for judged in sources for topic in judged.grades]):
+    if not (topics := [Topic(judged, topic) for judged in sources for topic in judged.grades]):
         raise hab.HabError("There are no judgments to audit yet.", "`hab review` makes a sheet for the first ones.")
-    return scope.narrow(topics, wanted, choice), folders
+    return planning.narrow(topics, wanted, choice), folders
 
 
 def show_plan(audit: Audit, out: Path | None) -> None:
@@ -109,9 +117,9 @@ def _foresee(audit: Audit, votes: Sequence[StoredVote]) -> tuple[int, list[hab.U
         n_open = len(slots - {vote.slot for vote in votes if sampling.accepts(vote)})
         return n_open, [USUAL_CALL] * n_open
     check_criteria(audit.topics, sampling, setup.voter)
-    n_open = sum(1 for _ in open_questions(audit.topics, sampling, setup.voter, votes))
-    questions = open_questions(audit.topics, sampling, setup.voter, votes)
-    return n_open, asyncio.run(rehearse(setup.auditor, setup.settings, questions)) if setup.settings else []
+    n_open = sum(1 for _ in missing_votes(audit.topics, sampling, setup.voter, votes))
+    requests = missing_votes(audit.topics, sampling, setup.voter, votes)
+    return n_open, asyncio.run(rehearse(setup.auditor, setup.settings, requests)) if setup.settings else []
 
 
 def run_audit(audit: Audit, out: Path, *, concurrency: int, max_cost: float | None) -> bool:
@@ -120,12 +128,12 @@ def run_audit(audit: Audit, out: Path, *, concurrency: int, max_cost: float | No
     budget = budget_for(settings, max_cost)
     if settings:
         hab_models.require_key(settings)
-    known = scope.known_rows(audit.topics, audit.choice)
+    known = planning.known_rows(audit.topics, audit.choice)
     with appending(out) as append:
         fetch(audit.topics, audit.sampling)
         check_criteria(audit.topics, audit.sampling, audit.setup.voter)
         votes = read_votes([out])
-        n_open = sum(1 for _ in open_questions(audit.topics, audit.sampling, audit.setup.voter, votes))
+        n_open = sum(1 for _ in missing_votes(audit.topics, audit.sampling, audit.setup.voter, votes))
         batch = asyncio.run(_ask_all(audit, votes, n_open, append, concurrency, budget))
     keys = {topic.key for topic in audit.topics}
     outcomes = topic_outcomes(
@@ -133,7 +141,9 @@ def run_audit(audit: Audit, out: Path, *, concurrency: int, max_cost: float | No
     )
     summary = summarise(outcomes, known, min_gold=audit.min_gold, min_confidence=audit.min_confidence)
     n_left = n_open - batch.n_done
-    show({**summary, "n_new_votes": batch.n_done, "n_open": n_left, **_usage(batch.usage)}, as_json=audit.as_json)
+    show_summary(
+        {**summary, "n_new_votes": batch.n_done, "n_open": n_left, **_usage(batch.usage)}, as_json=audit.as_json
+    )
     say(f"{count(batch.n_done, 'new vote')} in {out}" + (f": {_describe(batch.usage)}." if settings else "."))
     if n_left:
         say(f"{count(n_left, 'vote')} still to ask for. {batch.why_unfinished}")
@@ -153,29 +163,29 @@ async def _ask_all(
 ) -> BatchSummary:
     setup = audit.setup
 
-    async def work(question: Question, meter: hab_models.Meter) -> None:
-        vote = await ask(setup.auditor, question, provider, meter)
-        append(_stored_vote(audit, question, vote, meter.usage))
+    async def work(request: VoteRequest, meter: hab_models.Meter) -> None:
+        vote = await ask(setup.auditor, request, provider, meter)
+        append(_stored_vote(audit, request, vote, meter.usage))
 
-    questions = open_questions(audit.topics, audit.sampling, setup.voter, stored)
+    requests = missing_votes(audit.topics, audit.sampling, setup.voter, stored)
     async with hab_models.Provider(setup.settings) if setup.settings else nullcontext() as provider:
         with progress("Auditing", n_open) as advance:
-            return await run_batch(questions, work, concurrency=concurrency, budget=budget, advance=advance)
+            return await run_batch(requests, work, concurrency=concurrency, budget=budget, advance=advance)
 
 
-def _stored_vote(audit: Audit, question: Question, vote: hab.Vote, usage: hab.Usage) -> StoredVote:
-    topic, judged = question.topic, question.topic.judged
+def _stored_vote(audit: Audit, request: VoteRequest, vote: hab.Vote, usage: hab.Usage) -> StoredVote:
+    topic, judged = request.topic, request.topic.judged
     return StoredVote(
         source=judged.source.name,
         year=judged.source.year,
         topic_id=topic.id,
-        nct_id=question.trial,
-        grade=judged.grades[topic.id][question.trial],
-        vote=question.vote,
+        nct_id=request.trial,
+        grade=judged.grades[topic.id][request.trial],
+        vote=request.vote,
         votes=audit.sampling.votes,
         sampled=len(audit.sampling.positives(topic)),
         min_confidence=audit.min_confidence,
-        input_sha256=question.input_sha256,
+        input_sha256=request.input_sha256,
         folder=audit.folders.get(judged.source.name),
         **attrs.asdict(vote),
         **attrs.asdict(audit.setup.voter),
@@ -194,3 +204,28 @@ def _usage(usage: hab.Usage) -> dict[str, Any]:
 def _describe(usage: hab.Usage) -> str:
     cost = "an unknown cost" if usage.cost_usd is None else f"a cost of ${usage.cost_usd:,.2f}"
     return f"{usage.input_tokens:,} input and {usage.output_tokens:,} output tokens, at {cost}"
+
+
+async def ask(
+    auditor: hab.Auditor, request: VoteRequest, provider: hab_models.Provider | None, meter: hab_models.Meter
+) -> hab.Vote:
+    """A vote that is fit to store. Raises `Fault` if the auditor or its model fails, so the request stays open."""
+    if request.record is None:
+        return hab.Vote("abstain", reason="The corpus has no record of this trial.")
+    try:
+        async with provider.model(meter) if provider else nullcontext() as model:
+            checked = CheckedModel(model) if model else None
+            vote = await auditor.vote(request.note, request.record, checked)
+        if checked and not checked.was_whole and vote.verdict in VERDICTS:
+            vote = hab.Vote("parse_error", reason=f"The reply stopped for {checked.last_finish}.")
+        if vote.verdict not in VERDICTS + NO_VERDICTS or not 0 <= vote.confidence <= 1:
+            vote = hab.Vote("parse_error", reason=f"The auditor gave {vote!r}.")
+        return hab.Vote(vote.verdict, float(vote.confidence), hab.redact(vote.reason)[:_MAX_REASON_CHARS])
+    except hab.Stop as stop:
+        return hab.Vote("abstain", reason=f"The model could not be asked: {stop.reason}.")
+    except hab.Fault as fault:
+        if fault.kind != hab.Ending.FILTERED:
+            raise
+        return hab.Vote("abstain", reason="The provider's filter refused the question.")
+    except Exception as error:
+        raise hab.Fault(hab.Ending.JUDGE, f"The auditor {auditor.name} raised {error!r}.") from error

@@ -11,14 +11,14 @@ from attrs import frozen
 import hab
 from hab.cli import Choice
 from hab.terminal import count, printable, progress, say
-from hab_matching import codes, recipe
-from hab_matching.audit import publishing, scope
-from hab_matching.audit.audit_file import StoredVote, read_votes
-from hab_matching.audit.outcomes import topic_outcomes
-from hab_matching.audit.summary import show, summarise
+from hab_matching import pseudonyms, recipe
+from hab_matching.audit import planning
+from hab_matching.audit.outcomes import show_summary, summarise, topic_outcomes
+from hab_matching.audit.planning import Topic
+from hab_matching.audit.votes import StoredVote, read_votes
 from hab_matching.catalog import Catalog, open_sources
-from hab_matching.index import UNAUDITED, Row, published_rows, read_index
-from hab_matching.review.relabelling import correct_rows
+from hab_matching.index import UNAUDITED, IndexRow, published_rows, read_index
+from hab_matching.review.decisions import correct_rows
 
 
 @frozen(kw_only=True)
@@ -43,7 +43,7 @@ class IndexOptions:
 class _Draft:
     """A topic's gold candidates, before the corpus has had its say."""
 
-    topic: scope.Topic
+    topic: Topic
     candidates: Collection[str]
     gold_source: str
     doubtful: Collection[str] = ()
@@ -51,9 +51,9 @@ class _Draft:
 
 def write(options: IndexOptions) -> None:
     _check(options)
-    votes = publishing.named_votes(read_votes(options.audits), options.choice.selection.sources)
+    votes = pseudonyms.named_votes(read_votes(options.audits), open_sources(options.choice.selection.sources))
     names = _source_names(options, votes)
-    base = codes.reveal(read_index(options.merge), open_sources(names)) if options.merge else []
+    base = pseudonyms.reveal(read_index(options.merge), open_sources(names)) if options.merge else []
     rows = _audited_rows(options, votes, base) if options.audits else _given_rows(options)
     if not rows:
         raise hab.HabError(
@@ -64,7 +64,7 @@ def write(options: IndexOptions) -> None:
     catalog = Catalog(hab.Selection(sources=names))
     if options.corrections:
         merged = correct_rows(merged, catalog, options.corrections)
-    publishing.write_rows(options.out, merged, catalog, options.share_restricted)
+    pseudonyms.write_rows(options.out, merged, catalog.source, options.share_restricted)
     if not (options.as_json and options.audits):
         click.echo(printable(f"Wrote {count(len(merged), 'row')} to {options.out}."))
     sources = "".join(f" --source {shlex.quote(name)}" for name in names)
@@ -72,7 +72,7 @@ def write(options: IndexOptions) -> None:
 
 
 def _check(options: IndexOptions) -> None:
-    scope.check_suite(options.choice)
+    planning.check_suite(options.choice)
     if not options.audits and (options.provenance or options.drop_doubtful or options.min_confidence is not None):
         raise hab.HabError(
             "--provenance, --drop-doubtful and --min-confidence are about an audit.", "Add --audit FILE."
@@ -97,13 +97,13 @@ def _read_provenance(path: Path) -> None:
         raise hab.HabError(f"{path} is an audit.")
 
 
-def _given_rows(options: IndexOptions) -> list[Row]:
+def _given_rows(options: IndexOptions) -> list[IndexRow]:
     """The rows that `hab build` would use, with what the corpus lacks written into the unaudited ones."""
     # --limit counts among the --topics.
     catalog = Catalog(options.choice.selection if options.topics else options.choice.narrowed)
     rows = {(row.source, row.topic): row for row in catalog.rows.values()}
-    topics = [scope.Topic(catalog.source(row), row.topic) for row in rows.values()]
-    topics = scope.narrow(topics, options.topics, options.choice)
+    topics = [Topic(catalog.source(row), row.topic) for row in rows.values()]
+    topics = planning.narrow(topics, options.topics, options.choice)
     # A pool that the source picks is not drawn, and the corrections may give it its first gold.
     fixed = {t.key for t in topics if rows[t.key].origin or (options.corrections and t.judged.picked(t.id))}
     kept = [row for key, row in rows.items() if key in fixed]
@@ -122,7 +122,7 @@ def _given_rows(options: IndexOptions) -> list[Row]:
     return [*kept, *_draw(own, 0), *_draw(drawn, options.min_gold)]
 
 
-def _audited_rows(options: IndexOptions, votes: Sequence[StoredVote], base: Sequence[Row]) -> list[Row]:
+def _audited_rows(options: IndexOptions, votes: Sequence[StoredVote], base: Sequence[IndexRow]) -> list[IndexRow]:
     if not votes:
         raise hab.HabError(f"{options.audits[0]} has no votes.", "Run `hab audit` first.")
     topics = {topic.key: topic for topic in _audited_topics(options, votes)}
@@ -132,14 +132,16 @@ def _audited_rows(options: IndexOptions, votes: Sequence[StoredVote], base: Sequ
     outcomes = topic_outcomes(votes, min_confidence)
     if options.drop_doubtful and not any(each.negatives for each in outcomes):
         raise hab.HabError("The audit has no votes on distractors.", "Run `hab audit` again with --negatives.")
-    known = base or scope.known_rows(list(topics.values()), options.choice)
-    show(summarise(outcomes, known, min_gold=options.min_gold, min_confidence=min_confidence), as_json=options.as_json)
+    known = base or planning.known_rows(list(topics.values()), options.choice)
+    show_summary(
+        summarise(outcomes, known, min_gold=options.min_gold, min_confidence=min_confidence), as_json=options.as_json
+    )
     if pending := sum(each.pending for each in outcomes):
         say(f"Warning: the audit is unfinished. Votes are lacking for {count(pending, 'trial')}, and none is gold.")
     if options.provenance:
         stamped = [attrs.evolve(each, min_confidence=min_confidence) for each in votes]
         sources = {topic.judged.source.name: topic.judged for topic in topics.values()}
-        publishing.write_votes(options.provenance, stamped, sources, options.share_restricted)
+        pseudonyms.write_votes(options.provenance, stamped, sources, options.share_restricted)
     drafts = [
         _Draft(
             topics[each.source, each.topic],
@@ -156,19 +158,19 @@ def _source_names(options: IndexOptions, votes: Sequence[StoredVote]) -> tuple[s
     return options.choice.selection.sources or tuple({b.source: b.folder or b.source for b in votes}.values())
 
 
-def _audited_topics(options: IndexOptions, votes: Sequence[StoredVote]) -> list[scope.Topic]:
+def _audited_topics(options: IndexOptions, votes: Sequence[StoredVote]) -> list[Topic]:
     audited = {(vote.source, vote.topic_id) for vote in votes}
     sources = open_sources(_source_names(options, votes))
-    topics = [scope.Topic(judged, topic) for judged in sources for topic in judged.grades]
+    topics = [Topic(judged, topic) for judged in sources for topic in judged.grades]
     if not (topics := [topic for topic in topics if topic.key in audited]):
         raise hab.HabError(
             f"The audit has no vote on a topic of {' or '.join(judged.source.name for judged in sources)}.",
             f"Its votes are on {', '.join(sorted({source for source, _ in audited}))}. Check --source.",
         )
-    return scope.narrow(topics, options.topics, options.choice)
+    return planning.narrow(topics, options.topics, options.choice)
 
 
-def _check_grades(votes: Sequence[StoredVote], topics: dict[tuple[str, str], scope.Topic]) -> None:
+def _check_grades(votes: Sequence[StoredVote], topics: dict[tuple[str, str], Topic]) -> None:
     for vote in votes:
         grade = topics[vote.source, vote.topic_id].judged.grades[vote.topic_id].get(vote.nct_id)
         if (grade == recipe.ELIGIBLE) != (vote.grade == recipe.ELIGIBLE):
@@ -179,7 +181,7 @@ def _check_grades(votes: Sequence[StoredVote], topics: dict[tuple[str, str], sco
             )
 
 
-def _draw(drafts: Sequence[_Draft], min_gold: int) -> Iterator[Row]:
+def _draw(drafts: Sequence[_Draft], min_gold: int) -> Iterator[IndexRow]:
     drafts = [draft for draft in drafts if len(draft.candidates) >= min_gold]
     for judged in {draft.topic.judged.source.name: draft.topic.judged for draft in drafts}.values():
         own = [draft for draft in drafts if draft.topic.judged is judged]
@@ -204,7 +206,7 @@ def _draw(drafts: Sequence[_Draft], min_gold: int) -> Iterator[Row]:
                     say(f"{row.task_id} gets no row: only {len(row.gold)} of its gold trials have a record.")
 
 
-def _fold(base: Sequence[Row], rows: Sequence[Row]) -> list[Row]:
+def _fold(base: Sequence[IndexRow], rows: Sequence[IndexRow]) -> list[IndexRow]:
     """A new row replaces the one of its name, unless that is a published task or would lose its audit or review."""
     merged = {row.task_id: row for row in base}
     kept = 0

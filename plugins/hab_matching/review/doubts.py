@@ -9,12 +9,12 @@ import hab
 from hab.record.query import Entry, split
 from hab.record.variants import Variant
 from hab.terminal import count, say
-from hab_matching import codes, recipe
-from hab_matching.audit.audit_file import VERDICTS, StoredVote
+from hab_matching import pseudonyms, recipe
 from hab_matching.audit.outcomes import topic_outcomes
+from hab_matching.audit.votes import VERDICTS, StoredVote
 from hab_matching.criteria.verdicts import CriterionVerdict, read_verdicts
+from hab_matching.rankings import open_first, read_trial, tier
 from hab_matching.review.decisions import read_labels
-from hab_matching.shortlisting import open_first, read_trial, tier
 from hab_matching.task import verify_judged
 from hab_matching.task_files import is_scored_by_grades, open_inputs, read_cutoff, read_gold, read_ranking
 
@@ -76,7 +76,7 @@ class _Answer:
 
 def find_doubts(entries: Sequence[Entry], votes: Sequence[StoredVote]) -> list[Doubt]:
     """The labels that agents or auditors go against, with those first that would change most verdicts."""
-    if any(vote.source == codes.WITHHELD for vote in votes):
+    if any(vote.source == pseudonyms.WITHHELD for vote in votes):
         raise hab.HabError("These votes name restricted patients by codes.", "Give --audit the file from `hab audit`.")
     answers = list(_answers(entries))
     strong, objections = _strong_agents(answers), _objections(votes)

@@ -10,11 +10,11 @@ import hab
 from hab.record.labels import counts_in_pass_rate
 from hab.record.query import read, split
 from hab.terminal import count, one_line, print_table, printable, say
-from hab_matching.audit.audit_file import read_votes
-from hab_matching.review.corrections import grade_name
+from hab_matching.audit.votes import read_votes
+from hab_matching.corrections import grade_name
+from hab_matching.rankings import spelled_out, tally
 from hab_matching.review.decisions import by_tasks, is_agreed, read_decisions, topic_of
 from hab_matching.review.doubts import Doubt, find_doubts
-from hab_matching.shortlisting import spelled_out, tally
 from hab_matching.spreadsheets import Cell, write_sheet
 from hab_matching.suite import TrialMatching
 from hab_matching.task_files import open_inputs

@@ -1,10 +1,8 @@
 """A study in the JSON of ClinicalTrials.gov's API v2, or a document of a BEIR corpus."""
 
 import re
-import unicodedata
 
-from hab_matching.cohorts.charts import UNPRINTABLE
-from hab_matching.trials.trial import Trial, unescape
+from hab_matching.trials.trial import Trial, clean, unescape
 
 _MARKDOWN_ESCAPE = re.compile(r"\\([!-/:-@\[-`{-~])")
 _FIRST_HEADING = re.compile(r"(?i)\b(?:key )?(?:inclusion|exclusion|eligibility) criteria *:")
@@ -93,7 +91,7 @@ def _list(value: object) -> list[object]:
 
 def _text(text: str) -> str:
     """Lines keep their indentation, which shows how a list is nested."""
-    text = unicodedata.normalize("NFC", UNPRINTABLE.sub("", unescape(unescape(text))))
+    text = clean(unescape(unescape(text)))
     return "\n".join(line.rstrip() for line in text.splitlines() if line.strip()).strip()
 
 

@@ -3,16 +3,18 @@
 import functools
 import html
 import re
+import unicodedata
 
 from attrs import field, frozen
 
-from hab_matching.trials.criteria import Split, split_criteria
+from hab_matching.trials.criteria_split import Split, split_criteria
 
 #: The registry's statuses under which nobody can join, as XML and JSON spell them but for case and commas.
 _CLOSED = (
     *("active not recruiting", "completed", "suspended", "terminated", "withdrawn", "withheld"),
     *("no longer available", "temporarily not available", "approved for marketing"),
 )
+_UNPRINTABLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f\ufeff\ud800-\udfff]")
 _OPEN = ("recruiting", "not yet recruiting", "enrolling by invitation", "available")
 
 
@@ -84,6 +86,11 @@ class Trial:
     @functools.cached_property
     def _split(self) -> Split:
         return split_criteria(self.whole_criteria)
+
+
+def clean(text: str) -> str:
+    """In Unicode form NFC, without control characters or terminal colour codes."""
+    return unicodedata.normalize("NFC", _UNPRINTABLE.sub("", text))
 
 
 def unescape(text: str) -> str:

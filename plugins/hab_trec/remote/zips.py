@@ -13,7 +13,7 @@ from typing import Self
 from attrs import frozen
 
 from hab.files.web import Retryable
-from hab_matching.cohorts.ids import MAX_RECORD_BYTES, trial_in
+from hab_matching.ids import MAX_RECORD_BYTES, trial_in
 
 #: The end records and the longest comment that can follow them.
 LONGEST_TAIL = 56 + 20 + 22 + 0xFFFF

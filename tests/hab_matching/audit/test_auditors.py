@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hab
-from hab_matching.audit.age_sex import Age, Patient, read_patient
-from hab_matching.audit.model_auditor import read_vote
+from hab_matching.audit.auditors import Age, Demographics, read_patient, read_vote
 from support.matching import nct, record
 
 VOTE = '{"verdict": "eligible", "confidence": 0.9, "reason": "Fits {all}."}'
@@ -47,18 +46,18 @@ def test_a_reason_cannot_change_the_verdict(reason):
 @pytest.mark.parametrize(
     ("note", "patient"),
     [
-        ("The patient is a 51-year-old Irish woman with gout.", Patient(Age(51, "year"), "female")),
-        ("83M, fell at home", Patient(Age(83, "year"), "male")),
-        ("Pt is a 29yo F, seen with her brother, a tall man.", Patient(Age(29, "year"), "female")),
-        ("A 6 months old boy coughs.", Patient(Age(6, "month"), "male")),
-        ("A 30-year-old teacher comes with a man.", Patient(Age(30, "year"))),
-        ("A 30-year-old transgender woman has gout.", Patient(Age(30, "year"))),
-        ("Patient questionnaire -- gout\n\nage: 14yo\nsex: female", Patient(Age(14, "year"), "female")),
-        ("Patient questionnaire -- gout\n\nage: adult", Patient()),
-        ("A 30-year-old woman brings her 2-year-old son.", Patient()),
-        ("A 30-year-old woman's baby has a rash.", Patient()),
-        ("The mother of a 3-year-old girl has gout.", Patient()),
-        ("A 5 year history of gout.", Patient()),
+        ("The patient is a 51-year-old Irish woman with gout.", Demographics(Age(51, "year"), "female")),
+        ("83M, fell at home", Demographics(Age(83, "year"), "male")),
+        ("Pt is a 29yo F, seen with her brother, a tall man.", Demographics(Age(29, "year"), "female")),
+        ("A 6 months old boy coughs.", Demographics(Age(6, "month"), "male")),
+        ("A 30-year-old teacher comes with a man.", Demographics(Age(30, "year"))),
+        ("A 30-year-old transgender woman has gout.", Demographics(Age(30, "year"))),
+        ("Patient questionnaire -- gout\n\nage: 14yo\nsex: female", Demographics(Age(14, "year"), "female")),
+        ("Patient questionnaire -- gout\n\nage: adult", Demographics()),
+        ("A 30-year-old woman brings her 2-year-old son.", Demographics()),
+        ("A 30-year-old woman's baby has a rash.", Demographics()),
+        ("The mother of a 3-year-old girl has gout.", Demographics()),
+        ("A 5 year history of gout.", Demographics()),
     ],
 )
 def test_only_what_a_note_plainly_says_is_used(note, patient):

@@ -16,8 +16,8 @@ from click.testing import CliRunner
 import hab
 from hab.shell import shell
 from hab.testing import Fail, Say, ScriptedModel
-from hab_matching.audit.audit_file import appending
-from hab_matching.audit.model_auditor import ModelAuditor
+from hab_matching.audit.auditors import ModelAuditor
+from hab_matching.audit.votes import appending
 from hab_matching.index import PUBLISHED, published_rows, read_index
 from support.commands import HAB, install_plugin, ledger
 from support.commands import hab as run_hab

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hab_matching.trials import parse_trial
-from hab_matching.trials.criteria import Split, split_criteria
+from hab_matching.trials.criteria_split import Split, split_criteria
 
 HEADINGS = [
     *("4.2 {}clusion Criteria:", "II. {}clusion Criteria", "Criteria for {}clusion:", "5.1.2. {}CLUSION CRITERIA"),

@@ -1,8 +1,0 @@
-import pytest
-
-from hab_matching.cohorts.judgments import say_once
-
-
-@pytest.fixture(autouse=True)
-def _nothing_is_said_yet():
-    say_once.cache_clear()
