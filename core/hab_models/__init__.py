@@ -1,4 +1,4 @@
-"""Calling a model, once for everyone: settings, prices, retries, and the gateway for agents with their own client."""
+"""Calling a model: hosts, settings, prices, retries, batches, and the gateway for agents that bring a client."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -1,4 +1,4 @@
-"""Putting questions to a model through a plugin, such as an auditor or a detector."""
+"""Support for plugins that ask a model questions, such as auditors and detectors."""
 
 import json
 import re
@@ -17,7 +17,7 @@ _MAX_REPLY_CHARS = 100_000
 
 @define
 class CheckedModel(hab.Model):
-    """A plugin's model. It refuses a reply to a prompt that the server cut, and notes whether the last was whole."""
+    """Wraps a model to reject replies to a truncated prompt, and to track whether the last reply was complete."""
 
     model: hab.Model
     last_finish: str = "end"
@@ -41,20 +41,20 @@ class CheckedModel(hab.Model):
 
 
 def own_options(options: hab.Json) -> hab.Json:
-    """The `--option`s that are the plugin's, and not its model's."""
+    """The `--option` values that belong to the plugin rather than to its model."""
     return {key: value for key, value in options.items() if key not in hab_models.SETTINGS}
 
 
 def deciding_options(options: hab.Json) -> hab.Json:
-    """Those that can change an answer. A stored answer is reused only while they stay the same."""
-    manner = {key: options[key] for key in ("reasoning_effort", "temperature", "extra_body") if key in options}
-    return {**own_options(options), **manner}
+    """The options that can change an answer. A stored answer is reused only while they stay the same."""
+    sampling = {key: options[key] for key in ("reasoning_effort", "temperature", "extra_body") if key in options}
+    return {**own_options(options), **sampling}
 
 
 def choose_model(
     owner: str, needs_model: bool, model: str | None, options: hab.Json, *, restricted: bool
 ) -> hab.ModelSettings | None:
-    """The model that `--model` and `--option` ask for. `owner` is such as "auditor age-sex"."""
+    """The model that `--model` and `--option` ask for. `owner` names the plugin, as in "auditor age-sex"."""
     settings = {key: value for key, value in options.items() if key in hab_models.SETTINGS}
     if not needs_model:
         if model or settings:
@@ -67,7 +67,7 @@ def choose_model(
 
 
 def objects_in(reply: str) -> Iterator[hab.Json]:
-    """The JSON objects of a reply that may have prose or code fences too. One that is absurdly long has none."""
+    """The JSON objects in a reply that may also contain prose or code fences. An oversized reply yields none."""
     decoder, end = json.JSONDecoder(strict=False), 0
     for opening in re.finditer(r'\{\s*"', reply) if len(reply) <= _MAX_REPLY_CHARS else ():
         if opening.start() >= end:

@@ -1,4 +1,4 @@
-"""A limit on what many model calls may cost together."""
+"""What model calls cost: prices, metering, and the budget that many calls share."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -32,7 +32,10 @@ def cost(settings: hab.ModelSettings, usage: hab.Usage) -> float | None:
 
 
 class Meter:
-    """Adds up `usage`. Subclass it to keep a clock and a budget. It runs on the provider's loop; calls may overlap."""
+    """Observes a model's calls and sums their `usage`. Subclass it to enforce a time limit or a budget.
+
+    Its methods run on the provider's event loop, and calls may overlap.
+    """
 
     usage = hab.Usage()
 
@@ -40,33 +43,33 @@ class Meter:
         """Return when a try may start. `call` is entered next, before any other task runs."""
 
     def call(self) -> AbstractContextManager[None]:
-        """Surrounds each try of a request, to its last byte. If the body raises, that time was not the agent's.
+        """Wraps each try of a request, up to its last byte. If the block raises, its time is not charged to the agent.
 
         Entering may raise `Stop` or `Fault` to refuse the call.
         """
         return nullcontext()
 
     def waiting(self) -> AbstractContextManager[None]:
-        """Surrounds every back-off, the shared ones included."""
+        """Wraps every back-off, including shared ones."""
         return nullcontext()
 
     def answered(self, asked_at: float, answered_at: float) -> None:
-        """The model itself took this long over a whole reply, by `time.monotonic`."""
+        """The interval in which the model produced a complete reply, by `time.monotonic`."""
 
     def spent(self, usage: hab.Usage) -> None:
-        """Everything billed, with its cost. Failed and cancelled tries count as far as the provider reported them."""
+        """Billed usage, with its cost. Failed and cancelled tries count as far as the provider reported them."""
         self.usage += usage
 
     def ended(self, outcome: hab.Reply | hab.Stop | hab.Fault) -> None:
-        """The final outcome of a call, whatever an agent with its own client goes on to make of it."""
+        """The final outcome of a call, regardless of how an agent's client then handles it."""
 
     def refused(self) -> None:
         """The gateway refused one of the agent's requests."""
 
     def pending(self, fault: hab.Fault | None) -> None:
-        """A call failed in a way that the agent's own client may retry. None says that a retry has succeeded.
+        """A call failed, and the agent's client may retry it. None means that a retry has succeeded.
 
-        An agent that ends before then has not failed on its own account.
+        If the agent ends while a fault is pending, the failure is not the agent's.
         """
 
 
@@ -74,16 +77,16 @@ _POLL_SEC = 0.05
 
 
 class Budget:
-    """What has been spent, and the `--max-cost` that it is held to."""
+    """The amount spent, and the `--max-cost` limit on it."""
 
     def __init__(self, limit: float | None) -> None:
         self.limit = limit
         self.spent = 0.0
         self.is_partly_unpriced = False
         self.calls_in_flight = 0
-        self.dearest_call = 0.0
-        #: A reply that a limit applies to has come with no count of its tokens.
-        self.is_blind = False
+        self.max_call_cost = 0.0
+        #: A reply came without token counts while a limit applied, so the limit cannot be enforced.
+        self.lacks_usage = False
 
     def add(self, usage: hab.Usage) -> None:
         self.spent += usage.cost_usd or 0.0
@@ -92,14 +95,14 @@ class Budget:
     def covers(self, more: float = 0.0) -> bool:
         return self.limit is None or self.spent + more < self.limit
 
-    def is_spoken_for(self) -> bool:
+    def is_fully_reserved(self) -> bool:
         """Whether the calls in flight may use up what is left."""
-        return self.covers() and not self.covers(self.calls_in_flight * self.dearest_call)
+        return self.covers() and not self.covers(self.calls_in_flight * self.max_call_cost)
 
     def objection(self) -> hab.Fault | None:
-        """Why no further call may be made."""
-        if self.is_blind:
-            cause = "A reply did not say how many tokens it used, so no cost or token limit can hold."
+        """The reason why no further call may be made, if any."""
+        if self.lacks_usage:
+            cause = "A reply did not say how many tokens it used, so no cost or token limit can be enforced."
             return hab.Fault(
                 hab.Ending.PROVIDER, f"{cause} Have the server report usage, or run with no limit.", fatal=True
             )
@@ -110,7 +113,7 @@ class Budget:
 
 
 class BudgetMeter(Meter):
-    """Adds calls to a budget, and refuses them once the money is gone."""
+    """Charges calls to a budget, and refuses them once it is spent."""
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
@@ -119,7 +122,7 @@ class BudgetMeter(Meter):
     async def ready(self) -> None:
         import asyncio  # Late, since every command imports this module.
 
-        while self._budget.is_spoken_for():
+        while self._budget.is_fully_reserved():
             with self.waiting():
                 await asyncio.sleep(_POLL_SEC)
 
@@ -136,5 +139,5 @@ class BudgetMeter(Meter):
     def spent(self, usage: hab.Usage) -> None:
         super().spent(usage)
         self._budget.add(usage)
-        self._budget.dearest_call = max(self._budget.dearest_call, usage.cost_usd or 0.0)
-        self._budget.is_blind |= self._is_limited and usage == hab.Usage(cost_usd=None)
+        self._budget.max_call_cost = max(self._budget.max_call_cost, usage.cost_usd or 0.0)
+        self._budget.lacks_usage |= self._is_limited and usage == hab.Usage(cost_usd=None)

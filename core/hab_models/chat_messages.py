@@ -1,4 +1,4 @@
-"""Events as messages of OpenAI's chat format, which chat APIs and trainers take."""
+"""Converting events to OpenAI's chat format, which chat APIs and trainers accept."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -30,7 +30,7 @@ def message(event: hab.Event, image_part: ImagePart = inline_image) -> ChatMessa
 
 
 def events(steps: Iterable[hab.Message | hab.Turn]) -> list[hab.Event]:
-    """Each message, reply and result. A turn's results come in the order of its calls, then those that answer none."""
+    """Flatten steps into events. A turn's results follow the order of its calls, and unmatched results come last."""
     found: list[hab.Event] = []
     for step in steps:
         if isinstance(step, hab.Message):
@@ -44,7 +44,7 @@ def events(steps: Iterable[hab.Message | hab.Turn]) -> list[hab.Event]:
 
 
 def paired(turn: hab.Turn) -> tuple[list[tuple[hab.ToolCall, hab.ToolResult | None]], list[hab.ToolResult]]:
-    """Each call with its result, and the results that answer no call. One with no call id answers the last call."""
+    """Each call with its result, and the unmatched results. A result with no call id belongs to the last call."""
     others, calls = list(turn.results), turn.reply.tool_calls
     answers = []
     for number, call in enumerate(calls, 1):

@@ -1,4 +1,4 @@
-"""Changing a reply or a request so that it is still valid in its provider's own form."""
+"""Editing a reply or a request while keeping it valid in its provider's wire format."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ _REASONING = ("thinking", "redacted_thinking", "reasoning")
 
 
 def with_matching_native(reply: hab.Reply, api: str) -> hab.Reply:
-    """An edited reply whose provider's blocks say the same as its text and calls. Its reasoning stays as it was."""
+    """Rewrite an edited reply's native blocks to match its text and calls. Its reasoning is unchanged."""
     if not reply.native:
         return reply
     if api == "chat":
@@ -23,14 +23,14 @@ def with_matching_native(reply: hab.Reply, api: str) -> hab.Reply:
     body = DIALECTS[api].write_reply(attrs.evolve(reply, native=(), reasoning=""), "")
     written = body["content" if api == "messages" else "output"]
     if api == "responses":
-        # OpenAI refuses reasoning that is not followed by the item that it was issued with.
+        # OpenAI rejects a reasoning item unless the item that it was issued with follows it.
         ids = {(item.get("type"), item.get("call_id")): item["id"] for item in reply.native if "id" in item}
         written = [{**item, "id": ids.get((item["type"], item.get("call_id")), item["id"])} for item in written]
     return attrs.evolve(reply, native=(*(block for block in reply.native if block.get("type") in _REASONING), *written))
 
 
 def with_message(request: WireRequest, text: str, after_replies: int) -> WireRequest:
-    """The request with a user's message before the reply that follows that many, or else at its end."""
+    """Insert a user message before reply number `after_replies + 1`, or at the end if there is no such reply."""
     is_responses = request.api == "responses"
     items: Sequence[hab.Json] = responses.input_items(request.body) if is_responses else request.body["messages"]
     is_reply = [responses.is_output(item) for item in items]

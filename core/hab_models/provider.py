@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 
 
 class Provider:
-    """What all users of one model share: connections, the slow-down after a failure, and the gateway's server.
+    """State shared by all users of one model: connections, the back-off after failures, and the gateway server.
 
-    Use it as `async with Provider(settings) as provider, provider.model() as model`. One that is `offline` only plays
-    recorded replies back.
+    Use it as `async with Provider(settings) as provider, provider.model() as model`. An `offline` provider only replays
+    recorded replies.
     """
 
     def __init__(self, settings: hab.ModelSettings, *, offline: bool = False) -> None:
@@ -34,7 +34,7 @@ class Provider:
         self._starting = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
-        # Importing an SDK takes long enough to be felt by everything else on the loop.
+        # Importing an SDK is slow enough to stall the event loop.
         self._upstream = await asyncio.to_thread(NoUpstream if self.is_offline else Upstream, self.settings)
         return self
 
@@ -47,16 +47,16 @@ class Provider:
 
     @property
     def has_parsed_a_call(self) -> bool:
-        """Whether any reply of this server has held a tool call."""
+        """Whether any reply from this server has contained a tool call."""
         return self._upstream.has_parsed_a_call
 
     @contextlib.asynccontextmanager
     async def model(
         self, meter: Meter | None = None, traffic: hab.Recorder | None = None, playback: Playback | None = None
     ) -> AsyncIterator[hab.Model]:
-        """The model for one attempt. Leaving ends its token and aborts its calls.
+        """The model for one attempt. Leaving the block revokes its gateway token and cancels its calls.
 
-        `traffic` gets every request and reply, and so the trajectory that they add up to.
+        `traffic` records every request and reply, from which the trajectory is built.
         """
         journal = traffic.journal if traffic else None
         calls = Calls(self.settings, self._upstream, self._throttle, meter or Meter(), journal, playback)
@@ -94,7 +94,7 @@ class _Model:
     async def complete(self, history: Sequence[hab.Event], tools: Sequence[hab.Tool] = ()) -> hab.Reply:
         settings = self.settings
         history = self._thinking.without_stale(history, tools)
-        # Only a stream shows the difference between a long reply and a stalled one.
+        # Only streaming can distinguish a long reply from a stalled one.
         body: hab.Json = {**DIALECTS[settings.api].write_request(settings, history, tools), "stream": True}
         if settings.api == "chat":
             usage = {"stream_options": {"include_usage": True}} if settings.extra_body.get("stream", True) else {}

@@ -1,8 +1,8 @@
-"""Telling a badly set up model server from a model that is merely wrong.
+"""Distinguishing a misconfigured model server from a model that is simply wrong.
 
-Three faults of a server look like an agent's failure: it leaves the tools out of the prompt, it passes tool calls on
-as text, or it cuts a long prompt without saying so. A trajectory can only raise the suspicion. A few test requests
-settle it, once for each provider. Whether the attempt passed plays no part.
+Three server faults look like an agent's failure: dropping the tools from the prompt, returning tool calls as text, and
+silently truncating a long prompt. A trajectory can only suggest them. A few test requests, sent once per provider,
+confirm them. The check ignores whether the attempt passed.
 """
 
 import asyncio
@@ -18,7 +18,8 @@ from hab_models.budget import Meter
 from hab_models.provider import Provider
 from hab_models.settings import credentials, resolve
 
-#: `hab.testing.ScriptedModel` makes such keys. Its counts are constant, and a test request would use up its script.
+#: The prefix of `hab.testing.ScriptedModel`'s keys. Its token counts are constant, and a test request would consume its
+#: script.
 _SCRIPTED_KEY = "sk-scripted-"
 
 _TOOL = hab.Tool(
@@ -27,16 +28,16 @@ _TOOL = hab.Tool(
     {"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]},
 )
 _QUESTION = "Which files are in the current folder? Find out with the command ls. If you cannot, say so in a few words."
-#: Each repetition takes at least one token.
+#: Each repetition takes at min_tokens one token.
 _FILLER = " word"
 _FILLER_PER_MESSAGE = 256
-#: No template writes `_TOOL` in fewer tokens, and no server's own overhead varies by as many.
+#: No chat template renders `_TOOL` in fewer tokens, and no server's overhead varies by this many.
 _FEW_TOKENS = 10
-#: A sound server's model may write a call as text now and then, but not this often in a row.
+#: A model on a working server may occasionally write a call as text, but not this many times in a row.
 _TOOL_TESTS = 5
 _DOCTOR_TOKENS = 16_384
-#: Ollama cuts a prompt to its context size, or to half of that and 2 tokens.
-_CUT_SIZES = {2**power + more for power in range(11, 18) for more in (0, 2)}
+#: Ollama truncates a prompt to its context size, or to half of that plus 2 tokens.
+_TRUNCATED_SIZES = {2**power + more for power in range(11, 18) for more in (0, 2)}
 
 _TOOLS_FIX = (
     "Give the server a chat template that has tools: for llama.cpp, --jinja with --chat-template-file; for vLLM, "
@@ -54,14 +55,14 @@ _CONTEXT_FIX = (
 
 
 async def check_attempt(provider: Provider, trajectory: hab.Trajectory, meter: Meter) -> None:
-    """Raise `Fault(BAD_SERVER)` if the server spoiled this attempt. Only a suspicious attempt causes any call.
+    """Raise `Fault(BAD_SERVER)` if the server spoiled this attempt. Only a suspicious attempt triggers test requests.
 
-    `meter` pays for the test requests, and a provider's fault during one of them comes out here.
+    `meter` is billed for the test requests, and a provider's fault during them is raised here.
     """
     if provider.is_offline or _is_scripted(provider.settings):
         return
     conversations, turns = trajectory.conversations(), trajectory.turns
-    offered = [(turns[step - 1].reply, each.tools) for each in conversations if each.tools for step in each.steps]
+    offered = [(turns[step - 1].reply, chat.tools) for chat in conversations if chat.tools for step in chat.steps]
     async with provider.model(meter) as model:
         has_answered = any(reply.finish != "refusal" for reply, _ in offered)
         if has_answered and not provider.has_parsed_a_call and not any(turn.reply.tool_calls for turn in turns):
@@ -76,7 +77,7 @@ async def check_attempt(provider: Provider, trajectory: hab.Trajectory, meter: M
 
 
 async def check_reply(model: hab.Model, history: Sequence[hab.Event], reply: hab.Reply) -> None:
-    """Raise `Fault(BAD_SERVER)` if the server cut the prompt of one call, such as a judge's."""
+    """Raise `Fault(BAD_SERVER)` if the server truncated the prompt of a single call, such as a judge's."""
     size = _size_to_test([*history, reply], {len(history): reply.usage.input_tokens})
     if size and not getattr(model, "is_offline", False) and not _is_scripted(model.settings):
         _require(await _Probe.of(model).context(model, size))
@@ -102,8 +103,8 @@ def server_checks(model: str, options: hab.Json) -> list[hab.Check]:
     return checks
 
 
-def _is_swallowed(reply: hab.Reply) -> bool:
-    """Whether the server counted output and sent none of it, as when its parser drops a call."""
+def _output_was_dropped(reply: hab.Reply) -> bool:
+    """Whether the server counted output tokens but sent no output, as when its parser drops a tool call."""
     written = reply.usage.output_tokens - reply.usage.reasoning_tokens
     return written > _FEW_TOKENS and reply.finish == "end" and not (reply.text.strip() or reply.reasoning)
 
@@ -118,41 +119,41 @@ def _require(check: hab.Check) -> None:
 
 
 def _size_to_test(events: Sequence[hab.Event], counts: Mapping[int, int]) -> int:
-    """A little more than the true size of the longest prompt that was counted as too few tokens, or 0 if none was.
+    """Slightly more than the true size of the longest prompt that the server undercounted, or 0 if there is none.
 
-    `counts` has the server's count of the prompt of each call, by the index of its reply in `events`.
+    `counts` has the server's token count for each call's prompt, by the index of its reply in `events`.
     """
-    size = characters = characters_before = least = least_before = counted_before = 0
+    size = characters = characters_before = min_tokens = min_tokens_before = counted_before = 0
     has_reasoned = False
     for index, event in enumerate(events):
         if counted := counts.get(index):
-            added = least - least_before
+            added = min_tokens - min_tokens_before
             grew_too_little = counted_before and added > _FEW_TOKENS and counted - counted_before < added
-            if counted < least or grew_too_little or (counted in _CUT_SIZES and counted < characters // 4):
+            if counted < min_tokens or grew_too_little or (counted in _TRUNCATED_SIZES and counted < characters // 4):
                 grown = counted_before and counted_before + (characters - characters_before) // 3
-                size = max(size, counted * (2 if counted in _CUT_SIZES else 1), grown, characters // 3)
-            characters_before, least_before, counted_before = characters, least, counted
+                size = max(size, counted * (2 if counted in _TRUNCATED_SIZES else 1), grown, characters // 3)
+            characters_before, min_tokens_before, counted_before = characters, min_tokens, counted
         characters += len(event.text)
         if isinstance(event, hab.Reply):
             has_reasoned |= bool(event.reasoning or event.usage.reasoning_tokens)
             continue
-        least += _least_tokens(event.text)
-        # Templates drop earlier reasoning at a user's message, which is also how a tool's images are sent.
+        min_tokens += _min_tokens(event.text)
+        # Chat templates drop earlier reasoning at a user message, and a tool's images are sent as a user message.
         if has_reasoned and (isinstance(event, hab.Message) or event.images):
             counted_before = 0
     return size * 5 // 4
 
 
 @functools.lru_cache(maxsize=1024)  # An agent that rewrites its history sends each text in many conversations.
-def _least_tokens(text: str) -> int:
-    """Tokenizers first split text into words and runs of punctuation. Servers that only guess count characters."""
+def _min_tokens(text: str) -> int:
+    """A lower bound. Tokenizers first split text into words and punctuation, and some servers estimate by length."""
     return min(len(re.findall(r"[^\w\s]?\w+|[^\w\s]+", text)) * 9 // 10, len(text) // 5)
 
 
 class _Probe:
-    """The test requests to one provider. Each is sent once, however many attempts ask."""
+    """The test requests to one provider. Each request is sent once, however many attempts need it."""
 
-    #: By the identity of a provider's settings, which all its models share.
+    #: Keyed by the identity of a provider's settings object, which all of its models share.
     _known: ClassVar[dict[int, "_Probe"]] = {}
 
     @classmethod
@@ -167,14 +168,14 @@ class _Probe:
         self._lock = asyncio.Lock()
 
     async def tools(self, model: hab.Model, *, has_text_call: bool = False) -> hab.Check:
-        """`has_text_call` says that the model has written a call as text, which only a parsed call clears."""
+        """`has_text_call` means that the model has already written a call as text. Only a parsed call clears that."""
         server = f"The server of {model.settings.id}"
         for number in range(1, _TOOL_TESTS + 1):
             reply = await self._ask(model, tool_test=number)
             if reply and reply.tool_calls:
                 return hab.Check("tools", True, "the model was given a tool, and its call arrived")
             has_text_call |= bool(reply and holds_text_call(reply, [_TOOL]))
-            if not (has_text_call or (reply and _is_swallowed(reply))):
+            if not (has_text_call or (reply and _output_was_dropped(reply))):
                 break
         else:
             fault = "returns tool calls as text" if has_text_call else "counts a reply's tokens and sends none of them"
@@ -192,11 +193,11 @@ class _Probe:
     async def context(self, model: hab.Model, tokens: int) -> hab.Check:
         server = f"The server of {model.settings.id}"
         if not await self._counts_tokens(model):
-            if (stuck := await self._count(model)) in _CUT_SIZES:
+            if (stuck := await self._count(model)) in _TRUNCATED_SIZES:
                 cause = f"{server} counts every prompt as {stuck:,} tokens, the size of a prompt that has been cut."
                 return hab.Check("context", False, cause, _CONTEXT_FIX)
             return hab.Check("context", None, "the server does not count tokens, so a cut prompt would go unnoticed")
-        # An earlier test stands for this one, if it was no longer and was cut, or was no shorter and was not.
+        # Reuse an earlier test if it was no longer and was truncated, or was no shorter and was not truncated.
         for size, _ in list(self._replies):
             is_cut = 0 < await self._count(model, size) < size
             if size <= tokens if is_cut else size >= tokens:
@@ -211,7 +212,7 @@ class _Probe:
         return hab.Check("context", False, f"{server} {cause}", _CONTEXT_FIX)
 
     async def _counts_tokens(self, model: hab.Model) -> bool:
-        """Whether the server's count follows the prompt. Some report none, or always the same."""
+        """Whether the server's token count grows with the prompt. Some servers report none, or a constant."""
         short = await self._count(model)
         return short > 0 and await self._count(model, 4 * _FEW_TOKENS) - short >= 3 * _FEW_TOKENS
 
@@ -220,7 +221,7 @@ class _Probe:
         return reply.usage.input_tokens if reply else 0
 
     async def _ask(self, model: hab.Model, filler: int = 0, *, tool_test: int = 0) -> hab.Reply | None:
-        """The reply to `_QUESTION` with `filler` tokens more, or None if the server refuses it."""
+        """The reply to `_QUESTION` padded with `filler` tokens, or None if the server rejects the request."""
         async with self._lock:
             if (key := (filler, tool_test)) not in self._replies:
                 try:
@@ -235,9 +236,9 @@ class _Probe:
 
 
 def _history(filler: int) -> list[hab.Event]:
-    # Some servers leave what they have cached out of the count, so no two tests begin alike.
+    # Some servers leave cached tokens out of the count, so each test begins differently.
     history: list[hab.Event] = [hab.Message("system", f"{uuid.uuid4().int % 10**9:09} is the number of this test.")]
-    # Ollama cuts by dropping whole messages, so the filler comes in many.
+    # Ollama truncates by dropping whole messages, so the filler is split over many.
     messages, rest = divmod(filler, _FILLER_PER_MESSAGE)
     history += [hab.Message("user", f"Ignore this:{_FILLER * _FILLER_PER_MESSAGE}"), hab.Reply(text="OK.")] * messages
     return [*history, hab.Message("user", _QUESTION + _FILLER * rest)]
@@ -256,7 +257,7 @@ _CALL_MARKERS = re.compile(
 
 
 def holds_text_call(reply: hab.Reply, tools: Sequence[hab.Tool]) -> bool:
-    """Whether a reply with no tool call spells one out in its text or reasoning."""
+    """Whether a reply with no parsed tool call contains a call in its text or reasoning."""
     if reply.tool_calls:
         return False
     names = "|".join(re.escape(tool.name) for tool in tools)

@@ -1,4 +1,4 @@
-"""From a model's name, its options and the environment to `ModelSettings`, and from those to credentials."""
+"""Resolving a model's name, its options and the environment into `ModelSettings`, and reading its credentials."""
 
 import math
 import os
@@ -34,7 +34,7 @@ def default_model() -> str:
 
 
 def resolve(model: str, options: hab.Json | None = None) -> hab.ModelSettings:
-    """Checked settings for `PROVIDER/NAME`. What `options` leave out comes from the environment and the defaults."""
+    """Validated settings for `PROVIDER/NAME`. The environment and the defaults fill in what `options` omits."""
     provider, slash, name = model.strip().partition("/")
     if not slash:
         provider, name = "anthropic" if provider.startswith("claude") else "openai", provider
@@ -69,7 +69,7 @@ def require_key(settings: hab.ModelSettings) -> None:
 
 
 def credentials(settings: hab.ModelSettings) -> tuple[str, dict[str, str]]:
-    """The key, and the headers with their variables filled in. From here on `hab.redact` removes them."""
+    """The key, and the headers with their variables expanded. From this call on, `hab.redact` removes these secrets."""
 
     def secret(name: str) -> str:
         value = _variable(name)
@@ -133,7 +133,7 @@ def _base_url(provider: str, host: Host, given: str) -> str:
 
 
 def _with_key_variable(settings: hab.ModelSettings, host: Host) -> hab.ModelSettings:
-    # An endpoint that gets its key in a header of its own must not be sent some other provider's key too.
+    # An endpoint that takes its key in a custom header must not also be sent another provider's key.
     named = [
         match[1]
         for header, value in settings.headers.items()

@@ -31,12 +31,12 @@ def test_a_failed_item_is_billed_and_not_done():
     assert summary.why_unfinished == "The last failure: No 27."
 
 
-def test_a_fatal_fault_stops_it_and_is_the_one_reported():
+def test_a_fatal_fault_stops_the_batch_and_is_reported():
     summary, started, _ = run(range(30), fail=lambda n: hab.Fault("provider", f"No {n}.", fatal=n == 0))
     assert (len(started), summary.why_unfinished) == (4, "Every call would fail. The last failure: No 0.")
 
 
-def test_faults_in_a_row_stop_it():
+def test_consecutive_faults_stop_the_batch():
     summary, started, _ = run(range(99), fail=lambda _: hab.Fault("provider", "Down."), concurrency=1)
     assert (len(started), summary.stopped_because) == (12, "12 in a row failed.")
 
@@ -53,6 +53,6 @@ def test_any_other_exception_is_raised():
 
 
 @pytest.mark.parametrize("limit", [float("nan"), float("inf")])
-def test_a_limit_must_be_an_amount(limit):
+def test_max_cost_must_be_finite(limit):
     with pytest.raises(hab.HabError, match="--max-cost cannot be"):
         budget_for(None, limit)

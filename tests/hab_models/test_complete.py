@@ -15,7 +15,7 @@ ODD = "línea\u2028two\n\ndata: [DONE] 🫀"
 
 @pytest.mark.parametrize("streamed", [True, False])
 @asynchronous
-async def test_a_turn_is_read_whole_and_accepted_back(server, api, streamed):
+async def test_a_reply_is_read_completely_and_accepted_when_sent_back(server, api, streamed):
     server.usage = hab.Usage(1000, 50, 400, cache_write_tokens=100, reasoning_tokens=20)
     server.script = [[Say(ODD, reasoning="Hmm."), Call("bash", {"command": ODD}), Call("bash", '{"command": "l')]]
     price = {"input": 2, "output": 10, "cached": 1, "cache_write": 4}
@@ -53,7 +53,7 @@ async def test_a_turn_is_read_whole_and_accepted_back(server, api, streamed):
     ],
 )
 @asynchronous
-async def test_endings_and_the_conversation_after_them(server, api, step, text, finish):
+async def test_finish_reasons_are_read_and_the_conversation_can_continue(server, api, step, text, finish):
     server.script = lambda request: Say("Again.") if "Half a pair" in str(request.body) else step
     async with model_for(api) as model:
         reply = await model.complete(ASK)

@@ -1,4 +1,4 @@
-"""Reading and writing each protocol, with the habits of servers that the scripted one does not have."""
+"""Reading and writing each protocol, with the quirks of servers that the scripted one does not have."""
 
 import asyncio
 import json
@@ -103,7 +103,7 @@ def test_a_part_that_is_neither_text_nor_an_image_is_kept(api, request_, shown):
 
 
 @given(st.lists(ARGUMENTS, min_size=1, max_size=3), st.integers(1, 9), st.data())
-def test_calls_are_told_apart_however_a_server_numbers_them(arguments, size, data):
+def test_calls_are_separated_however_a_server_numbers_them(arguments, size, data):
     index = data.draw(st.sampled_from([lambda n: {"index": n}, lambda _: {"index": 0}, lambda _: {}]))
     call_id = data.draw(st.sampled_from([lambda n: {"id": f"c{n}"}, lambda _: {"id": "same"}, lambda _: {}]))
     repeats_name, events = data.draw(st.booleans()), []
@@ -117,7 +117,7 @@ def test_calls_are_told_apart_however_a_server_numbers_them(arguments, size, dat
 
 
 @given(st.lists(st.text(), max_size=4), st.sampled_from(["\n", "\r\n"]), st.integers(1, 40))
-def test_events_survive_any_cut_into_chunks(texts, end, size):
+def test_events_survive_any_chunk_boundaries(texts, end, size):
     frames = [f": hi{end}{end}event: x{end}data: {json.dumps({'t': t}, ensure_ascii=False)}{end}{end}" for t in texts]
     data = ("".join(frames) + "data:[DONE]").encode()
 
@@ -132,7 +132,7 @@ def test_events_survive_any_cut_into_chunks(texts, end, size):
 
 
 @pytest.mark.parametrize("arguments", ["{", "[1]", '"text"', '{"a": NaN}', '{"a": 1e999}', "[" * 100_000], ids=range(6))
-def test_arguments_that_are_no_object_are_kept_as_text(arguments):
+def test_non_object_arguments_are_kept_as_text(arguments):
     assert read_call("c", "bash", arguments) == hab.ToolCall("c", "bash", {}, arguments)
 
 
@@ -157,7 +157,7 @@ def test_calls_with_no_index_and_a_signature_beside_them():
 
 
 @pytest.mark.parametrize("events", [[chunk(content="Hi"), DONE], [chunk("stop")]])
-def test_a_chat_stream_needs_a_reason_and_an_end(events):
+def test_a_chat_stream_needs_a_finish_reason_and_an_end_marker(events):
     assert not assemble(chat, events)[1]
 
 

@@ -13,11 +13,12 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 import hab
-from hab.testing import Call, Drop, Fail, Say, Stall
+from hab.testing import Call, Drop, Fail, Say, ScriptedModel, Stall
 from hab_models.clients import DIALECTS
 from hab_models.clients.sse import read_events
 from hab_models.gateway import relay
 from hab_models.gateway import server as gateway_module
+from support import commands
 from support.models import ASK, Log, assemble, asynchronous, in_turn, model_for, provider_for
 
 ROUTES = {"messages": "/v1/messages", "chat": "/chat/completions", "responses": "/responses"}
@@ -74,7 +75,7 @@ async def text_by_sdk(gateway, streamed):
 
 @pytest.mark.parametrize("streamed", [True, False])
 @asynchronous
-async def test_a_client_gets_one_whole_reply_whatever_came_before(server, api, streamed, monkeypatch):
+async def test_a_client_gets_one_complete_reply_after_any_failed_tries(server, api, streamed, monkeypatch):
     monkeypatch.setattr(relay, "_GRACE_SEC", 60)
     server.script = in_turn(Fail(429), Fail(529, midstream=True), Drop(TURN), Drop(TURN, quietly=True), TURN)
     async with model_for(api, log := Log()) as model:
@@ -126,7 +127,7 @@ async def test_text_streams_and_calls_wait_for_the_whole_reply(server, api):
 
 
 @asynchronous
-async def test_a_stream_that_breaks_later_is_a_broken_connection_until_asked_again(server, api, monkeypatch):
+async def test_a_late_stream_break_drops_the_connection_and_is_a_fault_until_retried(server, api, monkeypatch):
     monkeypatch.setattr(relay, "_GRACE_SEC", 0)
     server.script = in_turn(Stall(MOSTLY_CALLS), TURN)
     tools = [{"name": "bash"}]
@@ -186,7 +187,7 @@ async def test_an_agent_that_gives_up_waiting_is_left_with_a_fault(server):
 
 @pytest.mark.parametrize("is_reaction", [True, False])
 @asynchronous
-async def test_a_call_that_is_dropped_on_another_calls_reply_is_no_fault(server, is_reaction):
+async def test_cancelling_a_call_after_another_calls_reply_is_not_a_fault(server, is_reaction):
     server.script = lambda request: Stall() if request.body.get("user") else Say("Yes.")
     tools = [{"type": "function", "function": {"name": "bash", "parameters": {}}}]
     async with model_for("chat", log := Log()) as model:
@@ -202,7 +203,7 @@ async def test_a_call_that_is_dropped_on_another_calls_reply_is_no_fault(server,
 
 
 @asynchronous
-async def test_only_the_protocols_headers_are_passed_on(server):
+async def test_only_the_protocols_headers_are_forwarded(server):
     async with model_for("messages", log := Log(), headers={"anthropic-beta": "ours", "x-team": "a"}) as model:
         gateway = await model.gateway()
         theirs = {"anthropic-beta": "theirs", "x-team": "b", "cookie": "c"}
@@ -274,7 +275,7 @@ async def test_nothing_but_inference_by_the_runs_model_gets_through(server, api)
 
 
 @asynchronous
-async def test_an_agents_own_tools_and_data_may_look_like_anything(server):
+async def test_client_side_tools_and_their_data_are_not_inspected(server):
     schema = {"type": "object", "properties": {"url": {"type": "string"}, "tools": {"type": "mcp"}}}
     call = {"type": "tool_use", "id": "t", "name": "web_search", "input": {"url": LINK, "type": "web_search"}}
     picture = {"type": "image", "source": {"type": "base64", "data": "AAAA"}}
@@ -286,7 +287,7 @@ async def test_an_agents_own_tools_and_data_may_look_like_anything(server):
 
 
 @asynchronous
-async def test_a_request_past_the_limit_is_ours_and_no_overflow(server, monkeypatch):
+async def test_an_oversized_request_is_refused_and_is_not_a_context_overflow(server, monkeypatch):
     monkeypatch.setattr(gateway_module, "MAX_REQUEST_BYTES", 10_000)
     async with model_for("chat", log := Log()) as model:
         assert (await ask(await model.gateway(), user="x" * 10_000))[0] == 413
@@ -312,7 +313,7 @@ async def test_a_token_is_for_one_attempt_and_ends_with_it(server):
 
 
 @asynchronous
-async def test_a_failure_of_the_gateway_itself_is_not_the_agents(server):
+async def test_a_gateway_bug_is_not_blamed_on_the_agent(server):
     class Faulty(Log):
         def spent(self, usage):
             raise RuntimeError("a bug")
@@ -320,3 +321,55 @@ async def test_a_failure_of_the_gateway_itself_is_not_the_agents(server):
     async with model_for("chat", log := Faulty()) as model:
         assert (await ask(await model.gateway()))[0] == 500
     assert [(outcome.kind, "RuntimeError('a bug')" in outcome.message) for outcome in log.outcomes] == [("bug", True)]
+
+
+CARELESS = '''
+import hab
+
+CLIENT = """
+import json, os, urllib.request
+body = {"model": os.environ["MODEL"], "stream": True, "messages": [{"role": "user", "content": "Go."}]}
+if "searches" in body["model"]:
+    body["web_search_options"] = {}
+headers = {"authorization": "Bearer " + os.environ["TOKEN"]}
+urllib.request.urlopen(urllib.request.Request(os.environ["URL"], json.dumps(body).encode(), headers)).read()
+"""
+
+class Careless(hab.Harness):
+    name = "careless"
+
+    async def run(self, instruction, sandbox, model, recorder):
+        gateway = await model.gateway(sandbox)
+        env = {"URL": gateway.url + "/chat/completions", "TOKEN": gateway.token, "MODEL": gateway.model, "CODE": CLIENT}
+        await sandbox.run('python3 -c "$CODE"', env=env)
+
+@hab.hookimpl
+def hab_harnesses():
+    return [Careless]
+'''
+STEPS = {
+    "answers": Say("Nothing fits."),
+    "overflows": Fail("context_overflow"),
+    "breaks": Stall([Say("Early words."), *[Call("bash")] * 5]),
+    "searches": Say("Never asked."),
+}
+
+
+def test_each_attempt_is_labelled_by_what_the_gateway_saw(tmp_path):
+    """The agent runs in the sandbox and hides every failure of its model."""
+    plugin = commands.install_plugin(tmp_path / "site", "careless", CARELESS)
+    models = [word for name in STEPS for word in ("--model", f"openai/{name}")]
+    options = ["--retries", 0, "--option", "stall_timeout_sec=3", "--option", "model_retries=0"]
+    with ScriptedModel(lambda request: STEPS[request.body["model"]]) as server:
+        arguments = ["--harness", "careless", "--source", "sample", "--limit", 1, "--out", tmp_path / "run"]
+        commands.hab("run", *arguments, *models, *options, env=server.env | plugin, expect=1)
+    endings = {
+        line["model"]: (line["passed"], line["error"]["kind"] if line["error"] else line["stop_reason"])
+        for line in commands.ledger(tmp_path / "run")
+    }
+    assert endings == {
+        "openai/answers": (False, "completed"),
+        "openai/overflows": (False, "context_overflow"),
+        "openai/breaks": (None, "provider"),
+        "openai/searches": (None, "bad_request"),
+    }

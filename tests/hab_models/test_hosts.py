@@ -70,7 +70,7 @@ async def test_later_turns_are_accepted_from_complete_and_from_an_agents_client(
 
 
 @asynchronous
-async def test_deepseek_is_known_behind_another_name_by_its_empty_reasoning(server, at):
+async def test_deepseek_is_recognised_under_another_name_by_its_empty_reasoning(server, at):
     server.script = [chat_stream({"reasoning_content": ""}, whole_call("ls")), Call("bash")]
     async with at("openai/house-model") as model:
         server.host, history = "deepseek", list(ASK)
@@ -98,7 +98,7 @@ async def test_deepseek_is_known_behind_another_name_by_its_empty_reasoning(serv
     ],
 )
 @asynchronous
-async def test_the_cost_that_a_host_reports_is_taken(server, at, reported, options, dollars):
+async def test_a_hosts_reported_cost_is_used(server, at, reported, options, dollars):
     choice = {"message": {"content": "Yes."}, "finish_reason": "stop"}
     server.script = [Raw({"choices": [choice], "usage": {"prompt_tokens": 100, "completion_tokens": 1, **reported}})]
     async with at("openrouter/lab/unheard-of", **options) as model:
@@ -151,7 +151,7 @@ async def test_a_refused_setting_stops_the_run_at_once_by_name(server, at, name,
 
 @pytest.mark.parametrize(("options", "kind"), [({}, "bad_request"), ({"temperature": 0}, "bad_setting")])
 @asynchronous
-async def test_an_agents_own_parameter_is_left_for_it_to_change(at, options, kind):
+async def test_a_rejected_agent_parameter_does_not_stop_the_run(at, options, kind):
     async with at("openai/gpt-5-mini", log := Log(), **options) as model:
         gateway = await model.gateway()
         async with openai.AsyncOpenAI(base_url=gateway.url, api_key=gateway.token) as client:
@@ -170,7 +170,7 @@ async def test_an_error_about_the_conversation_blames_no_setting(server, at):
 
 
 @asynchronous
-async def test_images_reach_the_model_and_the_journal_by_both_ways_in(server, at, api, tmp_path):
+async def test_images_reach_the_model_and_the_journal_through_complete_and_the_gateway(server, at, api, tmp_path):
     server.script = [[Say("Looking."), Call("bash"), Call("bash"), Call("bash")]]
     history = [ASK[0], hab.Message("user", "What is this?", images=(OTHER,))]
     name = "anthropic/claude-sonnet-5-5" if api == "messages" else "openai/m"

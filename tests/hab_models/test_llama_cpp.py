@@ -34,7 +34,7 @@ Tools: {{ tools | tojson }}<|im_end|>
 
 @contextlib.contextmanager
 def llama_server(*flags):
-    """The variables that lead to it."""
+    """The environment variables that point to the server."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = ["llama-server", "--model", GGUF, "--port", port, "--threads", 1, "--ctx-size", 4096, "--jinja", *flags]
@@ -73,7 +73,7 @@ def test_a_template_without_tools_stops_the_run(tmp_path):
     assert "FAIL tools" in doctor and "ok   context: the server refuses" in doctor
 
 
-def test_a_model_that_is_shown_the_tools_fails_on_its_own_account(tmp_path):
+def test_a_model_that_is_shown_the_tools_is_scored_when_it_fails(tmp_path):
     (tmp_path / "tools.jinja").write_text(WITH_TOOLS)
     with llama_server("--chat-template-file", tmp_path / "tools.jinja") as env:
         attempt, done = run(tmp_path, env)

@@ -1,4 +1,4 @@
-"""A provider's trouble is waited out or reported as what it is, and never becomes the agent's result."""
+"""A provider's failure is retried or reported as a fault, and never becomes the agent's result."""
 
 import asyncio
 import contextlib
@@ -24,7 +24,7 @@ WHOLE = [Say("The whole reply.", reasoning="Hmm."), Call("bash", {"command": "ls
 
 @pytest.mark.parametrize("streamed", [True, False])
 @asynchronous
-async def test_passing_trouble_is_retried(server, api, streamed):
+async def test_a_transient_error_is_retried(server, api, streamed):
     troubles = [Fail(429), Fail(503), Fail(529, midstream=True), Drop(WHOLE), Drop(WHOLE, quietly=True)]
     server.script = in_turn(*troubles, WHOLE)
     async with model_for(api, log := Log(), extra_body={"stream": streamed}) as model:
@@ -54,7 +54,7 @@ async def test_passing_trouble_is_retried(server, api, streamed):
     ],
 )
 @asynchronous
-async def test_lasting_trouble_is_a_fault(server, api, step, kind, fatal, requests):
+async def test_a_persistent_error_is_a_fault(server, api, step, kind, fatal, requests):
     server.script = [step]
     async with model_for(api, log := Log(), model_retries=1) as model:
         with pytest.raises(hab.Fault) as caught:
@@ -90,7 +90,7 @@ async def test_keep_alives_do_not_hide_a_stall(server):
 
 @asynchronous
 async def test_an_address_that_has_never_answered_soon_stops_the_run(server, caplog, monkeypatch):
-    monkeypatch.setattr(backoff, "_NOTABLE_SEC", 0)
+    monkeypatch.setattr(backoff, "_WARN_FROM_SEC", 0)
     with socket.socket() as unserved:
         unserved.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{unserved.getsockname()[1]}"
@@ -125,7 +125,7 @@ async def test_a_full_context_is_the_agents_result(server, api, midstream):
 
 
 @asynchronous
-async def test_a_key_that_the_provider_repeats_is_in_no_error(server, api):
+async def test_a_key_echoed_by_the_provider_is_redacted_from_errors(server, api):
     server.script = [Fail(401, message=f"Wrong key: {server.key}")]
     async with model_for(api) as model:
         with pytest.raises(hab.Fault, match=r"Wrong key: \[redacted\]. Check \w+_API_KEY") as caught:
@@ -134,7 +134,7 @@ async def test_a_key_that_the_provider_repeats_is_in_no_error(server, api):
 
 
 @asynchronous
-async def test_one_429_holds_back_every_attempt(server):
+async def test_one_429_pauses_every_attempt(server):
     arrivals = []
     steps = in_turn(Fail(429, headers={"retry-after-ms": "400"}), Say("Yes."))
     server.script = lambda request: arrivals.append(time.monotonic()) or steps(request)
@@ -148,7 +148,7 @@ async def test_one_429_holds_back_every_attempt(server):
 
 
 @asynchronous
-async def test_being_throttled_while_others_get_through_uses_up_no_retries(server):
+async def test_throttling_uses_no_retries_while_other_calls_succeed(server):
     unlucky = in_turn(*[Fail(429, retry_after=0)] * 5, Say("At last."))
     loop = asyncio.get_running_loop()
 

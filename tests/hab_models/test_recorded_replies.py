@@ -99,7 +99,7 @@ def squeezed(text):
 
 
 @asynchronous
-async def test_each_gives_its_turn_or_its_error(server, api, recorded):
+async def test_each_recorded_reply_gives_its_turn_or_its_error(server, api, recorded):
     rows = [row for row in recorded if row["api"] == api]
     assert len(rows) > 200
     async with model_for(api, model_retries=0) as model:

@@ -1,4 +1,4 @@
-"""A server that is badly set up gives no verdict, and a sound one is left alone."""
+"""A misconfigured server gives no verdict, and a working server gets no test requests."""
 
 import asyncio
 import json
@@ -43,7 +43,7 @@ async def attempt(provider, folder):
 
 
 async def check(model, folder, *, times=1):
-    """What came of checking one attempt several times at once, and what that cost."""
+    """The outcomes of checking one attempt several times concurrently, and their cost."""
     meter = hab_models.Meter()
     async with hab_models.Provider(hab_models.resolve(model)) as provider:
         trajectory = await attempt(provider, folder)
@@ -63,24 +63,24 @@ async def test_concurrent_attempts_share_one_check_that_names_the_setting(server
 
 @pytest.mark.parametrize("name", ["idle", "clumsy", "unsteady", "caches", "strict", "flat", "silent", "guesses"])
 @asynchronous
-async def test_a_suspicion_that_the_server_clears_leaves_the_fail(server, tmp_path, name):
+async def test_a_failure_stands_if_the_server_passes_its_check(server, tmp_path, name):
     assert (await check(f"local/{name}", tmp_path, times=3))[0] == [None] * 3
     assert 1 <= len(server.tests()) <= 3
 
 
 @asynchronous
-async def test_a_sound_attempt_causes_no_call(server, tmp_path):
+async def test_an_unsuspicious_attempt_sends_no_test_request(server, tmp_path):
     assert ((await check("local/sound", tmp_path))[0], server.tests()) == ([None], [])
 
 
 @asynchronous
-async def test_a_count_that_is_stuck_at_the_size_of_a_cut_prompt_names_the_context(server, tmp_path):
+async def test_a_count_stuck_at_a_truncation_size_blames_the_context_setting(server, tmp_path):
     (fault,), _ = await check("local/stuck", tmp_path)
     assert "every prompt as 2,050 tokens" in fault.message and "num_ctx" in fault.message
 
 
 @asynchronous
-async def test_a_server_that_has_parsed_a_call_is_not_doubted(server, tmp_path):
+async def test_a_server_that_has_parsed_a_call_is_not_checked_for_tools(server, tmp_path):
     slip = hab.Turn(hab.Reply(reasoning='<tool_call>{"name": "bash", "arguments": {}}</tool_call>'))
     async with hab_models.Provider(hab_models.resolve("local/fails-tests")) as provider:
         await attempt(provider, tmp_path)
@@ -90,7 +90,7 @@ async def test_a_server_that_has_parsed_a_call_is_not_doubted(server, tmp_path):
 
 @pytest.mark.parametrize(("images", "n_tests"), [(2, 0), (0, 3)])
 @asynchronous
-async def test_a_count_that_falls_as_old_reasoning_is_dropped_is_no_cut(server, images, n_tests):
+async def test_a_count_that_falls_as_old_reasoning_is_dropped_is_not_truncation(server, images, n_tests):
     """The server does cut long prompts, but this attempt's were well within its context."""
     call = hab.ToolCall("a", "bash", {"command": "ls"})
     first = hab.Reply(reasoning="Hm. " * 400, tool_calls=(call,), usage=hab.Usage(2000, 400))
@@ -103,7 +103,7 @@ async def test_a_count_that_falls_as_old_reasoning_is_dropped_is_no_cut(server, 
 
 
 @asynchronous
-async def test_a_judge_gives_no_verdict_on_a_cut_prompt(server):
+async def test_a_judge_gives_no_verdict_on_a_truncated_prompt(server):
     short, long = ([hab.Message("user", "criteria " * words)] for words in (1500, 3000))
     async with hab_models.Provider(hab_models.resolve("local/truncates")) as provider, provider.model() as model:
         await check_reply(model, short, await model.complete(short))

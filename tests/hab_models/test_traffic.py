@@ -123,7 +123,7 @@ async def test_a_retry_adds_nothing_and_a_failure_loses_nothing(server, recorder
 
 
 @asynchronous
-async def test_side_calls_are_kept_apart(server, recorder):
+async def test_side_calls_are_separate_conversations(server, recorder):
     server.script = lambda request: SCRIPT[request.turn] if request.tools else Say("A title")
     async with model_for("chat", traffic=recorder) as model:
         await model.complete([hab.Message("user", "Name this.")])

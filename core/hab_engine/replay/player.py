@@ -160,8 +160,8 @@ class Player:
         outcome = hab.Stop(kind) if kind in PROVIDERS_STOPS else hab.Fault(**recorded.failure)
         error = recorded.error or attrs.asdict(refused(outcome))
         # An outage that did not end the parent was one that its own client mended by asking again.
-        call.passed_on = not is_needed(recorded)
-        return Failure(outcome, error["status"], error["body"], transient=call.passed_on)
+        call.forwarded = not is_needed(recorded)
+        return Failure(outcome, error["status"], error["body"], transient=call.forwarded)
 
     async def _refuse(self, difference: str) -> Failure:
         is_over = self._branch.step is None and all(each.reply is None for each in self._cassette.unused)

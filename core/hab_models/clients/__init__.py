@@ -1,4 +1,4 @@
-"""Speaking to a model's server: the three wire protocols, one try of a request, and what its errors mean."""
+"""Talking to a model's server: the three wire protocols, sending a request once, and classifying errors."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""OpenAI's chat completions protocol, with what compatible servers add to it."""
+"""OpenAI's chat completions protocol, with the extensions that compatible servers add."""
 
 import itertools
 import re
@@ -19,8 +19,8 @@ from hab_models.clients.dialect import (
     encode,
     finish_of,
     new_id,
+    non_empty,
     parse_arguments,
-    present,
     read_call,
     read_content,
     read_message,
@@ -34,7 +34,7 @@ from hab_models.hosts import host_serving
 
 PATH = "/chat/completions"
 
-#: OpenAI's own models refuse `max_tokens`, and many other servers know nothing else.
+#: OpenAI's models reject `max_tokens`, while many other servers accept nothing else.
 _OPENAI_MODEL = re.compile(r"gpt-\d|o\d")
 _FINISHES = {
     **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence", "complete"), "end"),
@@ -42,11 +42,11 @@ _FINISHES = {
     **dict.fromkeys(("length", "model_length", "max_tokens", "model_context_window_exceeded"), "max_tokens"),
     **dict.fromkeys(("content_filter", "refusal", "sensitive", "safety", "prohibited_content"), "refusal"),
 }
-#: LiteLLM and OpenRouter report some failures as `stop`, and keep the provider's reason beside it.
+#: LiteLLM and OpenRouter report some failures as `stop`, with the provider's reason in another field.
 _NATIVE_FAILURE = re.compile(r"error|abort|unspecified|unexpected|too_many|missing|cancel|timeout|resource")
-#: Reasoning and its signatures, which sit beside the standard fields under names that differ by server.
+#: Fields that carry reasoning and its signatures. Their names differ by server.
 _SIGNED = ("reasoning_details", "thinking_blocks", "extra_content")
-#: A tool message takes no image, so the images follow in a user message, under this heading.
+#: A tool message cannot hold images, so they follow in a user message under this heading.
 _IMAGES_OF = "Images in the result of tool call "
 
 
@@ -54,7 +54,7 @@ def write_request(settings: hab.ModelSettings, history: Sequence[hab.Event], too
     host = host_serving(settings)
     max_tokens_field = "max_completion_tokens" if _OPENAI_MODEL.match(settings.name) else host.max_tokens_field
     functions = [{"name": t.name, "description": t.description, "parameters": dict(t.parameters)} for t in tools]
-    return present(
+    return non_empty(
         model=settings.name,
         messages=list(_messages(history, tools_take_images=host.images_in_tool_messages)),
         tools=[{"type": "function", "function": function} for function in functions],
@@ -96,7 +96,7 @@ def _assistant(reply: hab.Reply, arguments: Sequence[str]) -> dict[str, Any]:
         for call, text, extra in zip(reply.tool_calls, arguments, added_to_calls, strict=False)
     ]
     content = None if calls and not reply.text else reply.text
-    return {"role": "assistant", "content": content, **added, **present(tool_calls=calls)}
+    return {"role": "assistant", "content": content, **added, **non_empty(tool_calls=calls)}
 
 
 def read_history(request: hab.Json) -> list[hab.Event]:
@@ -107,13 +107,13 @@ def read_history(request: hab.Json) -> list[hab.Event]:
             history.append(read_turn(message))
         elif role in ("tool", "function"):
             history.append(read_result(message["tool_call_id" if role == "tool" else "name"], content))
-        elif not _return_images(history, content):
+        elif not _restore_images(history, content):
             history.append(read_message(role, content))
     return history
 
 
-def _return_images(history: list[hab.Event], content: Any) -> bool:
-    """If `content` is the images that `_messages` took from the last tool results, put them back and say so."""
+def _restore_images(history: list[hab.Event], content: Any) -> bool:
+    """If `content` holds images that `_messages` moved out of the last tool results, restore them and return True."""
     if not isinstance(content, list) or not content:
         return False
     results = list(itertools.takewhile(lambda event: isinstance(event, hab.ToolResult), reversed(history)))[::-1]
@@ -147,11 +147,11 @@ def read_reply(body: hab.Json) -> hab.Reply:
     choice = body["choices"][0]
     reply = read_turn(choice["message"])
     native = {**choice, **(choice.get("provider_specific_fields") or {})}.get("native_finish_reason")
-    if "malformed" in f"{native} {choice.get('finish_reason')}".lower():  # Gemini, of a call that it cannot parse.
+    if "malformed" in f"{native} {choice.get('finish_reason')}".lower():  # Gemini could not parse a call.
         return attrs.evolve(reply, tool_calls=(), finish=hab.Ending.INVALID_OUTPUT.value)
     if native and _NATIVE_FAILURE.search(str(native).lower()):
         raise Incomplete(f"the provider's own finish reason is {str(native)[:80]!r}")
-    # Some servers give no reasons at all. One that does give them sends null until it has one.
+    # Some servers never give a finish reason. Those that do send null until the reply has finished.
     reason = choice.get("finish_reason", "")
     reason = "stop" if reason == "" else reason and str(reason).lower().partition(":")[0]
     finish = finish_of(reason, _FINISHES, reply.tool_calls)
@@ -159,7 +159,7 @@ def read_reply(body: hab.Json) -> hab.Reply:
 
 
 def read_turn(message: hab.Json) -> hab.Reply:
-    """An assistant's message, from a reply or a request."""
+    """Read an assistant message, from a reply or a request."""
     given = message.get("tool_calls") or ()
     calls = tuple(map(_read_call, given))
     if not calls and (old := message.get("function_call") or {}).get("name"):
@@ -168,14 +168,14 @@ def read_turn(message: hab.Json) -> hab.Reply:
     if message.get("reasoning_content") == "":
         native["reasoning_content"] = ""
     if any("extra_content" in call for call in given):
-        native["tool_calls"] = [present(extra_content=call.get("extra_content")) for call in given]
-    apart = _read_reasoning(message)
-    thought, text = _split_content(message.get("content"), may_lack_opening=not apart)
+        native["tool_calls"] = [non_empty(extra_content=call.get("extra_content")) for call in given]
+    separate_reasoning = _read_reasoning(message)
+    thought, text = _split_content(message.get("content"), may_lack_opening=not separate_reasoning)
     if thought is not None:
         native["content"] = message["content"]
     return hab.Reply(
         text=text or message.get("refusal") or "",
-        reasoning=apart or thought or "",
+        reasoning=separate_reasoning or thought or "",
         tool_calls=calls,
         finish="refusal" if message.get("refusal") else "tool_calls" if calls else "end",
         native=(native,) if native else (),
@@ -183,7 +183,7 @@ def read_turn(message: hab.Json) -> hab.Reply:
 
 
 def _split_content(content: Any, *, may_lack_opening: bool) -> tuple[str | None, str]:
-    """The reasoning that some servers leave in the content, if there is any, and the text."""
+    """Split the content into inline reasoning, which some servers leave there, and text."""
     if isinstance(content, list):
         thoughts = [part["thinking"] for part in content if part.get("type") == "thinking"]
         pieces = [
@@ -194,7 +194,7 @@ def _split_content(content: Any, *, may_lack_opening: bool) -> tuple[str | None,
     text = text_of(content)
     opening = re.match(r"\s*<think>", text)
     thought, closing, rest = text[opening.end() if opening else 0 :].partition("</think>")
-    # Some chat templates write the opening tag themselves. A text that only speaks of the tags has both.
+    # Some chat templates write the opening tag themselves. Text that merely mentions the tags contains both.
     if not (opening or (closing and may_lack_opening and "<think>" not in thought)):
         return None, text
     return thought.strip(), rest.lstrip()
@@ -217,7 +217,7 @@ def _read_call(call: hab.Json) -> hab.ToolCall:
 
 
 def standardise(body: hab.Json) -> hab.Json:
-    """A whole reply in the form that every client reads as `read_reply` does."""
+    """Normalise a complete reply, so that every client reads it as `read_reply` does."""
     reply, choice = read_reply(body), body["choices"][0]
     message = {name: value for name, value in choice["message"].items() if name != "tool_calls"}
     message["content"] = None if message.get("refusal") and not message.get("content") else reply.text or None
@@ -228,7 +228,7 @@ def standardise(body: hab.Json) -> hab.Json:
     elif not reply.text:
         message["content"] = ""
     reason = choice.get("finish_reason")
-    # A refusal in words ends with `stop`, and the protocol's older form of call has a reason of its own.
+    # A textual refusal ends with `stop`, and the protocol's legacy function call has its own reason.
     if reason != "function_call" and not (reason == "stop" and message.get("refusal")):
         reason = _finish_reason(reply)
     return {**body, "choices": [{**choice, "index": 0, "message": message, "finish_reason": reason}]}
@@ -267,18 +267,18 @@ def read_usage(usage: hab.Json) -> hab.Usage:
 
 
 REASONING = ("reasoning_content", "reasoning")
-#: The fields whose text comes in pieces. Any other string is sent whole, and perhaps again.
+#: Fields whose text is streamed in pieces. Any other string is sent whole, and may be repeated.
 _STREAMED = frozenset((*REASONING, "content", "refusal", "arguments", "input", "text", "summary", "thinking"))
-#: Lists of blocks, each of which may come in pieces.
+#: Lists of blocks, where each block may be streamed in pieces.
 _BLOCKS = ("content", "reasoning_details", "thinking_blocks")
 
 
 class _Pieces(list[str]):
-    """A text that is still growing. Joining it once, at the end, keeps the work linear."""
+    """Streamed text. Joining the pieces once, at the end, keeps assembly linear."""
 
 
 class _Assembler:
-    """Adds up chunks. Servers differ most here, in how they number calls and where they put reasoning."""
+    """Assembles streamed chunks. Servers differ in how they number tool calls and where they put reasoning."""
 
     def __init__(self) -> None:
         self._envelope: dict[str, Any] = {}
@@ -294,7 +294,7 @@ class _Assembler:
     def has_ended(self) -> bool:
         if self._choice.get("finish_reason"):
             return self._is_done or self._usage is not None
-        # Snowflake, known by its empty ids, never gives a reason. Its evidence is a count of the output at the end.
+        # Snowflake, recognised by its empty ids, gives no finish reason. A final output count marks its end.
         return self._is_done and self._envelope.get("id") == "" and count(self._usage or {}, "completion_tokens") > 0
 
     def add(self, event: hab.Json) -> None:
@@ -302,12 +302,12 @@ class _Assembler:
             self._is_done = True
             return
         self._usage = event.get("usage") or (event.get("x_groq") or {}).get("usage") or self._usage
-        if not self._envelope.get("id"):  # Azure's first chunk has an empty one.
+        if not self._envelope.get("id"):  # Azure's first chunk has an empty id.
             self._envelope = {name: value for name, value in event.items() if name not in ("choices", "usage")}
         for choice in event.get("choices") or ():
             self._usage = choice.get("usage") or self._usage
             for name in ("finish_reason", "native_finish_reason", "provider_specific_fields"):
-                # Gateways add a last `stop` of their own, which must not hide an earlier reason.
+                # Some gateways append a final `stop`, which must not replace an earlier reason.
                 if name in choice and (not self._choice.get(name) or choice[name] not in (None, "", "stop")):
                     self._choice[name] = choice[name] or None
             if logprobs := choice.get("logprobs"):
@@ -315,7 +315,7 @@ class _Assembler:
             self._add_delta(dict(choice.get("delta") or {}))
 
     def body(self) -> hab.Json:
-        message = _joined(self._message) | present(**_joined(self._blocks), tool_calls=_joined(self._calls))
+        message = _joined(self._message) | non_empty(**_joined(self._blocks), tool_calls=_joined(self._calls))
         if all(part.get("type") == "text" for part in message.get("content", ())):
             message["content"] = "".join(part["text"] for part in message.get("content", ())) or None
         choice = {**_joined(self._choice), "index": 0, "message": message}
@@ -355,13 +355,13 @@ def _has_all_arguments(function: hab.Json) -> bool:
 
 
 def _add_to_blocks(blocks: list[dict[str, Any]], piece: hab.Json) -> None:
-    """Pieces of one kind and index are one block, which its signature closes. Encrypted blocks come whole."""
+    """Pieces with the same type and index form one block, which its signature closes. Encrypted blocks come whole."""
     last = blocks[-1] if blocks else {}
     is_same = bool(blocks) and all(last.get(name) == piece.get(name) for name in ("type", "index"))
     is_closed = last.get("signature") and piece.get("index") is None
     if not is_same or is_closed or "data" in piece:
         blocks.append(last := {})
-    if isinstance(piece.get("thinking"), list):  # Mistral's holds blocks of its own.
+    if isinstance(piece.get("thinking"), list):  # Mistral nests blocks here.
         for inner in piece["thinking"]:
             _add_to_blocks(last.setdefault("thinking", []), inner)
         piece = {**piece, "thinking": None}
@@ -396,8 +396,8 @@ def disassemble(body: hab.Json) -> list[hab.Json]:
     choice = dict(body["choices"][0])
     message = choice.pop("message")
     calls = [{**call, "index": index} for index, call in enumerate(message.get("tool_calls") or ())]
-    reasoning = present(**{name: message.get(name) for name in ("role", *REASONING)})
-    rest = present(**{name: value for name, value in message.items() if name not in (*reasoning, "tool_calls")})
+    reasoning = non_empty(**{name: message.get(name) for name in ("role", *REASONING)})
+    rest = non_empty(**{name: value for name, value in message.items() if name not in (*reasoning, "tool_calls")})
     chunk = {**{name: value for name, value in body.items() if name != "usage"}, "object": "chat.completion.chunk"}
     deltas = filter(None, [reasoning, rest, *({"tool_calls": [call]} for call in calls)])
     return [

@@ -1,4 +1,4 @@
-"""What each wire protocol's module provides, and the pieces that they share."""
+"""The interface that each wire protocol's module implements, and the helpers that they share."""
 
 import base64
 import contextlib
@@ -9,32 +9,32 @@ from typing import Any, Protocol
 
 import hab
 
-#: Providers take only an object as a call's arguments, so malformed ones go back to the model under this key.
+#: Providers accept only an object as a call's arguments, so malformed arguments are sent back under this key.
 INVALID = "INVALID_JSON"
-#: Arguments that are nested deeper are malformed. Most readers of JSON recurse, and would fail on the trajectory.
+#: Deeper arguments count as malformed. Most JSON readers recurse, and would fail on the trajectory.
 _MAX_DEPTH = 64
-#: Stands for the `[DONE]` that ends a stream.
+#: Represents the `[DONE]` that ends a stream.
 DONE: hab.Json = {"done": True}
-#: What reading JSON of the wrong shape raises.
+#: The exceptions raised by reading JSON of an unexpected shape.
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
-#: `json.dumps` with options makes an encoder each time, and a long history has hundreds of calls.
+#: `json.dumps` with options builds an encoder on every call, and a long history has hundreds of tool calls.
 encode = json.JSONEncoder(ensure_ascii=False).encode
 _encode_strictly = json.JSONEncoder(allow_nan=False).encode
 
 
 class Incomplete(Exception):
-    """A reply that can be read but gives no evidence of being whole. The message says what is wrong with it."""
+    """A readable reply with no evidence that it is complete. The message says what is missing."""
 
 
 class Assembler(Protocol):
-    """Adds up the events of one stream as they come, in time proportional to their size."""
+    """Assembles the events of one stream as they arrive, in linear time."""
 
     @property
     def has_ended(self) -> bool:
         """Whether the protocol's closing event has come."""
 
     def add(self, event: hab.Json) -> None:
-        """Take the next event. A tool call in it that lacks an id may be given one, in place."""
+        """Add the next event. A tool call in it that lacks an id may be given an id, in place."""
 
     def body(self) -> hab.Json:
         """The reply so far, as it would be if it were not streamed."""
@@ -50,26 +50,26 @@ class Dialect(Protocol):
     ) -> hab.Json: ...
 
     def read_history(self, request: hab.Json) -> list[hab.Event]:
-        """All that a request shows the model, but its tools."""
+        """Everything that a request shows the model, except its tools."""
 
     def assembler(self) -> Assembler: ...
 
     def disassemble(self, body: hab.Json) -> list[hab.Json]:
-        """The events that stream a body."""
+        """Split a body into the events that would stream it."""
 
     def repair(self, body: hab.Json) -> hab.Json:
-        """A body in which each tool call has an id of its own."""
+        """The body, with a unique id for each tool call."""
 
     def read_reply(self, body: hab.Json) -> hab.Reply:
-        """The turn in a repaired body, without its usage. Raises `Incomplete` unless the body says that it ended."""
+        """The turn in a repaired body, without its usage. Raises `Incomplete` unless the body marks its end."""
 
     def write_reply(self, reply: hab.Reply, model: str) -> hab.Json:
-        """The body from which `read_reply` and `read_usage` get `reply` back."""
+        """The inverse of `read_reply` and `read_usage`."""
 
     def read_usage(self, usage: hab.Json) -> hab.Usage: ...
 
 
-def present(**fields: Any) -> dict[str, Any]:
+def non_empty(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None and value != [] and value != {}}
 
 
@@ -88,7 +88,7 @@ def with_ids(calls: Sequence[hab.Json], field: str = "id") -> list[hab.Json]:
 
 
 def finish_of(reason: object, known: Mapping[str, str], calls: Sequence[hab.ToolCall]) -> str:
-    """A `Reply.finish` for a provider's reason. Any that is not `known` may mean that the server gave up."""
+    """Map a provider's finish reason to `Reply.finish`. An unknown reason may mean that the server gave up."""
     finish = known.get(str(reason))
     if finish is None:
         raise Incomplete(f"the reply's finish reason is {str(reason)[:80]!r}" if reason else "the reply never finished")
@@ -110,7 +110,7 @@ def text_of(content: Any) -> str:
 
 
 def read_content(content: Any) -> tuple[str, tuple[hab.Image, ...]]:
-    """The text and the images of a message or a tool result, in the form of any protocol."""
+    """The text and the images of a message or a tool result, in any protocol's format."""
     if isinstance(content, str):
         return content, ()
     parts = [(part, _image(part)) for part in (content if isinstance(content, list) else [content])]
@@ -154,7 +154,7 @@ def read_call(call_id: str, name: str, arguments: Any) -> hab.ToolCall:
 def parse_arguments(text: str) -> hab.Json:
     try:
         value = json.loads(text.strip() or "{}")
-        _encode_strictly(value)  # Python reads NaN, which no reader of a trajectory has to.
+        _encode_strictly(value)  # Python accepts NaN, which other readers of a trajectory may reject.
     except (ValueError, RecursionError):
         value = None
     return value if isinstance(value, dict) and not _is_too_deep(value) else {INVALID: text}
@@ -170,19 +170,19 @@ def _is_too_deep(arguments: hab.Json) -> bool:
 
 
 def arguments_of(call: hab.ToolCall) -> hab.Json:
-    """A call's arguments as a provider takes them back."""
+    """A call's arguments in the form that a provider accepts back."""
     return dict(call.arguments) if call.malformed is None else {INVALID: call.malformed}
 
 
 def arguments_as_written(arguments: hab.Json) -> str:
-    """The text that a model wrote for what `arguments_of` or `parse_arguments` returned."""
+    """The model's original text for a value that `arguments_of` or `parse_arguments` returned."""
     if arguments.keys() == {INVALID} and parse_arguments(text := str(arguments[INVALID])) == arguments:
         return text
     return encode(arguments)
 
 
 def read_tools(definitions: Any) -> list[hab.Tool]:
-    """Tool definitions in the form of any protocol."""
+    """Read tool definitions in any protocol's format."""
     tools = []
     for definition in definitions or ():
         kind = definition.get("type")
@@ -195,23 +195,23 @@ def read_tools(definitions: Any) -> list[hab.Tool]:
     return tools
 
 
-def read_openai_usage(usage: hab.Json, taken: str, given: str) -> hab.Usage:
-    inputs, outputs = usage.get(f"{taken}_details") or {}, usage.get(f"{given}_details") or {}
-    # Mistral, DeepSeek, Together and LiteLLM each have a name of their own for the cache's tokens.
+def read_openai_usage(usage: hab.Json, input_name: str, output_name: str) -> hab.Usage:
+    inputs, outputs = usage.get(f"{input_name}_details") or {}, usage.get(f"{output_name}_details") or {}
+    # Mistral, DeepSeek, Together and LiteLLM each use a different name for cached tokens.
     cached = count(inputs, "cached_tokens") or count(
         usage, "num_cached_tokens", "prompt_cache_hit_tokens", "cached_tokens", "cache_read_input_tokens"
     )
     written = count(inputs, "cache_write_tokens", "cache_creation_tokens") or count(
         usage, "cache_creation_input_tokens"
     )
-    input_tokens = count(usage, taken)
-    if max(cached, written) > input_tokens:  # Then this server leaves them out of the input.
+    input_tokens = count(usage, input_name)
+    if max(cached, written) > input_tokens:  # This server leaves cached tokens out of the input.
         input_tokens += cached + written
-    # Gemini counts reasoning in the total alone.
-    unlisted = max(0, count(usage, "total_tokens") - input_tokens - count(usage, given))
+    # Gemini counts reasoning only in the total.
+    unlisted = max(0, count(usage, "total_tokens") - input_tokens - count(usage, output_name))
     return hab.Usage(
         input_tokens=input_tokens,
-        output_tokens=count(usage, given) + unlisted,
+        output_tokens=count(usage, output_name) + unlisted,
         cached_tokens=cached,
         # OpenRouter counts the tokens that Gemini has just cached as both written and read.
         cache_write_tokens=min(written, input_tokens - cached),
@@ -219,12 +219,12 @@ def read_openai_usage(usage: hab.Json, taken: str, given: str) -> hab.Usage:
     )
 
 
-def write_openai_usage(usage: hab.Usage, taken: str, given: str) -> hab.Json:
+def write_openai_usage(usage: hab.Usage, input_name: str, output_name: str) -> hab.Json:
     return {
-        taken: usage.input_tokens,
-        f"{taken}_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": usage.cache_write_tokens},
-        given: usage.output_tokens,
-        f"{given}_details": {"reasoning_tokens": usage.reasoning_tokens},
+        input_name: usage.input_tokens,
+        f"{input_name}_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": usage.cache_write_tokens},
+        output_name: usage.output_tokens,
+        f"{output_name}_details": {"reasoning_tokens": usage.reasoning_tokens},
         "total_tokens": usage.input_tokens + usage.output_tokens,
     }
 
@@ -234,11 +234,12 @@ def count(usage: hab.Json, *names: str) -> int:
     return max(0, *(int(usage.get(name) or 0) for name in names))
 
 
+#: An entry in these lists can change the reasoning effort from that point on, overriding the request's top-level field.
 _CONVERSATIONS = ("messages", "input")
 
 
 def with_last_effort(body: hab.Json) -> hab.Json:
-    """The request with the effort that is in force at its end in its own field."""
+    """The request, with its top-level effort set to the effort in force at the end of the conversation."""
     fields = dict(body)
     for entry in (entry for name in _CONVERSATIONS for entry in _entries(body, name)):
         if name := _effort_field(entry):
@@ -256,7 +257,7 @@ def without_effort_changes(body: hab.Json) -> hab.Json:
 
 
 def without(fields: hab.Json, name: str | None) -> hab.Json:
-    return {each: value for each, value in fields.items() if each != name}
+    return {key: value for key, value in fields.items() if key != name}
 
 
 def _entries(body: hab.Json, name: str) -> list[hab.Json]:

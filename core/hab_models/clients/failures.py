@@ -1,4 +1,4 @@
-"""What a provider's error means: try again, the agent's own result, or a fault."""
+"""Classifying a provider's error: as retryable, as the agent's result, or as a fault."""
 
 import json
 import re
@@ -12,9 +12,9 @@ from hab import Ending
 from hab.retry_after import retry_after
 
 MALFORMED_CALL = "The model wrote a malformed tool call."
-_LONGEST_WAIT_SEC = 900
-_LONGEST_BODY = 1 << 20
-# Providers agree on neither statuses nor codes for these, so the words decide.
+_MAX_WAIT_SEC = 900
+_MAX_BODY_CHARS = 1 << 20
+# Providers agree on neither statuses nor codes for these errors, so the message text decides.
 _CREDIT = re.compile(
     r"insufficient.(quota|credit|balance)|credit balance|billing_(error|hard|not)|api usage limits|spend.limit"
     r"|budget_exceeded|budget has been exceeded"
@@ -26,9 +26,9 @@ _OVERFLOW = re.compile(
     r"|(prompt|input) (is )?too long|input token(s| count).{0,40}exceed|reduce the length of the messages"
     r"|`inputs` tokens \+|request_too_large.*request exceeds the maximum|n_keep\b.{0,80}n_ctx"
 )
-#: LM Studio's words for an overflow. Under a 500 they are llama.cpp's, when its slots share one cache.
+#: LM Studio's message for an overflow. With status 500 it comes from llama.cpp, when its slots share one cache.
 _CONTEXT_EXCEEDED = "context size has been exceeded"
-#: A company's proxy speaks of filters and policies too, so only the providers' own codes and sentences count.
+#: Corporate proxies also mention filters and policies, so only the providers' exact codes and phrases match.
 _POLICY_CODES = r"content_filter|(content|responsibleai|misalignment)_?policy_?violation|(bio|cyber)_policy"
 _FILTERED = re.compile(
     rf"{_POLICY_CODES}|content (filtering|management) policy|prohibited_content"
@@ -40,12 +40,12 @@ _PROMPT_SIZE = re.compile(r"(\d{1,12}) (?:input tokens|in the messages|tokens fr
 _NO_MODEL = re.compile(r"model_not_found|deploymentnotfound|(invalid|unknown|not a valid|no such) model\b")
 _BAD_KEY = re.compile(r"api key not valid|invalid.api.key|incorrect api key")
 _NO_ITEM = re.compile(r"previous.response|item with id")
-#: Groq's, Ollama's, llama.cpp's and vLLM's words for a model's tool call that they cannot parse.
+#: The messages of Groq, Ollama, llama.cpp and vLLM for a tool call that they cannot parse.
 _UNPARSED = re.compile(
     r"tool_use_failed|output_parse_failed|error parsing tool call|failed to parse (tool call|input at pos)"
     r"|tokens remaining in message header|while expecting start token"
 )
-#: Where Ollama and llama.cpp quote it.
+#: Where Ollama and llama.cpp quote the unparsed call.
 _QUOTED = re.compile(r"(?s)(?:raw='|at pos \d+: )(.*?)(?:', err=|\Z)")
 _ABOUT_A_CALL = re.compile(r"\b(messages|input)[.\[]\d\S*\.(name|arguments|input)\b")
 _ABOUT_CONTENT = re.compile(r"\b(messages|input|contents?)['\"]?(\.|\[|, )\d|\bparam=(messages|input)\b")
@@ -53,7 +53,7 @@ _REFUSING = re.compile(
     r"support|deprecated|invalid\b|unknown|unrecognized|not (permitted|allowed|available|enabled)|forbidden|must|should"
     r"|only|too large|maximum|cannot|can't"
 )
-#: How errors name the fields that our settings become.
+#: How error messages name the request fields of our settings.
 _SETTING_WORDS = {
     "temperature": re.compile(r"temperature"),
     "reasoning_effort": re.compile(
@@ -61,7 +61,7 @@ _SETTING_WORDS = {
     ),
     "max_tokens": re.compile(r"max_?(completion_|output_?|new_)?tokens"),
 }
-#: An error inside a stream comes after a 200, so only its code says what it is.
+#: An error inside a stream follows a 200, so only its code identifies it.
 _STATUSES = {
     **dict.fromkeys(("invalid_request_error", "context_length_exceeded", "exceed_context_size_error"), 400),
     **dict.fromkeys(("content_filter", "invalid_prompt", "bio_policy", "cyber_policy"), 400),
@@ -74,14 +74,14 @@ _STATUSES = {
 
 @frozen
 class Failure:
-    """One try that gave no reply. `status` and `body` are what an agent with its own client is told."""
+    """A try that gave no reply. `status` and `body` are what the gateway returns to an agent's client."""
 
     outcome: hab.Fault | hab.Stop | hab.Reply
     status: int
     body: hab.Json
     transient: bool = False
     retry_after: float | None = None
-    #: No API was there: nothing took the connection, or a web page came back.
+    #: No API answered: the connection failed, or a web page came back.
     no_api: bool = False
 
 
@@ -94,12 +94,12 @@ class Failed(Exception):
 
 
 def error_body(message: str, kind: str = "invalid_request_error") -> hab.Json:
-    """An error that the clients of every protocol can read."""
+    """An error body that the clients of every protocol can read."""
     return {"type": "error", "error": {"type": kind, "code": kind, "message": message}}
 
 
-def broken(settings: hab.ModelSettings, what: str, *, no_api: bool = False) -> Failure:
-    """A connection or a reply that failed with no word from the provider."""
+def transport_failure(settings: hab.ModelSettings, what: str, *, no_api: bool = False) -> Failure:
+    """A failed connection or an unusable reply, with no error message from the provider."""
     message = _one_line(hab.redact(f"{settings.id} at {settings.base_url}: {what}"))
     return Failure(hab.Fault(Ending.PROVIDER, message), 502, error_body(message, "api_error"), True, None, no_api)
 
@@ -116,12 +116,12 @@ def classify(
     headers: Mapping[str, str],
     parameters: hab.Json | None = None,
     *,
-    is_agents: bool = False,
+    from_agent: bool = False,
 ) -> Failure:
     """`status` is None for an error inside a successful response. The last two arguments describe the request."""
-    body, is_providers = _as_error(hab.redact(text[:_LONGEST_BODY]))
+    body, is_api_error = _as_error(hab.redact(text[:_MAX_BODY_CHARS]))
     error = body["error"]
-    # OpenRouter says only "Provider returned error", and keeps the provider's own beside it.
+    # OpenRouter says only "Provider returned error", and puts the provider's error in the metadata.
     metadata = error["metadata"] if isinstance(error.get("metadata"), dict) else {}
     inner = (
         _as_error(raw if isinstance(raw, str) else json.dumps(raw))[0]["error"] if (raw := metadata.get("raw")) else {}
@@ -130,17 +130,17 @@ def classify(
         str(each[name]) for each in (error, inner, metadata) for name in ("code", "type", "reason") if each.get(name)
     ]
     is_in_stream, status = status is None, status or _status_of(codes)
-    said = _one_line(": ".join(str(each["message"]) for each in (error, inner) if each))
-    words = " ".join([*codes, said[:2000], f"param={inner.get('param') or error.get('param')}"]).lower()
+    error_text = _one_line(": ".join(str(each["message"]) for each in (error, inner) if each))
+    words = " ".join([*codes, error_text[:2000], f"param={inner.get('param') or error.get('param')}"]).lower()
     wait = retry_after(headers)
 
     def fault(kind: Ending, fix: str = "", *, fatal: bool = False, transient: bool = False) -> Failure:
-        message = f"{settings.id} answered {status}: {said[:500].rstrip('.')}. {fix}".strip()
-        no_api = not is_providers and status in (404, 405)
+        message = f"{settings.id} answered {status}: {error_text[:500].rstrip('.')}. {fix}".strip()
+        no_api = not is_api_error and status in (404, 405)
         return Failure(hab.Fault(kind, message, fatal=fatal), status, body, transient, wait, no_api)
 
     # This comes first, since the error may quote the model.
-    if is_providers and status in (400, 422, 500) and _UNPARSED.search(words):
+    if is_api_error and status in (400, 422, 500) and _UNPARSED.search(words):
         quoted = _QUOTED.search(str((inner or error)["message"]))
         written = (inner or error).get("failed_generation") or (quoted[1] if quoted else "")
         return Failure(hab.Reply(text=str(written), finish=Ending.INVALID_OUTPUT.value), 400, body)
@@ -151,20 +151,20 @@ def classify(
         return fault(Ending.AUTH, f"Check {settings.api_key_var}.")
     if status < 400:
         return fault(Ending.PROVIDER, "A key is never sent after a redirect: give the final base URL.", fatal=True)
-    if is_providers and not is_throttled:
+    if is_api_error and not is_throttled:
         if (status in (400, 413, 422, 500) and _OVERFLOW.search(words)) or (
             status == 400 and _CONTEXT_EXCEEDED in words
         ):
             if limit := _oversized_limit(parameters or {}, words):
                 fix = f"The setting max_tokens={limit} leaves too little room for a prompt. Lower it, in a new run."
-                return fault(Ending.BAD_REQUEST if is_agents and not settings.max_tokens else Ending.BAD_SETTING, fix)
+                return fault(Ending.BAD_REQUEST if from_agent and not settings.max_tokens else Ending.BAD_SETTING, fix)
             return Failure(hab.Stop(Ending.CONTEXT_OVERFLOW), status, body)
         if (status == 400 and _FILTERED.search(words)) or (status == 403 and _MODERATED.search(words)):
             if (is_in_stream or _OUTPUT_FILTERED.search(words)) and not re.search("prompt|input", words):
                 return Failure(hab.Reply(finish="refusal"), status, body)
             return fault(Ending.FILTERED, "The model never saw this prompt.")
-        ours = [] if is_agents else [name for name in parameters or () if name != "model"]
-        if status in (400, 422) and (advice := _refused_setting(settings, ours, words)):
+        our_fields = [] if from_agent else [name for name in parameters or () if name != "model"]
+        if status in (400, 422) and (advice := _refused_setting(settings, our_fields, words)):
             return fault(Ending.BAD_SETTING, advice)
         if not _NO_ITEM.search(words) and (status in (404, 405, 501) or (status < 429 and _NO_MODEL.search(words))):
             fix = f"Check the model's name, and that {settings.base_url} serves it by the API in use."
@@ -174,18 +174,18 @@ def classify(
         if status < 500 and status not in (408, 409, 413, 424, 425, 498, 499):
             return fault(Ending.BAD_REQUEST)
     kind = Ending.RATE_LIMIT if is_throttled else Ending.PROVIDER
-    if wait is not None and wait > _LONGEST_WAIT_SEC:
+    if wait is not None and wait > _MAX_WAIT_SEC:
         return fault(kind, f"It asks for a wait of {wait / 60:.0f} minutes.", fatal=True)
-    is_foreign = not is_providers and status < 500 and not is_throttled
+    is_from_proxy = not is_api_error and status < 500 and not is_throttled
     return fault(
-        kind, "This is no API's error, so a proxy or a firewall may have sent it." * is_foreign, transient=True
+        kind, "This is not an API error, so a proxy or a firewall may have sent it." * is_from_proxy, transient=True
     )
 
 
-def about_model_output(failure: Failure, history: Sequence[hab.Event], tools: Sequence[hab.Tool]) -> Failure:
-    """A refused request as the agent's own ending, if what the model wrote is the cause.
+def blame_model_output(failure: Failure, history: Sequence[hab.Event], tools: Sequence[hab.Tool]) -> Failure:
+    """Turn a rejected request into the agent's failure if the model's own output caused the rejection.
 
-    It is if the provider points at a tool call, or if the turn that is new to it is one that providers do not take.
+    That is the case if the error points at a tool call, or if the latest turn is of a kind that providers reject.
     """
     fault, last = failure.outcome, next((each for each in reversed(history) if isinstance(each, hab.Reply)), None)
     if not (last and isinstance(fault, hab.Fault) and fault.kind == Ending.BAD_REQUEST):
@@ -204,20 +204,20 @@ def _status_of(codes: Collection[str]) -> int:
 
 
 def _oversized_limit(parameters: hab.Json, words: str) -> int | None:
-    """The request's limit on output, if it is the cause of what the server calls an overflow.
+    """The request's output limit, if that is what caused the overflow that the server reports.
 
-    It is if it alone fills the context, or takes over a quarter of one that the prompt would fit.
+    That is the case if the limit alone fills the context, or takes over a quarter of a context that the prompt fits.
     """
     if not (found := re.search(r"context length (?:is|of) (\d{1,12})", words)):
         return None
     size, prompt = int(found[1]), _PROMPT_SIZE.search(words)
-    least = size // 4 + 1 if prompt and int(prompt[1]) < size else size
+    min_limit = size // 4 + 1 if prompt and int(prompt[1]) < size else size
     limits = (value for name, value in parameters.items() if _SETTING_WORDS["max_tokens"].fullmatch(name))
-    return next((limit for limit in limits if isinstance(limit, int) and limit >= least), None)
+    return next((limit for limit in limits if isinstance(limit, int) and limit >= min_limit), None)
 
 
 def _refused_setting(settings: hab.ModelSettings, fields: Collection[str], words: str) -> str | None:
-    """What to do, if the error is about something that every request of this run will have."""
+    """Advice for the user, if the error concerns a field that every request of this run will have."""
     if _ABOUT_CONTENT.search(words) or not _REFUSING.search(words):
         return None
     for name, pattern in _SETTING_WORDS.items():
@@ -239,9 +239,9 @@ def _one_line(text: str) -> str:
 
 
 def _as_error(text: str) -> tuple[hab.Json, bool]:
-    """The error in the usual shape, and whether it came as an API's error does: as JSON, with a message."""
+    """The error in the standard shape, and whether it looks like an API error: JSON with a message."""
     try:
-        # JSON can spell a key with escapes, which the text alone does not show.
+        # JSON escapes can hide a key from the redaction of the raw text.
         body = hab.redact(json.loads(text))
     except (ValueError, RecursionError):
         return error_body(re.sub(r"<[^<>]*>", " ", text[:2000]).strip() or "no message", "api_error"), False

@@ -16,8 +16,8 @@ from hab_models.clients.dialect import (
     count,
     finish_of,
     new_id,
+    non_empty,
     parse_arguments,
-    present,
     read_call,
     read_message,
     read_result,
@@ -31,7 +31,7 @@ _MAX_TOKENS = 32_000
 #: Models that take a number of thinking tokens in place of an effort.
 _BUDGETED = re.compile(r"claude-(3|(opus|sonnet|haiku)-4(-[015])?([-@]\d{8}.*)?$)")
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_384, "xhigh": 24_576, "max": 30_000}
-#: Models whose thinking is turned off by `between_tools`, and which refuse `disabled`.
+#: Models that turn thinking off with `between_tools`, and reject `disabled`.
 _BETWEEN_TOOLS = re.compile(r"claude-sonnet-5[-.]5")
 #: `pause_turn`, `server_timeout` and `schema_enforcement_failed` are left out: the server ended those turns.
 _FINISHES = {
@@ -41,12 +41,12 @@ _FINISHES = {
     "refusal": "refusal",
 }
 _CACHE = {"cache_control": {"type": "ephemeral"}}
-#: Claude Code sends this as a system block that differs each time. It is for billing, not for the model.
+#: Claude Code sends this system block, which differs on every request. It is for billing, not for the model.
 _BILLING = "x-anthropic-billing-header:"
 
 
 class SignedThinking:
-    """Remembers the context of each reply. Newer models sign their thinking over it, and refuse it once it changes."""
+    """Tracks the context of each reply. Newer models sign their thinking over it, and reject it if that changes."""
 
     def __init__(self, settings: hab.ModelSettings) -> None:
         self._applies = settings.api == "messages" and not _BUDGETED.search(settings.name)
@@ -68,7 +68,7 @@ class SignedThinking:
 
 
 def _fingerprints(history: Sequence[hab.Event], tools: Sequence[hab.Tool]) -> list[int]:
-    """One for each start of `history`, from the empty one to the whole."""
+    """A hash of each prefix of `history`, from the empty prefix to the whole."""
     contents = (event.text if isinstance(event, hab.Reply) else (event.text, event.images) for event in history)
     return list(itertools.accumulate(contents, lambda *pair: hash(pair), initial=hash(repr(list(tools)))))
 
@@ -84,13 +84,13 @@ def write_request(settings: hab.ModelSettings, history: Sequence[hab.Event], too
         elif blocks := _blocks(event):
             messages.append({"role": role, "content": blocks})
 
-    # The mark before the last reads what the previous request wrote, however many blocks lie between.
-    # A lone question with no tools is never continued, and writing it to the cache would only cost more.
+    # The second-to-last cache mark reads what the previous request wrote, however many blocks lie between. A single
+    # question with no tools is never continued, so caching it would only cost more.
     marked = [m["content"] for m in messages if m["role"] == "user"][-2:] if tools or len(messages) > 1 else []
     for blocks in filter(None, [system, *marked]):
         blocks[-1] = {**blocks[-1], **_CACHE}
     max_tokens = settings.max_tokens or _MAX_TOKENS
-    return present(
+    return non_empty(
         model=settings.name,
         max_tokens=max_tokens,
         system=system,
@@ -118,12 +118,12 @@ def _blocks(event: hab.Event) -> list[hab.Json]:
         blocks = list(event.native) or blocks + _call_blocks(event)
     else:
         blocks += map(_image_block, event.images)
-    # The API writes blank text blocks, and refuses to read them.
+    # The API returns blank text blocks, but rejects them in a request.
     blocks = [block for block in blocks if block["type"] != "text" or block["text"].strip()]
     if not isinstance(event, hab.ToolResult):
         return blocks
     content = blocks if event.images else event.text
-    # Nor does it take an error that is empty or holds an image.
+    # It also rejects an error result that is empty or holds an image.
     failed = {"is_error": True} if event.is_error and event.text and not event.images else {}
     return [{"type": "tool_result", "tool_use_id": event.call_id, "content": content, **failed}]
 
@@ -138,10 +138,10 @@ def _image_block(image: hab.Image) -> hab.Json:
 
 
 def read_history(request: hab.Json) -> list[hab.Event]:
-    system = [block for block in _listed(request.get("system")) if not text_of(block).startswith(_BILLING)]
+    system = [block for block in _as_blocks(request.get("system")) if not text_of(block).startswith(_BILLING)]
     history: list[hab.Event] = [read_message("system", system)] if system else []
     for message in request["messages"]:
-        blocks = _listed(message["content"])
+        blocks = _as_blocks(message["content"])
         if message["role"] == "assistant":
             history.append(_read_turn(blocks))
             continue
@@ -155,12 +155,12 @@ def read_history(request: hab.Json) -> list[hab.Event]:
     return history
 
 
-def _listed(content: Any) -> list[hab.Json]:
+def _as_blocks(content: Any) -> list[hab.Json]:
     return [{"type": "text", "text": content}] if content and isinstance(content, str) else content or []
 
 
 class _Assembler:
-    """Adds up the events of a message, block by block."""
+    """Assembles the events of a message, block by block."""
 
     def __init__(self) -> None:
         self.has_ended = False
@@ -184,8 +184,8 @@ class _Assembler:
                     if name != "type" and isinstance(piece, str):
                         self._pieces[event["index"], name].append(piece)
             case "message_delta":
-                usage = {**(self._body.get("usage") or {}), **present(**event.get("usage") or {})}
-                self._body |= {**present(**event["delta"]), "usage": usage}
+                usage = {**(self._body.get("usage") or {}), **non_empty(**event.get("usage") or {})}
+                self._body |= {**non_empty(**event["delta"]), "usage": usage}
             case "message_stop":
                 self.has_ended = True
 
@@ -246,14 +246,14 @@ def _read_turn(blocks: Sequence[hab.Json]) -> hab.Reply:
 def write_reply(reply: hab.Reply, model: str) -> hab.Json:
     thinking = [{"type": "thinking", "thinking": reply.reasoning, "signature": ""}] if reply.reasoning else []
     text = [{"type": "text", "text": reply.text}] if reply.text else []
-    usage, usual = reply.usage, "tool_use" if reply.tool_calls else "end_turn"
+    usage, default = reply.usage, "tool_use" if reply.tool_calls else "end_turn"
     return {
         "id": new_id("msg"),
         "type": "message",
         "role": "assistant",
         "model": model,
         "content": list(reply.native) or [*thinking, *text, *_call_blocks(reply)],
-        "stop_reason": reply.finish if reply.finish in ("max_tokens", "refusal") else usual,
+        "stop_reason": reply.finish if reply.finish in ("max_tokens", "refusal") else default,
         "stop_sequence": None,
         "usage": {
             "input_tokens": usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens,

@@ -19,7 +19,7 @@ from hab_models.clients.dialect import (
     encode,
     finish_of,
     new_id,
-    present,
+    non_empty,
     read_call,
     read_message,
     read_openai_usage,
@@ -31,28 +31,28 @@ from hab_models.clients.dialect import (
 
 PATH = "/responses"
 
-#: These refuse a request for encrypted reasoning.
-_UNREASONING = re.compile(r"gpt-[34]|chatgpt|.*-chat")
+#: Models that reject a request for encrypted reasoning.
+_NON_REASONING_MODEL = re.compile(r"gpt-[34]|chatgpt|.*-chat")
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
-#: By the status, or the reason why it is `incomplete`. The other reasons are the server's own limits.
+#: Keyed by the status, or by the reason for `incomplete`. Other reasons mean that the server hit its own limit.
 _FINISHES = {"completed": "end", "complete": "end", "max_output_tokens": "max_tokens", "content_filter": "refusal"}
 
 
 def write_request(settings: hab.ModelSettings, history: Sequence[hab.Event], tools: Sequence[hab.Tool]) -> hab.Json:
     items = [item for event in history for item in _items(event)]
     effort = settings.reasoning_effort
-    return present(
+    return non_empty(
         model=settings.name,
         input=items,
-        # Left unsaid, `strict` would make every optional parameter a required one.
+        # By default, `strict` would make every optional parameter required.
         tools=[
             {"type": "function", "name": t.name, "description": t.description}
-            | present(parameters=dict(t.parameters), strict=False)
+            | non_empty(parameters=dict(t.parameters), strict=False)
             for t in tools
         ],
         store=False,
-        include=None if _UNREASONING.match(settings.name) else ["reasoning.encrypted_content"],
-        reasoning=present(effort=effort, summary=None if effort in (None, "none") else "auto"),
+        include=None if _NON_REASONING_MODEL.match(settings.name) else ["reasoning.encrypted_content"],
+        reasoning=non_empty(effort=effort, summary=None if effort in (None, "none") else "auto"),
         prompt_cache_key=hashlib.sha256(dump_json(items[:2])).hexdigest()[:32] if tools else None,
         max_output_tokens=settings.max_tokens,
         temperature=settings.temperature,
@@ -65,7 +65,7 @@ def _items(event: hab.Event) -> list[hab.Json]:
     if isinstance(event, hab.ToolResult):
         return [{"type": "function_call_output", "call_id": event.call_id, "output": _content(event)}]
     if event.native:
-        # Nothing is stored, so reasoning that came without its content cannot be referred to.
+        # The provider stores nothing, so a reasoning item without its content cannot be sent back.
         return [i for i in event.native if i["type"] != "reasoning" or i.get("encrypted_content") or i.get("content")]
     calls = [_call_item(call, encode(arguments_of(call))) for call in event.tool_calls]
     return [{"role": "assistant", "content": event.text}, *calls] if event.text else calls
@@ -114,7 +114,7 @@ def _read_input(item: hab.Json) -> hab.Event:
 
 
 class _Assembler:
-    """Waits for the closing event, which holds the whole response. Some servers leave its items out of it."""
+    """Waits for the closing event, which holds the whole response, though some servers omit the items from it."""
 
     def __init__(self) -> None:
         self.has_ended = False
@@ -132,7 +132,7 @@ class _Assembler:
             for index, item in enumerate(response.get("output") or ()):
                 self._identify(item, index)
             response["output"] = max(response.get("output") or [], self._items, key=len)
-            self._body = {"status": event["type"].removeprefix("response."), **present(**response)}
+            self._body = {"status": event["type"].removeprefix("response."), **non_empty(**response)}
 
     def body(self) -> hab.Json:
         return {"output": [], **self._body}

@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator
 import hab
 from hab_models.clients.dialect import DONE
 
-#: The longest that reading one stream goes on before other work on the loop gets a turn.
-_TURN_SEC = 0.005
+#: Reading a stream yields to the event loop at least this often.
+_YIELD_EVERY_SEC = 0.005
 
 
 def write_event(event: hab.Json) -> bytes:
@@ -18,9 +18,9 @@ def write_event(event: hab.Json) -> bytes:
 
 
 async def read_events(chunks: AsyncIterator[bytes]) -> AsyncIterator[hab.Json]:
-    """The object in each event that has data."""
+    """The JSON object of each event that has data."""
     data: list[bytes] = []
-    turn_ends = time.monotonic() + _TURN_SEC
+    yield_at = time.monotonic() + _YIELD_EVERY_SEC
     async for lines in _lines(chunks):
         for line in lines:
             if line.startswith(b"data:"):
@@ -29,18 +29,18 @@ async def read_events(chunks: AsyncIterator[bytes]) -> AsyncIterator[hab.Json]:
                 if text := b"\n".join(data).strip():
                     yield DONE if text == b"[DONE]" else {**json.loads(text)}
                 data = []
-                if time.monotonic() > turn_ends:
+                if time.monotonic() > yield_at:
                     await asyncio.sleep(0)
-                    turn_ends = time.monotonic() + _TURN_SEC
+                    yield_at = time.monotonic() + _YIELD_EVERY_SEC
 
 
 async def _lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[bytes]]:
     # Not `aiter_lines`, which also splits at the Unicode separators that JSON strings may hold.
-    begun: list[bytes] = []
+    partial: list[bytes] = []
     async for chunk in chunks:
         *ended, rest = chunk.split(b"\n")
         if ended:
-            ended[0], begun = b"".join([*begun, ended[0]]), []
+            ended[0], partial = b"".join([*partial, ended[0]]), []
             yield ended
-        begun.append(rest)
-    yield [b"".join(begun), b""]
+        partial.append(rest)
+    yield [b"".join(partial), b""]

@@ -1,7 +1,7 @@
-"""One try of a request, through the provider's SDK.
+"""Sending a request once, through the provider's SDK.
 
-The SDK carries bytes: it authenticates, pools connections and obeys proxy settings. Replies are read here, since
-compatible servers stray from the SDKs' types.
+The SDK is only the transport: it authenticates, pools connections and follows proxy settings. Replies are parsed here,
+since compatible servers deviate from the SDKs' types.
 """
 
 import asyncio
@@ -25,13 +25,21 @@ from hab.files import dump_json
 from hab_models.budget import cost
 from hab_models.clients import DIALECTS, chat
 from hab_models.clients.dialect import MALFORMED, Assembler, Incomplete, with_last_effort
-from hab_models.clients.failures import MALFORMED_CALL, Failed, Failure, broken, classify, error_body, refused
+from hab_models.clients.failures import (
+    MALFORMED_CALL,
+    Failed,
+    Failure,
+    classify,
+    error_body,
+    refused,
+    transport_failure,
+)
 from hab_models.clients.sse import read_events
 from hab_models.settings import credentials
 
 MAX_REPLY_BYTES = 128 << 20
-#: Keep-alives, and the silence before a reply that is not streamed, are borne this many times as long as a stall.
-_PATIENCE = 3
+#: A stream of only keep-alives, or the wait for a non-streamed reply, may last this many stall timeouts.
+_STALL_FACTOR = 3
 _CONNECT_SEC = 20
 #: `tcpi_last_data_sent` and `tcpi_last_data_recv` in `struct tcp_info`, in milliseconds ago.
 _TCP_AGES = struct.Struct("44xI4xI")
@@ -49,8 +57,8 @@ class WireRequest:
     query: Mapping[str, str] = field(factory=dict)
     #: A route below the protocol's own, such as `/count_tokens`.
     subpath: str = ""
-    #: An agent's own client wrote it, and may change its parameters if they are refused.
-    is_agents: bool = False
+    #: Written by an agent's client, which may change the parameters if they are rejected.
+    from_agent: bool = False
 
     @property
     def parameters(self) -> hab.Json:
@@ -59,24 +67,24 @@ class WireRequest:
 
 @define
 class Received:
-    """What one try has brought so far."""
+    """The response to one try, as far as it has arrived."""
 
-    #: Gets each event of a stream as it comes.
+    #: Called with each event of a stream as it arrives.
     on_event: Callable[[hab.Json], None] | None = None
     is_stream: bool = False
-    #: The reply as one object, whole or not.
+    #: The reply as one object, complete or not.
     body: hab.Json = field(factory=dict)
-    #: When the try began, or last brought more than a keep-alive.
+    #: When the try began, or last received something other than a keep-alive.
     heard_at: float = field(factory=time.monotonic)
-    #: When the request had gone out and when the last of this came, if the system can tell.
+    #: When the request was sent and when the last byte arrived, if the operating system reports that.
     waited: tuple[float, float] | None = None
 
 
 class Upstream:
-    """The connections to one model's server, and what its replies have shown of it."""
+    """The connections to one model's server, and the behaviour observed in its replies."""
 
     has_parsed_a_call = False
-    #: It leaves reasoning in a chat reply's content.
+    #: The server leaves reasoning in a chat reply's content.
     has_inline_reasoning = False
 
     def __init__(self, settings: hab.ModelSettings) -> None:
@@ -114,12 +122,12 @@ class Upstream:
         await self._client.close()
 
     async def receive(self, request: WireRequest, into: Received) -> None:
-        """Fill `into` with a body that has come to its end, or raise `Failed`."""
+        """Fill `into` with a complete body, or raise `Failed`."""
         assembler = DIALECTS[request.api].assembler()
-        failure = broken(self._settings, "the stream ended before the reply did")
+        failure = transport_failure(self._settings, "the stream ended before the reply did")
         try:
             try:
-                async with asyncio.timeout(self._settings.stall_timeout_sec * _PATIENCE) as deadline:
+                async with asyncio.timeout(self._settings.stall_timeout_sec * _STALL_FACTOR) as deadline:
                     await self._read(request, into, assembler, deadline)
             except self._sdk.APIStatusError as error:
                 answer = error.response
@@ -127,7 +135,7 @@ class Upstream:
             except (httpx2.HTTPError, self._sdk.APIConnectionError, OSError) as error:
                 failure = self._connection_failure(error)
             finally:
-                if into.is_stream:  # Even part of a reply can say what was billed.
+                if into.is_stream:  # A partial reply may still report billed usage.
                     into.body = assembler.body()
         except MALFORMED as error:
             raise self._unreadable(request, error) from None
@@ -136,13 +144,13 @@ class Upstream:
             raise Failed(failure)
 
     def read_reply(self, request: WireRequest, received: Received) -> hab.Reply:
-        """Repair a body and read its turn, without usage. Raises `Failed` unless it says that it is whole."""
+        """Repair a body and read its turn, without usage. Raises `Failed` unless the body is marked complete."""
         dialect = DIALECTS[request.api]
         try:
             received.body = dialect.repair(received.body)
             reply = dialect.read_reply(received.body)
         except Incomplete as error:
-            raise Failed(broken(self._settings, str(error))) from None
+            raise Failed(transport_failure(self._settings, str(error))) from None
         except MALFORMED as error:
             raise self._unreadable(request, error) from None
         if reply.finish == hab.Ending.INVALID_OUTPUT:
@@ -152,19 +160,19 @@ class Upstream:
         return reply
 
     def with_received(self, rejected: hab.Reply, request: WireRequest, received: Received) -> hab.Reply:
-        """A turn that the provider rejected, with what it had sent of it by then."""
+        """A turn that the provider rejected, with the part of it that had already arrived."""
         with contextlib.suppress(*MALFORMED):
             sent = chat.read_turn(received.body["choices"][0]["message"])
             rejected = attrs.evolve(rejected, text=rejected.text or sent.text, reasoning=sent.reasoning)
         return attrs.evolve(rejected, usage=next(iter(self.bills(request, received)), hab.Usage()))
 
     def bills(self, request: WireRequest, received: Received) -> list[hab.Usage]:
-        """What the server reported: the usage of the turn, then that of any compaction that it made first."""
+        """The usage that the server reported: for the turn, then for any compaction that preceded it."""
         try:
             reported = received.body["usage"]
             compactions = [each for each in reported.get("iterations") or () if each["type"] == "compaction"]
             usages = [(DIALECTS[request.api].read_usage(each), each) for each in (reported, *compactions)]
-            # No request is free of tokens, so zeros come from a server that does not count.
+            # Every request uses tokens, so all zeros mean that the server does not count them.
             return [
                 attrs.evolve(usage, cost_usd=self._cost(usage, raw)) for usage, raw in usages if usage != hab.Usage()
             ]
@@ -172,7 +180,7 @@ class Upstream:
             return []
 
     def _cost(self, usage: hab.Usage, reported: hab.Json) -> float | None:
-        """OpenRouter says what it charged, and with the user's own key, what the provider did."""
+        """OpenRouter reports its charge, and also the upstream provider's if the user brought their own key."""
         charged = reported.get("cost")
         if self._settings.price or not isinstance(charged, int | float) or not 0 <= charged < math.inf:
             return cost(self._settings, usage)
@@ -200,10 +208,12 @@ class Upstream:
         )
         response: httpx2.Response = stream.response
         try:
-            # Simple servers ignore `stream` and name any content type, so the first byte decides.
+            # Simple servers ignore `stream` and send an arbitrary content type, so the first byte decides.
             first, chunks = await _peek(self._bounded(response, into))
             if first == b"<":
-                raise Failed(broken(self._settings, f"not a reply of the {request.api} API (a web page)", no_api=True))
+                raise Failed(
+                    transport_failure(self._settings, f"not a reply of the {request.api} API (a web page)", no_api=True)
+                )
             if not request.body.get("stream") or first in (b"{", b"["):
                 into.body = {**json.loads(b"".join([chunk async for chunk in chunks]))}
                 return
@@ -216,9 +226,9 @@ class Upstream:
                 if event.get("type") in ("ping", "keepalive"):
                     continue
                 into.heard_at = time.monotonic()
-                # Moving the deadline costs more than reading an event, so it moves in steps.
+                # Rescheduling the deadline costs more than reading an event, so it is done only periodically.
                 if clock() - extended_at > stall / 10:
-                    deadline.reschedule((extended_at := clock()) + stall * _PATIENCE)
+                    deadline.reschedule((extended_at := clock()) + stall * _STALL_FACTOR)
         finally:
             await response.aclose()
 
@@ -234,29 +244,35 @@ class Upstream:
     def _headers_for(self, request: WireRequest) -> dict[str, str]:
         headers = dict(request.headers)
         for name, value in self._headers.items():
-            theirs = headers.pop(name.lower(), None)
-            headers[name] = f"{theirs},{value}" if theirs and name.lower().endswith("-beta") else value
+            agent_value = headers.pop(name.lower(), None)
+            headers[name] = f"{agent_value},{value}" if agent_value and name.lower().endswith("-beta") else value
         return headers
 
     def _check_for_error(self, request: WireRequest, part: hab.Json) -> None:
         match part:
-            case {"choices": [{"error": {"message": _}} as choice, *_]}:  # OpenRouter's place for it.
+            case {"choices": [{"error": {"message": _}} as choice, *_]}:  # OpenRouter puts errors here.
                 raise self._error(request, None, json.dumps(choice), {})
         if part.get("error") or "error" in (part.get("type"), part.get("object")):
             raise self._error(request, None, json.dumps(part), {})
 
     def _error(self, request: WireRequest, status: int | None, text: str, headers: Mapping[str, str]) -> Failed:
-        return Failed(classify(self._settings, status, text, headers, request.parameters, is_agents=request.is_agents))
+        return Failed(
+            classify(self._settings, status, text, headers, request.parameters, from_agent=request.from_agent)
+        )
 
     def _connection_failure(self, error: Exception) -> Failure:
         cause = error.__cause__ or error
         no_api = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout)
         if isinstance(error, TimeoutError | httpx2.TimeoutException | self._sdk.APITimeoutError) and not no_api:
-            return broken(self._settings, "no answer in time; stall_timeout_sec sets how long to wait")
-        return broken(self._settings, f"the connection failed ({str(cause) or type(cause).__name__})", no_api=no_api)
+            return transport_failure(self._settings, "no answer in time; stall_timeout_sec sets how long to wait")
+        return transport_failure(
+            self._settings, f"the connection failed ({str(cause) or type(cause).__name__})", no_api=no_api
+        )
 
     def _unreadable(self, request: WireRequest, error: Exception) -> Failed:
-        return Failed(broken(self._settings, f"not a reply of the {request.api} API ({type(error).__name__}: {error})"))
+        return Failed(
+            transport_failure(self._settings, f"not a reply of the {request.api} API ({type(error).__name__}: {error})")
+        )
 
 
 class NoUpstream(Upstream):
@@ -273,7 +289,7 @@ class NoUpstream(Upstream):
 
 
 def _last_traffic(response: httpx2.Response) -> tuple[float, float] | None:
-    """When its connection last sent and last received data. Linux notes that, however busy this process is."""
+    """When the connection last sent and received data. Linux records this, however busy this process is."""
     with contextlib.suppress(AttributeError, KeyError, OSError, struct.error):
         connection = response.extensions["network_stream"].get_extra_info("socket")
         ages = _TCP_AGES.unpack(connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_AGES.size))
@@ -282,14 +298,14 @@ def _last_traffic(response: httpx2.Response) -> tuple[float, float] | None:
 
 
 def _direct_client(address: str) -> httpx2.AsyncClient | None:
-    """A client for an address that `NO_PROXY` names. The SDK's own would fail on a proxy that it never uses."""
+    """A direct client if `NO_PROXY` names the address. The SDK's client would fail on an invalid, unused proxy."""
     if not (urllib.request.getproxies() and urllib.request.proxy_bypass(address)):
         return None
     return httpx2.AsyncClient(transport=httpx2.AsyncHTTPTransport(limits=httpx2.Limits(max_connections=None)))
 
 
 async def _peek(chunks: AsyncIterator[bytes]) -> tuple[bytes, AsyncIterator[bytes]]:
-    """The first byte that is not white space, and the chunks from there on."""
+    """The first non-whitespace byte, and the chunks from that byte on."""
     start = b""
     async for chunk in chunks:
         if start := chunk.lstrip():

@@ -1,1 +1,1 @@
-"""The way to a model for an agent that has its own client."""
+"""The gateway: a recording proxy to the model, for agents that bring their own client."""

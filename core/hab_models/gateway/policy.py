@@ -1,4 +1,8 @@
-"""What the gateway lets through: inference by the run's model on what the request itself holds, and nothing else."""
+"""The gateway's rules for an agent's request: what it refuses, and which fields it overrides.
+
+Only inference by the run's model, on content in the request itself, is allowed. The run's model settings replace the
+agent's, so that the attempt's label is true: an agent may ignore a setting, or substitute a value for it.
+"""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +14,7 @@ from hab_models.clients.dialect import without, without_effort_changes
 from hab_models.clients.upstream import CONTENT_FIELDS
 from hab_models.hosts import adapt_chat_request
 
-#: Tools that the agent runs itself. Any other kind runs at the provider, so a new one is refused until it is known.
+#: Tools that the agent runs itself. Any other type is assumed to run at the provider, and is refused.
 _CLIENT_TOOL = re.compile(
     r"function|custom|namespace|local_shell|shell|apply_patch|tool_search|computer(_use_preview)?"
     r"|(bash|text_editor|memory|computer|computer_toolset|browser_toolset|wait|tool_search_tool_\w+?)_\d{8}"
@@ -28,7 +32,7 @@ _OPAQUE = ("parameters", "input_schema", "output_schema", "input_examples", "arg
 
 
 def objections(settings: hab.ModelSettings, body: hab.Json) -> Iterator[str]:
-    """Why a request may not be sent."""
+    """The reasons to refuse a request."""
     if body.get("model") not in (settings.name, settings.id):
         yield f"this attempt may use the model {settings.name} alone, not {str(body.get('model'))[:80]!r}"
     for what, names in _FIELDS.items():
@@ -51,28 +55,28 @@ def objections(settings: hab.ModelSettings, body: hab.Json) -> Iterator[str]:
 def _is_link(name: str, value: object) -> bool:
     if not isinstance(value, str) or value.startswith("data:"):
         return False
-    return ":" in value if name == "file_data" else bool(value)  # That may also be bare base64.
+    return ":" in value if name == "file_data" else bool(value)  # `file_data` may also be bare base64.
 
 
 def _objects(content: hab.Json) -> Iterator[hab.Json]:
-    waiting: list[Any] = [content]
-    while waiting:
-        value = waiting.pop()
+    stack: list[Any] = [content]
+    while stack:
+        value = stack.pop()
         if isinstance(value, list):
-            waiting += value
+            stack += value
         elif isinstance(value, dict):
             yield value
             for name, each in value.items():
                 if isinstance(each, str) or name in _OPAQUE or (name == "input" and value.get("type") == "tool_use"):
                     continue
-                waiting.append(each)
+                stack.append(each)
 
 
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 
 class Overrides:
-    """For one attempt. A setting that the user left out stays the agent's to choose."""
+    """Applies the run's settings to one attempt's requests. The agent chooses any setting that the user left out."""
 
     def __init__(self, settings: hab.ModelSettings) -> None:
         self._settings = settings
@@ -81,15 +85,15 @@ class Overrides:
     def apply(self, api: str, request: hab.Json, *, had_empty_reasoning: bool = False) -> hab.Json:
         """In the same order as for our own requests: the settings, the host's quirks, and then `extra_body`."""
         settings, body = self._settings, dict(request)
-        ours = DIALECTS[api].write_request(settings, (), ())
+        reference = DIALECTS[api].write_request(settings, (), ())
         if settings.temperature is not None:
             body["temperature"] = settings.temperature
         if settings.max_tokens:
-            self._set_limit(body, ours, settings.max_tokens)
+            self._set_limit(body, reference, settings.max_tokens)
         if settings.reasoning_effort:
             body = dict(without_effort_changes(body))
             if api == "messages":
-                _set_thinking(body, ours)
+                _set_thinking(body, reference)
             else:
                 _set_effort(body, api, settings.reasoning_effort)
         if api == "chat":
@@ -99,25 +103,25 @@ class Overrides:
             body.pop("stream_options", None)
         return {name: value for name, value in body.items() if value is not None or name not in settings.extra_body}
 
-    def _set_limit(self, body: dict[str, Any], ours: hab.Json, limit: int) -> None:
-        """An agent that has asked for the limit itself may later ask for less, as Pi does when its context fills."""
-        for name in [name for name in _LIMITS if body.get(name)] or [name for name in _LIMITS if name in ours]:
+    def _set_limit(self, body: dict[str, Any], reference: hab.Json, limit: int) -> None:
+        """An agent that has once sent the exact limit may later ask for less, as Pi does when its context fills."""
+        for name in [name for name in _LIMITS if body.get(name)] or [name for name in _LIMITS if name in reference]:
             self._agent_knows_limit |= body.get(name) == limit
             body[name] = min(body.get(name) or limit, limit) if self._agent_knows_limit else limit
 
 
-def _set_thinking(body: dict[str, Any], ours: hab.Json) -> None:
-    theirs, thinking = body.get("thinking") or {}, ours["thinking"]
-    kept = without(theirs, "budget_tokens") if theirs.get("type") == thinking["type"] else {}
+def _set_thinking(body: dict[str, Any], reference: hab.Json) -> None:
+    agent_thinking, thinking = body.get("thinking") or {}, reference["thinking"]
+    kept = without(agent_thinking, "budget_tokens") if agent_thinking.get("type") == thinking["type"] else {}
     body["thinking"] = {**thinking, **kept}
-    if config := {**without(body.pop("output_config", None) or {}, "effort"), **ours.get("output_config", {})}:
+    if config := {**without(body.pop("output_config", None) or {}, "effort"), **reference.get("output_config", {})}:
         body["output_config"] = config
-    if body.get("max_tokens", 0) <= thinking.get("budget_tokens", -1):  # The budget is a part of the limit.
-        body["max_tokens"] = ours["max_tokens"]
+    if body.get("max_tokens", 0) <= thinking.get("budget_tokens", -1):  # The thinking budget counts toward the limit.
+        body["max_tokens"] = reference["max_tokens"]
 
 
 def _set_effort(body: dict[str, Any], api: str, effort: str) -> None:
-    """Some chat hosts take the effort where the responses protocol has it, or have a switch of their own for none."""
+    """Some chat hosts nest the effort as the responses protocol does, or have a separate switch for `none`."""
     reasoning = body.get("reasoning") or {}
     if is_nested := api == "responses" or "effort" in reasoning:
         body["reasoning"] = {**(without(reasoning, "summary") if effort == "none" else reasoning), "effort": effort}

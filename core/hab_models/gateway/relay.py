@@ -1,7 +1,8 @@
-"""Passing a reply on to an agent, so that it can never take part of one for the whole.
+"""Forwarding a reply to an agent, so that it can never mistake a partial reply for a complete one.
 
-Text and reasoning flow as they come. Tool calls and the closing events wait until the reply is whole and recorded, so
-an agent never acts on a turn that the trajectory lacks. Until text has gone out, a failed try is replaced unseen.
+Text and reasoning are forwarded as they arrive. Tool calls and the closing events wait until the reply is complete and
+recorded, so an agent never acts on a turn that the trajectory lacks. Until any text has been forwarded, a failed try is
+retried without the agent noticing.
 """
 
 import asyncio
@@ -22,13 +23,13 @@ from hab_models.clients.failures import MALFORMED_CALL, Failure, error_body
 from hab_models.clients.sse import write_event
 
 _TICK_SEC = 0.1
-#: A stream that breaks this soon after its first text can still be replaced.
+#: Text is buffered this long, so that a stream that breaks early can still be retried.
 _GRACE_SEC = 0.5
 _KEEP_ALIVE_SEC = 15.0
 
 
 def respond(status: int, body: hab.Json) -> web.Response:
-    # Whatever could be retried has been.
+    # The gateway has already done all the retrying.
     headers = {"x-should-retry": "false"}
     return web.Response(status=status, body=dump_json(body), content_type="application/json", headers=headers)
 
@@ -36,13 +37,17 @@ def respond(status: int, body: hab.Json) -> web.Response:
 class Relay:
     """The HTTP response to one call. `streamed` is what the agent asked for; the other flags are `ChatForwarder`'s."""
 
-    def __init__(self, http: web.Request, call: Call, *, streamed: bool, with_usage: bool, holds_content: bool) -> None:
+    def __init__(
+        self, http: web.Request, call: Call, *, streamed: bool, with_usage: bool, buffers_content: bool
+    ) -> None:
         self._http = http
         self._call = call
         self._streamed = streamed
         self._new_forwarder: Callable[[], Forwarder] = EventForwarder
         if call.request.api == "chat":
-            self._new_forwarder = functools.partial(ChatForwarder, with_usage=with_usage, holds_content=holds_content)
+            self._new_forwarder = functools.partial(
+                ChatForwarder, with_usage=with_usage, buffers_content=buffers_content
+            )
         self._stream = web.StreamResponse(headers={"content-type": "text/event-stream", "cache-control": "no-cache"})
         self._written_at = time.monotonic()
         self.restart()
@@ -60,7 +65,7 @@ class Relay:
         while not outcome.done():
             await asyncio.wait([outcome], timeout=_TICK_SEC if streamed else None)
             if not outcome.done():
-                await self._pass_on_prose()
+                await self._forward_prose()
         result, received = outcome.result(), self._call.received
         if isinstance(result, Failure):
             return await self._fail(result)
@@ -73,12 +78,12 @@ class Relay:
         await self._write(self._forwarder.take_rest(received.body))
         return self._stream
 
-    async def _pass_on_prose(self) -> None:
+    async def _forward_prose(self) -> None:
         now = time.monotonic()
         if self._forwarder.has_prose:
             self._prose_since = self._prose_since or now
         if self._forwarder.has_prose and now - (self._prose_since or now) >= _GRACE_SEC:
-            self._call.passed_on = True
+            self._call.forwarded = True
             await self._write(self._forwarder.take_prose())
         elif now - self._written_at >= _KEEP_ALIVE_SEC:
             await self._write(b": waiting\n\n")
@@ -90,22 +95,22 @@ class Relay:
 
     async def _fail(self, failure: Failure) -> web.StreamResponse:
         if isinstance(failure.outcome, hab.Reply) and failure.outcome.finish == hab.Ending.INVALID_OUTPUT:
-            # A client asks again on seeing a word such as "timeout", and the server's error may quote the model.
+            # Clients retry on words such as "timeout", and the server's error may quote the model's output.
             failure = attrs.evolve(failure, body=error_body(MALFORMED_CALL))
         if not self._stream.prepared:
             return respond(failure.status, failure.body)
-        if not (failure.transient and self._call.passed_on):
+        if not (failure.transient and self._call.forwarded):
             await self._write(write_event({**failure.body["error"], **failure.body, "type": "error"}))
-        # An HTTP message that is left unfinished is what every client takes for a failure.
+        # Every client treats an unfinished HTTP message as a failure.
         if self._http.transport:
             self._http.transport.close()
         return self._stream
 
 
 class Forwarder(Protocol):
-    """Holds one try's stream until the relay takes it."""
+    """Buffers one try's stream until the relay takes it."""
 
-    #: There is text or reasoning that may go out now.
+    #: Some text or reasoning is ready to be forwarded.
     has_prose: bool
 
     def add(self, event: hab.Json) -> None: ...
@@ -113,11 +118,11 @@ class Forwarder(Protocol):
     def take_prose(self) -> bytes: ...
 
     def take_rest(self, body: hab.Json) -> bytes:
-        """What remains to be sent of `body`, the whole reply."""
+        """The part of `body`, the complete reply, that has not been sent yet."""
 
 
 class EventForwarder:
-    """Passes on the events of the messages or responses protocol as they are, up to the first tool call."""
+    """Forwards the events of the messages or responses protocol unchanged, up to the first tool call."""
 
     def __init__(self) -> None:
         self.has_prose = False
@@ -143,20 +148,20 @@ class EventForwarder:
 
 
 class ChatForwarder:
-    """Writes a chat stream anew, so that the agent reads the same turn as we do, whatever the server's habits.
+    """Re-encodes a chat stream, so that the agent reads the same turn as we do, whatever the server's quirks.
 
-    Reasoning waits for the text, so that a stream that breaks before then can be replaced. With `holds_content`, all
-    of it waits: this server's content may turn out to have begun with reasoning.
+    Reasoning is buffered until text follows, so that a stream that breaks before then can be retried. With
+    `buffers_content`, everything is buffered, because this server's content may begin with inline reasoning.
     """
 
-    def __init__(self, *, with_usage: bool, holds_content: bool) -> None:
+    def __init__(self, *, with_usage: bool, buffers_content: bool) -> None:
         self.has_prose = False
         self._with_usage = with_usage
         self._envelope: hab.Json = {}
         self._waiting: defaultdict[str, list[str]] = defaultdict(list)
         self._sent: Counter[str] = Counter()
-        #: Whether the content is plain text, once its start has shown that. A tag may open the reasoning.
-        self._is_plain: bool | None = False if holds_content else None
+        #: Whether the content is plain text rather than tagged reasoning. None until its start has arrived.
+        self._is_plain: bool | None = False if buffers_content else None
 
     def add(self, event: hab.Json) -> None:
         for choice in event.get("choices") or ():
@@ -190,11 +195,11 @@ class ChatForwarder:
             and self._sent["content"]
             and message["content"] != as_sent["content"]
         ):
-            # Its reasoning has gone out as text, so the agent gets the rest as the server wrote it.
+            # The reasoning was already forwarded as text, so the agent gets the rest as the server wrote it.
             message = {**message, "content": as_sent["content"], "reasoning_content": None}
         message |= {name: message[name][size:] for name, size in self._sent.items()}
         if self._sent:
-            del message["role"]  # Some clients join whatever comes twice.
+            del message["role"]  # Some clients concatenate repeated fields.
         # A client that did not ask for usage may not expect a chunk with no choices.
         usage = body.get("usage") if self._with_usage else None
         return b"".join(

@@ -1,4 +1,4 @@
-"""The loopback server through which an agent with its own client reaches its model, by a token in place of the key."""
+"""The gateway's loopback server. Agents authenticate with a per-attempt token, and never see the key."""
 
 import asyncio
 import json
@@ -24,11 +24,11 @@ from hab_models.gateway.policy import Overrides, objections
 from hab_models.gateway.relay import Relay, respond
 
 MAX_REQUEST_BYTES = 32 << 20
-#: To bound memory, an attempt has only so many large requests in flight. Its clock stops while another waits.
+#: To bound memory, an attempt has a limited number of large requests in flight. Its clock stops while one queues.
 _LARGE_BYTES, _MAX_LARGE_AT_ONCE = 256 << 10, 16
-#: The user is told of this many different refusals. The journal has them all.
+#: At most this many distinct refusals are shown to the user. The journal records all of them.
 _MAX_WARNINGS = 10
-#: Each route's protocol, and its path below that protocol's own.
+#: Each route's protocol, and its subpath under that protocol's path.
 _ROUTES = {
     "/messages": ("messages", ""),
     "/messages/count_tokens": ("messages", "/count_tokens"),
@@ -45,7 +45,7 @@ _log.propagate = False
 
 
 class Server:
-    """One port for all attempts. The token says whose request it is."""
+    """One port serves all attempts. The token identifies the attempt."""
 
     def __init__(self) -> None:
         self._clients: dict[str, _Client] = {}
@@ -96,7 +96,7 @@ class _Client:
         self.calls = calls
         self._warn = warn
         self._stored = StoredResponses()
-        self._room = asyncio.Semaphore(_MAX_LARGE_AT_ONCE)
+        self._large_requests = asyncio.Semaphore(_MAX_LARGE_AT_ONCE)
         self._overrides = Overrides(calls.settings)
         self._had_empty_reasoning = False
 
@@ -107,8 +107,8 @@ class _Client:
             return self._refuse(http, "it asks for a WebSocket, and the gateway speaks plain HTTP", 426)
         if http.method != "POST" or not api or (api == "messages") != (self.calls.settings.api == "messages"):
             route = f"{http.method[:10]} {http.path[:80]}"
-            return self._refuse(http, f"{route} is no inference route of the {self.calls.settings.api} API", 404)
-        async with nullcontext() if (http.content_length or math.inf) < _LARGE_BYTES else self._turn():
+            return self._refuse(http, f"{route} is not an inference route of the {self.calls.settings.api} API", 404)
+        async with nullcontext() if (http.content_length or math.inf) < _LARGE_BYTES else self._large_request_slot():
             try:
                 body = json.loads(await http.read())
                 if objection := next(objections(self.calls.settings, body), None) or self._stored.objection(body):
@@ -119,23 +119,23 @@ class _Client:
             except web.HTTPRequestEntityTooLarge:
                 return self._refuse(http, f"it is over the limit of {MAX_REQUEST_BYTES >> 20} MiB", 413)
             except MALFORMED as error:
-                return self._refuse(http, f"it is no request of the {api} API ({type(error).__name__})", 400)
+                return self._refuse(http, f"it is not a valid request of the {api} API ({type(error).__name__})", 400)
             if subpath:
                 return await self._count_tokens(request)
-            holds_content = self.calls.upstream.has_inline_reasoning
+            buffers_content = self.calls.upstream.has_inline_reasoning
             relay = Relay(
-                http, call, streamed=bool(body.get("stream")), with_usage=with_usage, holds_content=holds_content
+                http, call, streamed=bool(body.get("stream")), with_usage=with_usage, buffers_content=buffers_content
             )
             return await self._relay(relay, call)
 
     @asynccontextmanager
-    async def _turn(self) -> AsyncIterator[None]:
-        with self.calls.meter.waiting() if self._room.locked() else nullcontext():
-            await self._room.acquire()
+    async def _large_request_slot(self) -> AsyncIterator[None]:
+        with self.calls.meter.waiting() if self._large_requests.locked() else nullcontext():
+            await self._large_requests.acquire()
         try:
             yield
         finally:
-            self._room.release()
+            self._large_requests.release()
 
     def _request(self, http: web.Request, api: str, subpath: str, body: hab.Json) -> WireRequest:
         body = {**body, "model": self.calls.settings.name}
@@ -145,7 +145,7 @@ class _Client:
         if not subpath:
             body = self._overrides.apply(api, body, had_empty_reasoning=self._had_empty_reasoning)
         return WireRequest(
-            api, body, headers, {"beta": "true"} if "beta" in http.query else {}, subpath, is_agents=True
+            api, body, headers, {"beta": "true"} if "beta" in http.query else {}, subpath, from_agent=True
         )
 
     def _read(self, request: WireRequest) -> Call:
@@ -178,11 +178,11 @@ class _Client:
                 if call.request.api == "responses":
                     self._stored.keep(as_sent, call.received.body)
         except Exception as error:
-            return self.calls.own_bug(error)
+            return self.calls.internal_error(error)
         return result
 
     async def _count_tokens(self, request: WireRequest) -> web.Response:
-        """Free of charge and no part of the conversation. Not every endpoint has it, so a failure is no fault."""
+        """Free, and not part of the conversation. Some endpoints lack this route, so a failure is not a fault."""
         try:
             await self.calls.upstream.receive(request, received := Received())
         except Failed as error:
@@ -196,12 +196,12 @@ class _Client:
         return respond(status, error_body(fault.message))
 
 
-#: Holding every request's history would take memory by the square of its length.
-_KEPT = 8
+#: Storing every request's history would take memory quadratic in the conversation's length.
+_MAX_HISTORIES = 8
 
 
 class StoredResponses:
-    """The responses that one attempt has had the provider store."""
+    """Tracks the responses that the provider stores for one attempt, so that references to them can be expanded."""
 
     def __init__(self) -> None:
         self._ids: set[str] = set()
@@ -209,7 +209,7 @@ class StoredResponses:
         self._items: dict[str, hab.Json] = {}
 
     def objection(self, request: hab.Json) -> str | None:
-        """The key can read every response of its account, and an attempt may read only its own."""
+        """The key can read every response in its account, but an attempt may read only its own responses."""
         previous = request.get("previous_response_id")
         references = [item["id"] for item in input_items(request) if _is_reference(item)]
         if (previous and previous not in self._ids) or any(name not in self._items for name in references):
@@ -217,7 +217,7 @@ class StoredResponses:
         return None
 
     def expand(self, request: hab.Json) -> list[hab.Json]:
-        """The items that the model is shown. A branch from long ago lacks its start, which shows as an edit."""
+        """The items that the model sees. A branch from an evicted history lacks its start, which shows as an edit."""
         items = [self._items[item["id"]] if _is_reference(item) else item for item in input_items(request)]
         return [*self._histories.get(request.get("previous_response_id") or "", ()), *items]
 
@@ -227,7 +227,7 @@ class StoredResponses:
         self._ids.add(response["id"])
         self._items |= {item["id"]: item for item in response["output"] if "id" in item}
         self._histories[response["id"]] = [*self.expand(request), *response["output"]]
-        if len(self._histories) > _KEPT:
+        if len(self._histories) > _MAX_HISTORIES:
             del self._histories[next(iter(self._histories))]
 
 

@@ -1,4 +1,4 @@
-"""An agent with its own client is held to the run's model settings, and not held up by the gateway."""
+"""The gateway applies the run's model settings to an agent's requests, and does not slow the agent down."""
 
 import asyncio
 import threading
@@ -33,7 +33,7 @@ def overrides(model, **options):
 @pytest.mark.parametrize("api", APIS)
 @pytest.mark.parametrize("effort", ["none", "xhigh"])
 @asynchronous
-async def test_an_agent_that_knows_of_no_setting_sends_what_the_bash_loop_does(server, api, effort):
+async def test_an_agent_that_ignores_the_settings_sends_what_the_bash_loop_does(server, api, effort):
     options = {"reasoning_effort": effort, "temperature": 0.5, "max_tokens": 500, "extra_body": {"seed": 1}}
     async with model_for(api, **options) as model:
         await model.complete(ASK)
@@ -45,7 +45,7 @@ async def test_an_agent_that_knows_of_no_setting_sends_what_the_bash_loop_does(s
 
 
 @pytest.mark.parametrize("api", APIS)
-def test_what_the_user_left_out_stays_the_agents(api):
+def test_the_agent_keeps_settings_that_the_user_left_out(api):
     body = {"temperature": 1, LIMIT[api]: 9, "reasoning_effort": "low", "thinking": {"type": "adaptive"}, "user": None}
     assert overrides("openai/m").apply(api, body) == body
 
@@ -72,11 +72,11 @@ def test_only_an_agent_that_knows_the_limit_may_ask_for_less():
         ("low", {"enable_thinking": True}, {"enable_thinking": True, "reasoning_effort": "low"}),
     ],
 )
-def test_a_chat_hosts_own_form_of_the_effort_is_kept(effort, body, expected):
+def test_a_host_specific_effort_field_is_kept(effort, body, expected):
     assert overrides("openai/m", reasoning_effort=effort).apply("chat", body) == expected
 
 
-def test_a_budget_of_thinking_fits_in_the_limit():
+def test_the_thinking_budget_fits_in_max_tokens():
     sent = overrides("anthropic/claude-haiku-4-5", reasoning_effort="high").apply("messages", {"max_tokens": 1024})
     assert 16_384 == sent["thinking"]["budget_tokens"] < sent["max_tokens"]
 

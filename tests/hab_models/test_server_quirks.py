@@ -1,4 +1,4 @@
-"""A reply counts only on evidence that it is whole, and a verdict needs the provider's own words."""
+"""A reply counts only with evidence that it is complete, and only a provider's own error can lead to a verdict."""
 
 import asyncio
 import json
@@ -14,7 +14,7 @@ from hab.testing import Call, Fail, Say, ScriptedModel
 from hab.testing.scripted_steps import Raw
 from hab_models import resolve
 from hab_models.clients import chat, upstream
-from hab_models.clients.failures import about_model_output, classify
+from hab_models.clients.failures import blame_model_output, classify
 from hab_models.gateway import relay
 from support import commands
 from support.models import ASK, BASH, Log, asynchronous, chat_by_sdk, chat_stream, chunk, in_turn, model_for, whole_call
@@ -84,25 +84,25 @@ async def through_gateway(model):
 
 
 @asynchronous
-async def test_a_broken_reply_is_asked_for_again_and_is_never_a_verdict(server, api, monkeypatch):
+async def test_a_broken_reply_is_retried_and_never_scored(server, api, monkeypatch):
     monkeypatch.setattr(relay, "_GRACE_SEC", 60)
     async with model_for(api, log := Log(), model_retries=1) as model:
-        for habit, step in BROKEN[api].items():
+        for quirk, step in BROKEN[api].items():
             server.script = in_turn(step, LS)
-            assert (await model.complete(ASK, [BASH])).tool_calls[0].arguments == LS.arguments, habit
+            assert (await model.complete(ASK, [BASH])).tool_calls[0].arguments == LS.arguments, quirk
             server.script = in_turn(step, LS)
             seen = await through_gateway(model)
-            assert (log.outcomes[-1].tool_calls[0].id in seen, "Let" in seen) == (True, False), habit
+            assert (log.outcomes[-1].tool_calls[0].id in seen, "Let" in seen) == (True, False), quirk
             server.script = [step]
             with pytest.raises(hab.Fault) as caught:
                 await model.complete(ASK, [BASH])
-            kind = "rate_limit" if habit == "token-rate" else "provider"
-            assert (caught.value.kind, caught.value.fatal) == (kind, False), habit
+            kind = "rate_limit" if quirk == "token-rate" else "provider"
+            assert (caught.value.kind, caught.value.fatal) == (kind, False), quirk
 
 
 @pytest.mark.parametrize("silence", [Say(), Say(reasoning="Nothing is left to do.")])
 @asynchronous
-async def test_a_model_that_ends_without_a_word_is_believed(server, api, silence):
+async def test_an_empty_reply_with_output_tokens_is_accepted(server, api, silence):
     server.script = in_turn(silence, LS)
     async with model_for(api) as model:
         reply = await model.complete(ASK, [BASH])
@@ -111,7 +111,7 @@ async def test_a_model_that_ends_without_a_word_is_believed(server, api, silence
 
 @pytest.mark.parametrize("retries", [0, 1])
 @asynchronous
-async def test_what_a_failed_try_had_brought_stays_in_the_journal(server, tmp_path, retries):
+async def test_a_failed_trys_partial_reply_stays_in_the_journal(server, tmp_path, retries):
     recorder = hab.Recorder(tmp_path / "journal.jsonl")
     server.script = in_turn(BROKEN["chat"]["aborted"], LS)
     async with model_for("chat", None, recorder, model_retries=retries) as model:
@@ -121,7 +121,7 @@ async def test_what_a_failed_try_had_brought_stays_in_the_journal(server, tmp_pa
 
 
 @asynchronous
-async def test_what_is_the_models_own_doing_is_not_asked_for_again(server):
+async def test_a_models_own_bad_output_is_not_retried(server):
     in_reasoning = '<tool_call>\n{"name": "bash", "arguments": {"command": "ls"}}\n</tool_call>'
     steps = [
         (chat_stream({"content": "No trial suits."}), "end"),
@@ -159,16 +159,16 @@ REPAIRED = {
 }
 
 
-@pytest.mark.parametrize("habit", REPAIRED)
+@pytest.mark.parametrize("quirk", REPAIRED)
 @asynchronous
-async def test_the_agent_gets_the_repaired_reply_that_is_recorded(server, habit, monkeypatch):
+async def test_the_agent_gets_the_repaired_reply_that_is_recorded(server, quirk, monkeypatch):
     """The stream is slow enough for its text to go out in pieces, where it may."""
     monkeypatch.setattr(relay, "_GRACE_SEC", 0)
     monkeypatch.setattr(relay, "_TICK_SEC", 0.001)
 
     async def slowly(request):
         await (stream := web.StreamResponse()).prepare(request)
-        for event in chat_stream(*REPAIRED[habit]).body:
+        for event in chat_stream(*REPAIRED[quirk]).body:
             await stream.write(f"data: {event if event == '[DONE]' else json.dumps(event)}\n\n".encode())
             await asyncio.sleep(0.01)
         return stream
@@ -178,7 +178,7 @@ async def test_the_agent_gets_the_repaired_reply_that_is_recorded(server, habit,
         async with openai.AsyncOpenAI(base_url=gateway.url, api_key=gateway.token) as client:
             first, choice = await chat_by_sdk(client, HELLO), await chat_by_sdk(client, HELLO)
     (earlier, reply), seen = log.outcomes, choice.message
-    # Until one reply has shown that habit, reasoning with no opening tag may go out as the server wrote it.
+    # Until one reply has shown that quirk, reasoning with no opening tag may go out as the server wrote it.
     assert first.message.content in (earlier.text, "Hm.</think>\n\nLooking.")
     assert (reply.text, reply.reasoning) == (seen.content, seen.reasoning_content) == ("Looking.", "Hm.")
     assert (seen.role, choice.finish_reason) == ("assistant", "tool_calls")
@@ -232,7 +232,7 @@ def openrouter(raw):
         (498, error("Flex tier capacity exceeded"), "provider"),
     ],
 )
-def test_a_verdict_needs_the_providers_own_words(status, body, meaning):
+def test_only_a_providers_own_error_message_can_end_in_a_verdict(status, body, meaning):
     outcome = classify(resolve("gpt-5"), status, body if isinstance(body, str) else json.dumps(body), {}).outcome
     name = {hab.Reply: "finish", hab.Stop: "reason", hab.Fault: "kind"}[type(outcome)]
     assert getattr(outcome, name) == meaning
@@ -242,7 +242,7 @@ def test_a_verdict_needs_the_providers_own_words(status, body, meaning):
     ("limit", "prompt", "meaning"),
     [(32000, 900, "bad_setting"), (16384, 17000, "bad_setting"), (4000, 30000, "stop"), (16384, 40000, "stop")],
 )
-def test_a_limit_that_takes_much_of_the_context_is_no_overflow(limit, prompt, meaning):
+def test_an_oversized_max_tokens_is_not_a_context_overflow(limit, prompt, meaning):
     said = f"This model's maximum context length is 32768 tokens and your request has {prompt} input tokens"
     outcome = classify(resolve("gpt-5"), 400, json.dumps(error(said)), {}, {"max_tokens": limit}).outcome
     assert getattr(outcome, "kind", "stop") == meaning
@@ -260,11 +260,11 @@ def test_a_limit_that_takes_much_of_the_context_is_no_overflow(limit, prompt, me
         (hab.ToolCall("a", "bash"), "Blocked by your organisation's proxy.", "bad_request"),
     ],
 )
-def test_a_400_is_the_agents_own_only_if_it_is_about_what_the_model_wrote(turn, said, meaning):
+def test_a_400_is_the_agents_failure_only_if_the_models_output_caused_it(turn, said, meaning):
     failure = classify(resolve("gpt-5"), 400, json.dumps(error(said)), {})
-    outcome = about_model_output(failure, [*ASK, hab.Reply(tool_calls=(turn,) if turn else ())], [BASH]).outcome
+    outcome = blame_model_output(failure, [*ASK, hab.Reply(tool_calls=(turn,) if turn else ())], [BASH]).outcome
     assert (outcome.reason if isinstance(outcome, hab.Stop) else outcome.kind) == meaning
-    assert about_model_output(failure, ASK, [BASH]) == failure
+    assert blame_model_output(failure, ASK, [BASH]) == failure
 
 
 @pytest.mark.parametrize(
@@ -275,7 +275,7 @@ def test_a_400_is_the_agents_own_only_if_it_is_about_what_the_model_wrote(turn, 
         ({"content": "It ends at </think>.", "reasoning_content": "Hm."}, "Hm.", "It ends at </think>."),
     ],
 )
-def test_reasoning_whose_opening_tag_the_template_wrote_is_set_apart(message, reasoning, text):
+def test_reasoning_with_no_opening_tag_is_separated_from_the_text(message, reasoning, text):
     reply = chat.read_turn(message)
     assert (reply.reasoning, reply.text) == (reasoning, text)
 
@@ -316,7 +316,7 @@ async def test_a_reply_past_the_limit_is_refused_once(server, monkeypatch, step)
 
 
 @asynchronous
-async def test_a_reply_that_cannot_be_passed_on_is_no_verdict(server):
+async def test_a_reply_that_cannot_be_forwarded_gives_no_verdict(server):
     server.script = [response({"type": "message", "content": [{"text": "This part has no type."}]})]
     async with model_for("responses", log := Log()) as model:
         await through_gateway(model)
@@ -325,7 +325,7 @@ async def test_a_reply_that_cannot_be_passed_on_is_no_verdict(server):
 
 @pytest.mark.parametrize("scheme", ["socks5", "socks"])
 @asynchronous
-async def test_a_proxy_that_is_not_for_this_address_is_no_obstacle(server, api, monkeypatch, scheme):
+async def test_an_invalid_proxy_is_ignored_for_a_no_proxy_address(server, api, monkeypatch, scheme):
     monkeypatch.setenv("ALL_PROXY", f"{scheme}://127.0.0.1:{server.url.rpartition(':')[2]}")
     for name in ("NO_PROXY", "no_proxy"):
         monkeypatch.setenv(name, "127.0.0.1")
@@ -344,20 +344,20 @@ async def test_a_proxy_that_cannot_be_used_is_named(server, monkeypatch):
     assert "password" not in caught.value.message
 
 
-def test_pi_and_the_bash_loop_do_their_work_behind_each_habit(tmp_path):
+def test_pi_and_the_bash_loop_work_with_each_server_quirk(tmp_path):
     once = {name: BROKEN["chat"][name] for name in ("empty", "aborted", "promised")}
     met = set()
 
     def script(request):
-        habit = request.body["model"]
+        quirk = request.body["model"]
         if request.turn:
             return Say("Done.")
-        if habit in once and (key := (habit, request.system[:40])) not in met:
+        if quirk in once and (key := (quirk, request.system[:40])) not in met:
             met.add(key)
-            return once[habit]
-        return chat_stream(*REPAIRED.get(habit, REPAIRED["no-index-or-id"]))
+            return once[quirk]
+        return chat_stream(*REPAIRED.get(quirk, REPAIRED["no-index-or-id"]))
 
-    models = [f"--model=openai/{habit}" for habit in (*once, "content-as-a-list")]
+    models = [f"--model=openai/{quirk}" for quirk in (*once, "content-as-a-list")]
     with ScriptedModel(script) as server:
         arguments = ["--harness=pi", "--harness=bash-loop", "--source=sample", "--limit=1", "--retries=0"]
         commands.hab("run", *arguments, *models, "--out", tmp_path / "run", env=server.env)
