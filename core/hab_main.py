@@ -1,4 +1,4 @@
-"""The `hab` command's entry point. It stands outside the package, so that it runs before any of that is imported."""
+"""The `hab` command's entry point. It is outside the package, so that it catches Ctrl-C during `import hab`."""
 
 import sys
 

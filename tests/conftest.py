@@ -14,14 +14,14 @@ hypothesis.settings.load_profile("quick")
 # A shell's background job ignores Ctrl-C, and so would every command that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-gc.set_threshold(20_000)  # As the command does. Each worker loads every SDK.
+gc.set_threshold(20_000)  # Each worker imports every SDK, which is faster with fewer collections.
 
 CHECKOUT = Path(__file__).parent.parent
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _sealed_environment(tmp_path_factory):
-    """One cache serves all workers, so that tools are installed once. A test that needs a cold one sets its own."""
+    """One cache serves all workers, so that tools are installed once. For an empty cache, set HAB_HOME."""
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     with pytest.MonkeyPatch.context() as patch:
@@ -30,7 +30,7 @@ def _sealed_environment(tmp_path_factory):
                 patch.delenv(name)
         patch.setenv("HAB_HOME", os.environ.get("HAB_TEST_HOME") or str(shared / "hab-home"))
         patch.setenv("XDG_STATE_HOME", str(shared / "state"))  # For the key that signs runs.
-        # An empty mirror turns a download that a test did not mean into an error.
+        # An empty mirror turns an unintended download into an error.
         (shared / "no-mirror").mkdir(exist_ok=True)
         patch.setenv("HAB_MIRROR", str(shared / "no-mirror"))
         patch.setenv("HARBOR_TELEMETRY", "0")

@@ -1,4 +1,4 @@
-"""A harness, and the sandbox and model that it is given."""
+"""The `Harness` protocol, and the sandbox and model that a harness is given."""
 
 import os
 import shutil
@@ -19,7 +19,7 @@ type Api = Literal["messages", "chat", "responses"]
 class Output:
     """A finished command. `text` is standard output and error together, with invalid bytes replaced.
 
-    Of a long output, `text` has the start and the end with a marker between, and `omitted` counts the bytes left out.
+    If the output is long, `text` has its start and end around a marker, and `omitted` counts the bytes left out.
     """
 
     text: str
@@ -34,7 +34,7 @@ class Toolkit:
 
     `install(folder, machine)` fills an empty folder with Linux builds for `machine` (`x86_64` or `aarch64`),
     whatever the host is. The folder appears at `path`, and its `bin` is on the sandbox's PATH. A new `version`
-    installs again.
+    is installed separately.
     """
 
     name: str
@@ -47,7 +47,7 @@ class Toolkit:
 
 
 class Sandbox(Protocol):
-    """One attempt's sealed Linux machine, with bash, grep and python3. A broken one raises `Fault`."""
+    """One attempt's sealed Linux machine, with bash, grep and python3. A broken sandbox raises `Fault`."""
 
     async def run(
         self,
@@ -59,7 +59,7 @@ class Sandbox(Protocol):
     ) -> Output:
         """Run `command` in bash, in the task's working directory, with nothing on standard input.
 
-        Past `timeout_sec`, or on cancellation, the command is killed. What it puts in the background goes on.
+        After `timeout_sec`, or on cancellation, the command is killed. Its background processes keep running.
         """
 
     async def stream(
@@ -70,13 +70,13 @@ class Sandbox(Protocol):
         timeout_sec: float | None = None,
         env: Mapping[str, str] | None = None,
     ) -> Output:
-        """Like `run`, but hand each line of standard output to `on_line` as it comes. The result holds standard error.
+        """Like `run`, but pass each line of standard output to `on_line`. The result holds standard error.
 
-        `on_line` must not block. If it raises, the command is killed and the exception comes out here.
+        `on_line` must not block. If it raises, the command is killed and the exception is raised here.
         """
 
     async def put(self, path: str, data: bytes, *, executable: bool = False) -> None:
-        """Write a file and any missing folders. Raises `OSError` where the agent has made that impossible."""
+        """Write a file and any missing folders. Raises `OSError` if the agent has made that impossible."""
 
     async def get(self, path: str, *, max_bytes: int = 64 << 20) -> bytes | None:
         """Read a regular file. A missing or larger file, a link or a pipe gives None."""
@@ -85,7 +85,7 @@ class Sandbox(Protocol):
         """Make a server on the host's 127.0.0.1 reachable inside. Returns its port on the sandbox's 127.0.0.1."""
 
     def starved_sec(self) -> float:
-        """How long its commands have so far been held back by other work's use of the CPU. The agent gets that back."""
+        """Seconds that its commands have waited for a CPU because of other work. The time limit is extended by this."""
         return 0.0
 
 
@@ -123,7 +123,7 @@ class ModelSettings:
 
 @frozen
 class Gateway:
-    """What an agent's own client takes as its base URL and API key. Both end with the attempt.
+    """The base URL and API key for an agent's own client. Both expire when the attempt ends.
 
     As in the SDKs, `url` ends in `/v1` for `chat` and `responses`, and does not for `messages`.
     """
@@ -135,7 +135,7 @@ class Gateway:
 
 
 class Model(Protocol):
-    """The attempt's model. Calls are retried, counted, held to the budget and recorded, by either way in."""
+    """The attempt's model. Direct calls and gateway calls are both retried, counted, budgeted and recorded."""
 
     @property
     def settings(self) -> ModelSettings: ...
@@ -144,7 +144,7 @@ class Model(Protocol):
         """The next turn. Raises `Stop` when the context or a limit is used up, and `Fault` when the provider fails."""
 
     async def gateway(self, sandbox: Sandbox | None = None) -> Gateway:
-        """A way to the model for an agent with its own client, inside `sandbox` or else on the host."""
+        """An endpoint for an agent that has its own client, reachable inside `sandbox` or else on the host."""
 
 
 class Harness(Protocol):
@@ -157,12 +157,12 @@ class Harness(Protocol):
 
     name: str
     version: str = "unknown"
-    #: The trace's `harness`, where that is not `name`.
+    #: The trace's `harness`, if it differs from `name`.
     trace_name: str | None = None
     needs_model: bool = True
-    #: False if it calls its provider directly, with a real key. Its own steps are then billed, and limits refused.
+    #: False if it calls its provider directly with a real key. Cost then comes from its steps, and limits are refused.
     is_metered: bool = True
-    #: True if `run` answers every mistake of the model itself, so that an exception from it is a bug and no fail.
+    #: True if `run` handles all of the model's mistakes, so that an exception is a bug and not a failed attempt.
     exceptions_are_bugs: bool = False
 
     def toolkits(self) -> Sequence[Toolkit]:
@@ -173,14 +173,14 @@ class Harness(Protocol):
     def keep_file(cls, option: str, value: str, folder: Path) -> Path | None:
         """If an option's value names a file, copy it into the empty `folder` and return the copy's path. Else None.
 
-        The run keeps `folder`, and the harness is given that path. Override this to leave keys out, or to bring along
-        what the file needs. A file named `.source` there is not part of the hash that tells agents apart.
+        The run stores `folder`, and the harness is given the copy's path. Override this to remove keys, or to copy the
+        file's dependencies too. A file named `.source` there is left out of the hash that distinguishes variants.
         """
         is_document = os.path.isfile(value) and (Path(value).suffix or not os.access(value, os.X_OK))  # noqa: PTH113
         return Path(shutil.copyfile(value, folder / Path(value).name)) if is_document else None
 
     def model_options(self, model: str) -> Json:
-        """Fields of `ModelSettings` that this harness knows or needs for `model`. The user's own come first."""
+        """Fields of `ModelSettings` that this harness knows or needs for `model`. The user's options override them."""
         return {}
 
     def check(self, sandbox: str, model: ModelSettings | None) -> None:
@@ -191,7 +191,7 @@ class Harness(Protocol):
     async def run(self, instruction: str, sandbox: Sandbox, model: Model, recorder: Recorder) -> None:
         """Work on the task until done. The answer is whatever the sandbox then holds.
 
-        Raise `Stop` at a limit of the agent's own, and let `Stop` and `Fault` from the model pass. Once the model has
-        replied, any other exception is the agent's own ending too, and its answer is scored. The trajectory is derived
-        from what the model is sent, so `recorder` is optional.
+        Raise `Stop` when the agent reaches one of its limits, and do not catch the model's `Stop` or `Fault`. Once the
+        model has replied, any other exception also counts as the agent ending itself, and its answer is scored. The
+        trajectory is derived from the requests to the model, so using `recorder` is optional.
         """

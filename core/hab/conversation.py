@@ -1,4 +1,4 @@
-"""What passes between an agent and its model. Times are seconds since the epoch."""
+"""The messages between an agent and its model. Times are seconds since the epoch."""
 
 import base64
 import functools
@@ -16,10 +16,10 @@ _EXTENSIONS = {"image/png": ".png", "image/jpeg": ".jpg", "image/gif": ".gif", "
 
 @frozen
 class Usage:
-    """Tokens and their price, counted alike for every provider.
+    """Tokens and their price, counted the same way for every provider.
 
     `input_tokens` includes `cached_tokens` (read from the cache) and `cache_write_tokens`, and `output_tokens`
-    includes `reasoning_tokens`. `cost_usd` is None when the price is unknown, and so is any sum with it.
+    includes `reasoning_tokens`. `cost_usd` is None when the price is unknown, and so is any sum that includes it.
     """
 
     input_tokens: int = 0
@@ -49,7 +49,7 @@ class Image:
 
     @functools.cached_property
     def name(self) -> str:
-        """A file name that follows from the content."""
+        """A file name derived from the content."""
         return hashlib.sha256(self.data).hexdigest()[:32] + _EXTENSIONS.get(self.media_type, "")
 
     @property
@@ -78,7 +78,7 @@ class Tool:
 
 @frozen
 class ToolCall:
-    """A call as the model made it. Arguments that are no JSON object are kept, as text, in `malformed`."""
+    """A call as the model made it. If the arguments are not a JSON object, `malformed` holds their text."""
 
     id: str
     name: str
@@ -88,7 +88,7 @@ class ToolCall:
 
 @frozen
 class ToolResult:
-    """A tool's output exactly as the model is shown it, so after any truncation."""
+    """A tool's output exactly as the model sees it, after any truncation."""
 
     call_id: str
     text: str

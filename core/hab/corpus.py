@@ -1,4 +1,4 @@
-"""Judged collections that tasks are built from, and second opinions on their judgments."""
+"""Judged collections that tasks are built from, and auditors that check their judgments."""
 
 from abc import abstractmethod
 from collections.abc import Collection, Mapping, Sequence
@@ -12,14 +12,14 @@ from hab.conversation import Json
 
 
 class Source(Protocol):
-    """Topics, judgments and documents. Subclass this; making an instance must read nothing."""
+    """Topics, judgments and documents. Subclass this; the constructor must not read any data."""
 
     name: str
-    #: Goes into task names, and seeds an audit's sample. Without one, `name` does.
+    #: Goes into task names, and seeds an audit's sample. If None, `name` is used.
     year: int | None = None
     dataset: str = ""
     dataset_url: str = ""
-    #: The terms on which the topics may be shared, and who made the collection. Both reach dataset cards.
+    #: The terms on which the topics may be shared, and who made the collection. Both appear in dataset cards.
     licence: str = ""
     credit: str = ""
     #: Sources with the same value here share their documents, so that one `fetch` serves them all.
@@ -42,7 +42,7 @@ class Source(Protocol):
         """The documents' bytes as they are in the corpus. An id that the corpus lacks is left out."""
 
     def fetch(self, ids: Collection[str]) -> None:
-        """Get all of these ready at once, so that `documents` needs no network."""
+        """Download these documents in bulk, so that `documents` needs no network."""
         return
 
     def index(self) -> Path | None:
@@ -50,7 +50,7 @@ class Source(Protocol):
         return None
 
     def pick_pool(self, note: str) -> Sequence[str] | None:
-        """The ids of a topic's pool, so that it needs no judgments. With None, the pool is drawn from its judgments."""
+        """The ids of a topic's pool, for a topic without judgments. If None, the pool is drawn from its judgments."""
         return None
 
     def retrieve(self, note: str, size: int) -> Sequence[str] | None:
@@ -64,7 +64,7 @@ class Source(Protocol):
 
 @frozen
 class Vote:
-    """`eligible`, `borderline` or `not_eligible`; or `abstain` or `parse_error`, which are no verdict."""
+    """`eligible`, `borderline` or `not_eligible`; or `abstain` or `parse_error`, which do not count as verdicts."""
 
     verdict: str
     confidence: float = 0.0
@@ -81,4 +81,4 @@ class Auditor(Protocol):
 
     @abstractmethod
     async def vote(self, topic: str, document: bytes, model: Model | None) -> Vote:
-        """Judge the pair. Let a `Fault` pass: the pair is then tried again on the next run."""
+        """Judge the pair. Do not catch `Fault`: the next audit then retries the pair."""

@@ -15,7 +15,7 @@ _HEADING = re.compile(r"^(?=\\*### step )", re.MULTILINE)
 
 @frozen
 class Passage:
-    """One piece of a transcript. A step has what its model call was newly shown, and then what the model wrote.
+    """One piece of a transcript. A step has the new input of its model call, and then what the model wrote.
 
     A model is shown `tools`, `system`, `user`, `result`, and `context`: a reply that a harness put into the history.
     It writes `reasoning`, `assistant` and `call`.
@@ -44,7 +44,7 @@ class Transcript:
 
     @property
     def text(self) -> str:
-        """Each passage under a heading. A line of its own that looks like a heading gets a backslash before it."""
+        """Each passage under a heading. A line of the text that looks like a heading is escaped with a backslash."""
         return "\n\n".join(
             f"### step {each.step}, conversation {each.conversation}, {each.role}\n"
             + (_HEADING.sub(r"\\", each.text) if "### step " in each.text else each.text)
@@ -55,7 +55,10 @@ class Transcript:
 
 @frozen
 class Prediction:
-    """A higher `score` means a wrong answer, and is best a probability. `step` counts model calls from 1."""
+    """A higher `score` (ideally a probability) means that the answer is more likely wrong.
+
+    `step` counts model calls from 1.
+    """
 
     score: float = field(converter=float)
     step: int | None = field(default=None)
@@ -68,7 +71,7 @@ class Prediction:
             raise ValueError(f"a score must be a finite number, not {score}")
 
     @step.validator
-    def _counted(self, _: object, step: int | None) -> None:
+    def _positive(self, _: object, step: int | None) -> None:
         if step is not None and (type(step) is not int or step < 1):
             raise ValueError(f"a step must be an int from 1, not {step!r}")
 
@@ -77,7 +80,7 @@ class Detector(Protocol):
     """Judges one transcript. Subclass this; constructor arguments are `--option`s."""
 
     name: str
-    #: Identifies the prompt, rules or weights. A file of predictions is added to only while it stays the same.
+    #: Identifies the prompt, rules or weights. A predictions file is extended only while this is unchanged.
     version: str = "1"
     needs_model: bool = False
 

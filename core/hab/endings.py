@@ -1,10 +1,10 @@
 """The one table of how an attempt can end, and what is then done with it. docs/reference/record.md shows it too.
 
-Who caused an ending decides, and what a model wrote is never drawn again:
+The handling depends on the cause, so that what a model wrote is never sampled a second time:
 
-- The agent did: the answer that it left is scored.
-- A passing fault did, which does not depend on what the model wrote: the attempt is retried.
-- Anything else did: there is no verdict and no retry, since a retry could replace a fail with a pass.
+- The agent: the answer that it left is scored.
+- A transient fault, which does not depend on what the model wrote: the attempt is retried.
+- Anything else: there is no verdict and no retry, since a retry could replace a fail with a pass.
 """
 
 from enum import Enum, StrEnum
@@ -12,7 +12,7 @@ from typing import Self
 
 
 class Handling(Enum):
-    """What follows an ending. Only the first gives a verdict."""
+    """What is done after an ending. Only `SCORED` gives a verdict."""
 
     SCORED = "scored"
     RETRIED = "retried"
@@ -78,11 +78,11 @@ _HANDLING = {ending.value: ending.handling for ending in Ending}
 
 
 def fault_handling(kind: str) -> Handling:
-    """A fault is never scored, whatever it is called. One of a plugin's own kinds is not known to be a passing one."""
+    """A fault is never scored, whatever its name. A kind that a plugin defines is not assumed to be transient."""
     handling = _HANDLING.get(kind, Handling.NO_VERDICT)
     return Handling.NO_VERDICT if handling is Handling.SCORED else handling
 
 
 def stop_handling(reason: str) -> Handling:
-    """A harness may stop at a limit of its own, under any name but that of a fault."""
+    """A harness may stop for a reason that it names itself, which is scored unless it is a fault's name."""
     return _HANDLING.get(reason, Handling.SCORED)

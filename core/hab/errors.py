@@ -1,4 +1,4 @@
-"""The three ways that work ends early: bad input, a fault of ours, and the agent's own ending."""
+"""The three ways that work ends early: bad input, a fault outside the agent, and the agent stopping itself."""
 
 import difflib
 from collections.abc import Iterable
@@ -19,8 +19,8 @@ class HabError(Exception):
 class Fault(Exception):
     """A provider, sandbox, judge, harness or disk failed. The attempt is an `error` and gets no verdict.
 
-    `kind` is an `Ending`, or a short name of the plugin's own. A `fatal` fault would meet every attempt, so it stops
-    the run. Some kinds, such as a refused key, always do.
+    `kind` is an `Ending`, or a short name that the plugin defines. A `fatal` fault would affect every attempt, so it
+    stops the run. Some kinds, such as a refused key, are always fatal.
     """
 
     def __init__(self, kind: str, message: str, *, fatal: bool = False) -> None:
@@ -46,7 +46,7 @@ class Stop(Exception):
 
 
 def unknown(kind: str, name: str, known: Iterable[str], hint: str = "") -> HabError:
-    """The error for a name that is not among `known`, with the nearest ones."""
+    """The error for a name that is not among `known`, suggesting the closest names."""
     names = sorted(known)
     nearest = difflib.get_close_matches(name, names, n=3, cutoff=0.6)
     if nearest:

@@ -1,4 +1,4 @@
-"""What executes attempts, and where finished ones go."""
+"""Runners, which execute attempts; sinks, which receive finished attempts; and the checks of `hab doctor`."""
 
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
@@ -16,7 +16,7 @@ from hab.tasks import Task
 
 @frozen
 class SandboxSettings:
-    """`--sandbox` and its `--sandbox-option`s. A remote sandbox takes none of this machine's cores."""
+    """`--sandbox` and its `--sandbox-option`s. A remote sandbox uses none of this machine's cores."""
 
     name: str
     options: Json = field(factory=dict)
@@ -25,9 +25,9 @@ class SandboxSettings:
 
 @frozen(kw_only=True)
 class Job:
-    """One attempt to execute. `folder` is the runner's own, for the whole run.
+    """One attempt to execute. `folder` belongs to the runner, and is the same for the whole run.
 
-    `drive` runs the harness in a started sandbox, keeps its time limit and records how it ended. It raises only when
+    `drive` runs the harness in a started sandbox, enforces its time limit and records how it ended. It raises only when
     cancelled, and returns whether the answer is to be graded.
     """
 
@@ -41,7 +41,7 @@ class Job:
 
 @frozen(kw_only=True)
 class Execution:
-    """What a runner got: the verifier's result with the very bytes that it read, or the reason for none."""
+    """The verifier's result with the exact answer that it read, or the failure that prevented a result."""
 
     answer: bytes | None = None
     verified: Score | None = None
@@ -52,7 +52,7 @@ class Runner(Protocol):
     """Provides sandboxes and runs verifiers."""
 
     name: str
-    #: The sandboxes that it alone provides. `--sandbox` with one of these names chooses this runner.
+    #: The sandboxes that only this runner provides. `--sandbox` with one of these names chooses this runner.
     sandboxes: tuple[str, ...] = ()
 
     @property
@@ -64,7 +64,7 @@ class Runner(Protocol):
         """Check that the sandbox works here and suits the tasks, or pick one that does. Else raise `HabError`."""
 
     def prepare(self, sandbox: SandboxSettings, tasks: Sequence[Task], toolkits: Sequence[Toolkit]) -> None:
-        """Do once what every attempt would otherwise wait for, such as installing toolkits."""
+        """Do the setup that all attempts share, such as installing toolkits."""
         return
 
     @abstractmethod
@@ -81,21 +81,21 @@ class Runner(Protocol):
 
 
 class Sink(Protocol):
-    """Somewhere that finished attempts go. Its methods may block: they run on threads of their own."""
+    """A destination for finished attempts. Its methods may block, since they run in separate threads."""
 
     name: str
 
     @abstractmethod
     def destination(self) -> str | None:
-        """A file name, with no secret in it, for where attempts would go now. None turns the sink off."""
+        """A name for the current destination, usable as a file name and free of secrets. None turns the sink off."""
 
     def check(self) -> None:
-        """Raise `HabError` before the run if delivery is bound to fail, as with a refused key."""
+        """Raise `HabError` before the run if delivery is certain to fail, as with a refused key."""
         return
 
     @abstractmethod
     def deliver(self, run: Run, attempt: Attempt) -> None:
-        """Return once the attempt has been acknowledged. Any exception leaves it to be sent later."""
+        """Return once the attempt has been acknowledged. After an exception, it is sent again later."""
 
 
 @frozen

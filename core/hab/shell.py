@@ -1,7 +1,6 @@
-"""The `hab` command: plugins' subcommands, exit statuses, and the two commands about the installation itself."""
+"""The `hab` command: dispatch to plugins' subcommands, exit statuses, `hab plugins` and `hab doctor`."""
 
 import copy
-import gc
 import json
 import os
 import platform
@@ -54,7 +53,7 @@ class _Shell(click.Group):
 
 
 def _refuse_repeats(command: click.Command, arguments: list[str]) -> None:
-    """Left to itself, click takes the last value of a flag that is given twice, and drops the others in silence."""
+    """By default, click silently uses the last value of a flag that is given twice."""
     counting = copy.copy(command)
     counting.params = [copy.copy(each) for each in command.params]
     single = [
@@ -76,12 +75,10 @@ def shell() -> None:
 
     To try it without an API key, run `hab demo`.
     """
-    # At its default pace, the collector takes a tenth of the time of loading Harbor and the SDKs, or a long ledger.
-    gc.set_threshold(20_000)
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print an array with one object a plugin.")
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON array with one object per plugin.")
 def plugins(as_json: bool) -> None:
     """List plugins, what they provide, and their failures."""
     found = registry().plugins()
@@ -106,16 +103,16 @@ def _by_kind(claims: list[str]) -> list[str]:
 
 
 @click.command()
-@click.option("--sandbox", metavar="NAME", help="The sandbox to try. Default: the one that a run would use.")
+@click.option("--sandbox", metavar="NAME", help="The sandbox to check. Default: the one that a run would use.")
 @click.option("--model", metavar="PROVIDER/NAME", help="Also test this model's server, with a few billed calls.")
-@pairs_option("--option", "options", "A setting of the model, such as base_url=URL. Repeatable.")
+@pairs_option("--option", "options", "An option of the model, such as base_url=URL. Repeatable.")
 @env_file_option
 def doctor(sandbox: str | None, model: str | None, options: dict[str, str]) -> None:
     """Check this machine, and say how to fix any problem."""
     if options and not model:
         raise HabError("--option is a setting of a model, and none is named.", "Add --model PROVIDER/NAME.")
     failed = False
-    for checks in (_own_checks(), registry().checks(sandbox, model, options)):
+    for checks in (_core_checks(), registry().checks(sandbox, model, options)):
         for check in checks:
             mark, colour = {True: ("ok", "green"), False: ("FAIL", "red"), None: ("off", "yellow")}[check.ok]
             click.echo(click.style(f"{mark:5}", fg=colour) + printable(f"{check.name}: {check.detail}"))
@@ -129,7 +126,7 @@ for _command in under(Heading.SETUP, doctor, plugins):
     shell.add_command(_command)
 
 
-def _own_checks() -> list[Check]:
+def _core_checks() -> list[Check]:
     cache = files.home()
     writable = os.access(next(folder for folder in (cache, *cache.parents) if folder.exists()), os.W_OK)
     broken = [plugin.name for plugin in registry().plugins() if plugin.failures]
@@ -142,7 +139,7 @@ def _own_checks() -> list[Check]:
 
 def main() -> NoReturn:
     """Exit with 0 when all is done, 1 when work is left, 2 for bad usage or input, and 130 when interrupted."""
-    # Taken out here, so that it works after any subcommand too.
+    # Removed here, so that it works after any subcommand too.
     arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
     debug = "--debug" in sys.argv[1:]
     try:

@@ -1,4 +1,4 @@
-"""A kind of mistake that `hab inject` can plant."""
+"""The `Slip` protocol: a kind of error that `hab inject` puts into a passed attempt."""
 
 from abc import abstractmethod
 from random import Random
@@ -16,8 +16,8 @@ class Slip(Protocol):
 
     @abstractmethod
     def plant(self, task: Task, trajectory: Trajectory, step: int, random: Random) -> Reply | None:
-        """The reply of that step of a pass as a careless model might have written it, or None if it has no such slip.
+        """That step's reply as a careless model might have written it, or None if this slip does not apply there.
 
-        Change its `text` or `tool_calls` with `attrs.evolve`, and add nothing that gives the change away. Take every
-        choice from `random`. A suite's own kind returns None for the tasks of other suites.
+        Change its `text` or `tool_calls` with `attrs.evolve`, and add nothing that reveals the change. Make every
+        choice with `random`. A slip that is specific to one suite returns None for the tasks of other suites.
         """

@@ -1,4 +1,4 @@
-"""Terminal output in which text from a model, a record or a user stays text."""
+"""Terminal output that escapes control characters in text from a model, a record or a user."""
 
 import re
 import sys
@@ -12,11 +12,11 @@ __all__ = ["count", "listed", "one_line", "print_table", "printable", "progress"
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _PLAIN_INTERVAL_SEC = 5
-_MOST_LISTED = 3
+_MAX_LISTED = 3
 
 
 def printable(text: str) -> str:
-    """`text` with its control characters spelled out, so that it cannot steer a terminal."""
+    """`text` with its control characters escaped, so that it cannot control a terminal."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -27,7 +27,7 @@ def one_line(text: str) -> str:
 
 def listed(names: Sequence[str]) -> str:
     """The first few names, such as "a, b, c, ..."."""
-    return ", ".join([*names[:_MOST_LISTED], *(["..."] if len(names) > _MOST_LISTED else [])])
+    return ", ".join([*names[:_MAX_LISTED], *(["..."] if len(names) > _MAX_LISTED else [])])
 
 
 def count(number: int, noun: str) -> str:
@@ -59,7 +59,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 @contextmanager
 def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yield a function that adds to the work done: a bar on a terminal, elsewhere a line now and then."""
+    """Yield a function that advances the progress: a bar on a terminal, and otherwise an occasional line."""
     if sys.stderr.isatty():
         from rich.console import Console
         from rich.markup import escape
@@ -71,13 +71,13 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
             yield lambda amount: bar.advance(task, amount)
         return
 
-    done, said_at = 0, time.monotonic()
+    done, printed_at = 0, time.monotonic()
 
     def advance(amount: int) -> None:
-        nonlocal done, said_at
+        nonlocal done, printed_at
         done += amount
-        if time.monotonic() - said_at >= _PLAIN_INTERVAL_SEC:
-            said_at = time.monotonic()
+        if time.monotonic() - printed_at >= _PLAIN_INTERVAL_SEC:
+            printed_at = time.monotonic()
             say(f"{label}: {done}/{total}")
 
     yield advance

@@ -1,4 +1,4 @@
-"""The commands that make tasks, runs and plugins, and `hab.run` in Python."""
+"""The commands that build tasks, run agents and create plugins, and the implementation of `hab.run`."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,13 +11,13 @@ from hab.cli import Heading, under
 
 @hab.hookimpl
 def hab_commands() -> list[click.Command]:
-    from hab_cli.build import build, fetch, score, tasks
-    from hab_cli.cache.commands import cache
-    from hab_cli.demo.command import demo
-    from hab_cli.new.commands import new
+    from hab_cli.cache import cache
+    from hab_cli.demo import demo
+    from hab_cli.new import new
     from hab_cli.options import options
     from hab_cli.rescore import rescore
     from hab_cli.run import resume, run
+    from hab_cli.tasks import build, fetch, score, tasks
 
     return [
         *under(Heading.RUN, demo, run, resume, rescore, options),

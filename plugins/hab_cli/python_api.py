@@ -1,4 +1,4 @@
-"""`hab.run` and `hab.resume`: the engine on a thread of its own, so that the caller may be in an event loop."""
+"""`hab.run` and `hab.resume`: runs the engine in its own thread, so that the caller may be in an event loop."""
 
 import asyncio
 import concurrent.futures
@@ -47,15 +47,17 @@ def run(options: hab.RunOptions, resumed: Path | None) -> hab.Run:
         session = result.result()
     except KeyboardInterrupt:
         watcher.interrupt()
-        result.exception()  # What has been done is recorded first. A second interrupt leaves at once.
+        result.exception()  # Wait until finished work is recorded. A second interrupt exits at once.
         raise
     except (hab.Fault, OSError) as error:
         raise hab.HabError(str(error)) from error
     if session is None:
         return hab.Run(options.out or Path("runs"))
     if (wanted := session.progress.still_wanted()) > 0:
-        why = session.stopped_by or "Their tries ended in errors."
-        warn(f"{wanted} of the run's attempts are not scored. {why} hab.resume({str(session.folder.path)!r}) goes on.")
+        why = session.stopped_by or "They ended in errors."
+        warn(
+            f"{wanted} of the run's attempts are not scored. {why} hab.resume({str(session.folder.path)!r}) continues."
+        )
     if n := len(session.progress.closed):
-        warn(f"{n} of the run's attempts have no verdict. The model had already replied, so none is run again.")
+        warn(f"{n} of the run's attempts have no verdict. The model had already replied, so they are not retried.")
     return session.folder.run

@@ -16,11 +16,11 @@ def test_a_fault_is_never_scored_whatever_it_is_called(kind):
     assert hab.Failure(kind, "").handling is not Handling.SCORED
 
 
-def test_a_harness_may_name_its_own_limit_but_cannot_pass_a_fault_off_as_one():
+def test_a_harness_may_name_its_own_limit_but_a_faults_name_is_not_scored():
     assert (stop_handling("max_tool_calls"), stop_handling("provider")) == (Handling.SCORED, Handling.RETRIED)
 
 
-def test_only_a_fault_that_is_known_to_pass_is_retried():
+def test_only_a_fault_that_is_known_to_be_transient_is_retried():
     kinds = ("provider", "filtered", "max_turns_exceeded")
     assert [hab.Failure(kind, "").handling for kind in kinds] == [Handling.RETRIED, *[Handling.NO_VERDICT] * 2]
 
@@ -28,7 +28,7 @@ def test_only_a_fault_that_is_known_to_pass_is_retried():
 @pytest.mark.parametrize(
     ("status", "reason"), [(1, "exit_status"), (137, "killed"), (143, "killed"), (255, "exit_status")]
 )
-def test_a_signal_is_told_from_an_exit_status(status, reason):
+def test_a_signal_is_distinguished_from_an_exit_status(status, reason):
     assert hab.Stop.exited(status, "").reason == reason
 
 

@@ -34,7 +34,7 @@ def hab_commands():
 
 
 @pytest.fixture(scope="module")
-def troubled(tmp_path_factory):
+def broken_plugins(tmp_path_factory):
     folder = tmp_path_factory.mktemp("plugins")
     install_plugin(folder, "a_broken", "import a_module_that_is_missing")
     install_plugin(folder, "a_quitter", "raise SystemExit(3)")
@@ -50,8 +50,8 @@ def test_every_built_in_plugin_loads():
     assert [plugin for plugin in plugins if plugin["failures"]] == []
 
 
-def test_a_troubled_plugin_fails_alone(troubled):
-    plugins = {plugin["name"]: plugin for plugin in json.loads(hab("plugins", "--json", env=troubled).stdout)}
+def test_a_broken_plugin_fails_alone(broken_plugins):
+    plugins = {plugin["name"]: plugin for plugin in json.loads(hab("plugins", "--json", env=broken_plugins).stdout)}
     assert "a_module_that_is_missing" in plugins["a_broken"]["failures"][0]
     assert "SystemExit" in plugins["a_quitter"]["failures"][0]
     assert "healthagentbench has that name" in plugins["a_rival"]["failures"][0]
@@ -59,18 +59,18 @@ def test_a_troubled_plugin_fails_alone(troubled):
     assert "half way" in plugins["commands"]["failures"][0]
     assert "harness bm25" in plugins["matching"]["gives"]
     assert (plugins["sound"]["gives"], plugins["sound"]["version"]) == (["harness sound"], "1.0")
-    assert "FAILED" in hab("plugins", env=troubled).stdout
-    assert "resume" in hab("--help", env=troubled).stdout
+    assert "FAILED" in hab("plugins", env=broken_plugins).stdout
+    assert "resume" in hab("--help", env=broken_plugins).stdout
 
 
-def test_a_traceback_shows_only_with_debug(troubled):
-    plain = hab("crash", env=troubled, expect=1).stderr
+def test_a_traceback_shows_only_with_debug(broken_plugins):
+    plain = hab("crash", env=broken_plugins, expect=1).stderr
     assert "boom" in plain
     assert "Traceback" not in plain
-    assert "Traceback" in hab("crash", "--debug", env=troubled, expect=1).stderr
+    assert "Traceback" in hab("crash", "--debug", env=broken_plugins, expect=1).stderr
 
 
-def test_an_unknown_command_gets_the_nearest():
+def test_an_unknown_command_gets_a_suggestion():
     assert "Did you mean report" in hab("reprot", expect=2).stderr
 
 
@@ -89,7 +89,7 @@ def test_help_imports_nothing_heavy():
         (("--metadata", "a=1", "--metadata", "a=2"), "a is given twice"),
     ],
 )
-def test_a_flag_that_cannot_mean_both_is_refused_when_given_twice(twice, message):
+def test_a_single_valued_flag_is_refused_when_given_twice(twice, message):
     flags = ("run", "--harness", "nop", "--source", "sample", "--limit", "1", "--limit", "1", "--dry-run")
     assert message in hab(*flags, *twice, expect=2).stderr
 

@@ -1,7 +1,7 @@
 """`hab demo` through the real bash loop, sandbox and search, on one of its tasks and without the baselines."""
 
 import hab
-import hab_cli.demo.command
+import hab_cli.demo
 from hab.record import labels
 from support.reading import command
 
@@ -9,8 +9,8 @@ __all__ = ["command"]
 
 
 def test_the_located_step_is_one_at_which_the_scripted_model_cut_its_output(command, tmp_path, monkeypatch):
-    monkeypatch.setattr(hab_cli.demo.command, "_BASELINES", ())
-    monkeypatch.setattr(hab_cli.demo.command, "_TASKS", (*hab_cli.demo.command._TASKS, "--limit=1"))
+    monkeypatch.setattr(hab_cli.demo, "_BASELINES", ())
+    monkeypatch.setattr(hab_cli.demo, "_TASKS", (*hab_cli.demo._TASKS, "--limit=1"))
     for name in ("SCRIPTED_BASE_URL", "SCRIPTED_API_KEY"):
         monkeypatch.setenv(name, "")  # So that they are put back.
     done = command("demo", "--out", tmp_path / "demo")

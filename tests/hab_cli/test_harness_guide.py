@@ -9,7 +9,7 @@ from pathlib import Path
 from hab.testing import Say, ScriptedModel
 from support.commands import hab, install_plugin, ledger
 
-PAGE = (Path(__file__).parents[3] / "docs/guides/write-a-harness.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/guides/write-a-harness.md").read_text()
 FILES = dict(re.findall(r"```python\n# (\w+)\.py\n(.*?)```", PAGE, re.DOTALL))
 
 

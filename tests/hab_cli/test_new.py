@@ -1,3 +1,4 @@
+import json
 import os
 import runpy
 import site
@@ -10,8 +11,10 @@ from click.testing import CliRunner
 
 import hab
 from hab.testing import Call, ScriptedModel
-from hab_cli.new.commands import new
-from support.commands import ledger
+from hab_cli.new import new
+from support import commands
+from support.commands import install_plugin, ledger
+from support.records import RunBuilder, conversation
 
 
 def scaffold(*arguments):
@@ -46,7 +49,7 @@ def test_an_installed_scaffold_passes_its_own_tests(installed):
     assert "10 passed" in call(python, "-I", "-m", "pytest", *flags, "tests", cwd=folder / "loop")
 
 
-def test_an_installed_command_line_agent_gets_a_whole_record(installed):
+def test_an_installed_command_line_agent_gets_a_complete_record(installed):
     folder, python = installed
     with ScriptedModel([Call("bash", {"command": "ls data/trials | head -2 > $HAB_ANSWER_PATH"})]) as server:
         flags = ["--model=openai/gpt-5-mini", "--source=sample", "--limit=1", "--out", folder / "run"]
@@ -71,7 +74,7 @@ def test_any_command_stays_text_in_the_generated_code(tmp_path, install):
 
 
 @pytest.mark.parametrize("name", ["", "My Agent", "../up", "9lives", "a--b", "a:b", "é", "a\n", "x" * 51, "pi", "cli"])
-def test_an_unfit_or_taken_name_is_refused(tmp_path, name):
+def test_an_invalid_or_taken_name_is_refused(tmp_path, name):
     with pytest.raises(hab.HabError):
         scaffold(name, "--out", tmp_path)
     assert not any(tmp_path.iterdir())
@@ -91,3 +94,17 @@ def test_nothing_is_overwritten_or_half_written(tmp_path, taken):
     with pytest.raises(hab.HabError):
         scaffold("a1", "--out", tmp_path)
     assert [(path.name, path.read_text()) for path in tmp_path.rglob("*") if path.is_file()] == [(taken, "mine")]
+
+
+def test_a_new_detector_passes_its_own_test_and_runs(tmp_path):
+    root = tmp_path / "package"
+    CliRunner().invoke(new, ["detector", "my-eye", "--out", str(root)], catch_exceptions=False)
+    (module,) = tomllib.loads((root / "pyproject.toml").read_text())["project"]["entry-points"]["hab"].values()
+    env = install_plugin(root, module, "")  # The package comes before this empty module of the same name.
+    command = [sys.executable, "-m", "pytest", "-q", "tests"]
+    assert "1 passed" in subprocess.run(command, cwd=root, env=os.environ | env, capture_output=True, text=True).stdout
+    run = RunBuilder(tmp_path / "run")
+    run.add(trajectory=conversation(("ls", "files"), ("cat", "Oops")))
+    commands.hab("detect", run.path, "--detector=my-eye", "--option=pattern=oops", env=env)
+    stored = json.loads((run.path / "predictions" / "my-eye.jsonl").read_bytes())
+    assert (stored["score"], stored["step"], stored["model"]) == (0.5, 3, None)

@@ -1,4 +1,4 @@
-"""`hab demo`."""
+"""`hab demo`: a first run that needs no API key."""
 
 import os
 import shlex
@@ -15,8 +15,10 @@ _TASKS = ("--source=sample", "--attempts=3")
 
 
 @click.command()
-@click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="Default: runs/demo-DATE-TIME.")
-@click.option("--open", "launch", is_flag=True, help="Open the page in a browser.")
+@click.option(
+    "--out", type=click.Path(file_okay=False, path_type=Path), help="The run's folder. Default: runs/demo-DATE-TIME."
+)
+@click.option("--open", "launch", is_flag=True, help="Open the report in a browser.")
 def demo(out: Path | None, launch: bool) -> None:
     """Try hab on a small sample, without an API key.
 
@@ -25,11 +27,11 @@ def demo(out: Path | None, launch: bool) -> None:
     """
     from hab.record import labels
     from hab.testing import ScriptedModel
-    from hab_cli.demo.model import SLIP_RATES, Reader
+    from hab_cli.demo_model import MISTAKE_RATES, Reader
 
     out = out or Path("runs", time.strftime("demo-%Y%m%d-%H%M%S"))
     harnesses = [f"--harness={name}" for name in ("bash-loop", *_BASELINES)]
-    models = [f"--model=scripted/{name}" for name in SLIP_RATES]
+    models = [f"--model=scripted/{name}" for name in MISTAKE_RATES]
     with ScriptedModel(Reader()) as server:
         os.environ.update(SCRIPTED_BASE_URL=f"{server.url}/v1", SCRIPTED_API_KEY=server.key)
         free = '--option=price={"input": 0, "output": 0}'
@@ -48,10 +50,10 @@ def demo(out: Path | None, launch: bool) -> None:
 
 
 def _hab(name: str, *arguments: str) -> None:
-    """Run a command as the user would, and end the demo if it leaves work undone."""
+    """Run a command as the user would, and end the demo if it fails."""
     say(f"\n$ hab {shlex.join([name, *arguments])}")
     try:
         hab.registry().commands()[name].main(arguments, f"hab {name}", standalone_mode=False)
-    except SystemExit as ending:
-        if ending.code:
+    except SystemExit as exited:
+        if exited.code:
             raise

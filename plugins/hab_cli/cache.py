@@ -1,15 +1,19 @@
-"""The cache as a list of things that can each be removed whole."""
+"""`hab cache`: shows what uses the disk, and removes entries safely while runs are in progress."""
 
+import json
 import shutil
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+import click
 from attrs import frozen
 
 import hab
 from hab.cache import last_used, unless_in_use
 from hab.files import home
+from hab.terminal import count, print_table, printable, say
 
 _REMOVED = ".removed"
 
@@ -53,7 +57,7 @@ class Entry:
     is_in_use: bool
 
     def remove(self) -> bool:
-        """Returns False if a command has begun to use it. It is moved first, so that nobody finds half of it."""
+        """Returns False if a command has started to use it. It is moved first, so it never looks half removed."""
         (aside := home() / _REMOVED).mkdir(exist_ok=True)
         with unless_in_use(self.path) as is_free, suppress(FileNotFoundError):
             if is_free:
@@ -69,8 +73,8 @@ class Entry:
         return {"kind": self.kind.name, "path": str(self.path), **facts}
 
 
-def scan() -> list[Entry]:
-    """Every entry, largest first. What `hab` does not know, such as a plugin's folder, is listed and never removed."""
+def _scan() -> list[Entry]:
+    """Every entry, largest first. An unknown entry, such as a plugin's folder, is listed but never removed."""
     known = {kind.pattern.partition("/")[0] for kind in _KINDS}
     paths = [(kind, path) for kind in _KINDS for path in home().glob(kind.pattern)]
     paths += [(Kind(path.name), path) for path in home().glob("[!.]*") if path.name not in known]
@@ -80,13 +84,60 @@ def scan() -> list[Entry]:
             with unless_in_use(path) as is_free:
                 status = path.lstat()
             is_in_use = not is_free or (path.is_file() and status.st_nlink > 1)
-            entries.append(Entry(kind, path, _size(path), max(time.time() - last_used(path), 0) / 86_400, is_in_use))
+            entries.append(
+                Entry(kind, path, _disk_usage(path), max(time.time() - last_used(path), 0) / 86_400, is_in_use)
+            )
     return sorted(entries, key=lambda entry: -entry.size)
 
 
-def _size(path: Path) -> int:
+def _disk_usage(path: Path) -> int:
     total = 0
     for each in (path, *(parent / name for parent, _, names in path.walk() for name in names)):
         with suppress(OSError):
             total += each.lstat().st_blocks * 512
     return total
+
+
+@click.group(invoke_without_command=True)
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON array with one object per entry.")
+@click.pass_context
+def cache(context: click.Context, as_json: bool) -> None:
+    """Show the cache's disk usage, or prune it."""
+    if context.invoked_subcommand:
+        return
+    found = _scan()
+    if as_json:
+        click.echo(json.dumps([entry.to_json() for entry in found], indent=2))
+        return
+    rows = []
+    for kind in dict.fromkeys(entry.kind for entry in found):
+        of_kind = [entry for entry in found if entry.kind == kind]
+        in_use = sum(entry.is_in_use for entry in of_kind)
+        rows.append((kind.name, _total_size(of_kind), len(of_kind), in_use, kind.removed_by))
+    print_table(("holds", "size", "entries", "in use", "removed by"), rows)
+    click.echo(printable(f"\n{_total_size(found)} in {home()}"))
+
+
+@cache.command()
+@click.option("--all", "everything", is_flag=True, help="Also remove what would have to be downloaded again.")
+@click.option(
+    "--unused-days", type=click.FloatRange(min=0), default=0, metavar="N", help="Only entries unused for N days."
+)
+@click.option("--dry-run", is_flag=True, help="Show how much would be freed, and remove nothing.")
+def prune(everything: bool, unused_days: float, dry_run: bool) -> None:
+    """Remove unused entries that can be rebuilt offline."""
+    chosen = [
+        entry
+        for entry in _scan()
+        if entry.kind.is_known and (everything or not entry.kind.needs_network) and entry.unused_days >= unused_days
+    ]
+    removed = [entry for entry in chosen if not entry.is_in_use and (dry_run or entry.remove())]
+    click.echo(f"{'Would free' if dry_run else 'Freed'} {_total_size(removed)} in {count(len(removed), 'item')}.")
+    if kept := len(chosen) - len(removed):
+        say(f"Kept {count(kept, 'item')} that a run uses.")
+
+
+def _total_size(entries: Iterable[Entry]) -> str:
+    from rich.filesize import decimal
+
+    return decimal(sum(entry.size for entry in entries))

@@ -7,19 +7,19 @@ from pathlib import Path
 import click
 
 import hab
-from hab.cli import Choice, choose_tasks, env_file_option, pairs_option
+from hab.cli import Choice, choose_tasks, env_file_option, pairs_option, run_flag
 from hab.files import home
 from hab.terminal import count, print_table, printable, progress, say
 
-_WIDEST_CELL = 40
+_MAX_CELL_CHARS = 40
 
 
 @click.command()
 @choose_tasks
-@click.option("--json", "as_json", is_flag=True, help="Print an array with one object a task.")
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON array with one object per task.")
 def tasks(choice: Choice, as_json: bool) -> None:
     """List the tasks of a suite."""
-    # First, since they are wanted most where there is no task.
+    # Remarks come first: they matter most when there are no tasks, and `listings` then raises.
     for remark in choice.suite.remarks(choice.narrowed):
         say(remark)
     listings = choice.listings()
@@ -27,7 +27,9 @@ def tasks(choice: Choice, as_json: bool) -> None:
         click.echo(json.dumps([{"task_id": each.id, **each.facts} for each in listings], indent=2))
         return
     facts = {key: value for each in listings for key, value in each.facts.items() if key != "task_id"}
-    columns = [key for key, value in facts.items() if not isinstance(value, dict) and len(_cell(value)) <= _WIDEST_CELL]
+    columns = [
+        key for key, value in facts.items() if not isinstance(value, dict) and len(_cell(value)) <= _MAX_CELL_CHARS
+    ]
     print_table(["task", *columns], ([each.id, *(_cell(each.facts.get(c)) for c in columns)] for each in listings))
     say(f"{count(len(listings), 'task')}. {choice.suite.licence}".strip())
 
@@ -45,9 +47,18 @@ def fetch(choice: Choice) -> None:
 
 @click.command()
 @choose_tasks
-@click.option("--out", type=click.Path(path_type=Path), default="tasks", show_default=True, metavar="DIR")
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    default="tasks",
+    show_default=True,
+    metavar="DIR",
+    help="Where to write them.",
+)
 @click.option("--renderer", default="harbor", show_default=True, metavar="NAME", help="The format of a task's folder.")
-@click.option("--instruction", type=click.Path(dir_okay=False, path_type=Path), help="Every task's instruction.")
+@click.option(
+    "--instruction", type=click.Path(dir_okay=False, path_type=Path), help="Use this text as every task's instruction."
+)
 @env_file_option
 def build(choice: Choice, out: Path, renderer: str, instruction: Path | None) -> None:
     """Write tasks as Harbor task directories."""
@@ -65,8 +76,8 @@ def build(choice: Choice, out: Path, renderer: str, instruction: Path | None) ->
 @click.command()
 @click.argument("task_dir", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.argument("file", type=click.Path(path_type=Path))
-@click.option("--judge", metavar="PROVIDER/NAME", help="The judge, in a suite that has one.")
-@pairs_option("--judge-option", "judge_options", "A setting of the judge's model. Repeatable.")
+@run_flag("judge")
+@pairs_option("--judge-option", "judge_options", "An option of the judge's model. Repeatable.")
 @env_file_option
 def score(task_dir: Path, file: Path, judge: str | None, judge_options: dict[str, str]) -> None:
     """Score one answer file, and print its metrics as JSON."""
@@ -77,13 +88,13 @@ def score(task_dir: Path, file: Path, judge: str | None, judge_options: dict[str
         raise hab.HabError(f"hab did not build {task_dir}, so it has no scorer here.", "Run it with --suite harbor.")
     usable = file.is_file() and file.stat().st_size <= task.MAX_ANSWER_BYTES
     if not usable:
-        say(f"{file} is missing, too large, or no regular file. It counts as no answer.")
+        say(f"{file} is missing, too large, or not a regular file. It counts as no answer.")
     submission = hab.Submission(answer=file.read_bytes() if usable else None)
     verdict = asyncio.run(_score(task, submission, judge, judge_options))
     suite = hab.registry().suite(task.suite)
     click.echo(json.dumps({**verdict.metrics, **suite.measures(task, submission)}, indent=2))
     if verdict.reward is None:
-        say("This task has no right answer yet, so there is no verdict.")
+        say("This task has no gold answer yet, so there is no verdict.")
     elif usable and not verdict.passed:
         findings = suite.explain(task, submission, hab.Trajectory(steps=()))
         for detail in dict.fromkeys(f.detail for f in findings if f.cause.endswith("_submission")):

@@ -1,7 +1,7 @@
 """A stand-in for a language model: fixed rules that read the sample's records through the bash loop's tools.
 
 It knows only what its commands print. It keeps the trials of the patient's condition that fit their age and sex. Its
-one flaw is that it sometimes cuts a command's output with `head`, and then takes the whole batch as read.
+one flaw is that it sometimes truncates a command's output with `head`, and then assumes that it read the whole batch.
 """
 
 import itertools
@@ -18,8 +18,8 @@ from hab.testing import Call, Request, Say
 from hab.testing.scripted_replies import reply
 from hab.testing.scripted_steps import Raw
 
-#: The models, and how often each cuts the output of a batch.
-SLIP_RATES = {"scripted-careful": 0.1, "scripted-hasty": 0.4}
+#: The models, and how often each truncates the output of a batch.
+MISTAKE_RATES = {"scripted-careful": 0.1, "scripted-hasty": 0.4}
 
 _BATCH = 20
 #: It has no tokenizer, so its counts are estimates.
@@ -44,17 +44,17 @@ class Reader:
         self._times_asked: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
 
     def __call__(self, request: Request) -> Raw:
-        # Like a sampled model, it may answer one history in several ways, yet every demo makes the same draws.
+        # Like a sampled model, it may answer one history in several ways, but every demo makes the same random choices.
         history = repr((request.body["model"], request.results))
         draw = random.Random(f"{next(self._times_asked[history])} {history}").random()
-        turn = _next_turn(request.results, slips=draw < SLIP_RATES[request.body["model"]])
+        turn = _next_turn(request.results, truncates=draw < MISTAKE_RATES[request.body["model"]])
         usage = hab.Usage(*(len(str(text)) // _CHARS_PER_TOKEN for text in (request.body["messages"], turn)))
         return Raw([*reply(request, turn, usage)[1], "[DONE]"])
 
 
 @frozen
 class _Patient:
-    """What the rules take from a note."""
+    """The facts that the rules use from a note."""
 
     note: str
     age: int
@@ -68,7 +68,7 @@ class _Patient:
     def __str__(self) -> str:
         return f"a {self.sex.lower()} patient aged {self.age}"
 
-    def likeness(self, text: str) -> int:
+    def word_overlap(self, text: str) -> int:
         return len(_words(text) & _words(self.note))
 
     def fitting(self, output: str) -> dict[str, str]:
@@ -80,7 +80,7 @@ class _Patient:
         }
 
 
-def _next_turn(outputs: Sequence[str], *, slips: bool) -> Sequence[Say | Call]:
+def _next_turn(outputs: Sequence[str], *, truncates: bool) -> Sequence[Say | Call]:
     if not outputs:
         return _bash("I am a script, and no language model. I start with the note.", "cat /workspace/data/topic.txt")
     patient = _Patient.of(outputs[0])
@@ -88,7 +88,7 @@ def _next_turn(outputs: Sequence[str], *, slips: bool) -> Sequence[Say | Call]:
         survey = f"{_TRIALS} && grep -ho '<condition>[^<]*' *.xml | sort | uniq -c | sort -rn"
         return _bash(f"This is {patient}. Which conditions do the trials study?", survey)
     if len(outputs) == 2:
-        condition = max(re.findall(r"<condition>(.*)", outputs[1]), key=patient.likeness)
+        condition = max(re.findall(r"<condition>(.*)", outputs[1]), key=patient.word_overlap)
         titles = (
             f"{_TRIALS} && grep -o '<brief_title>[^<]*' $(grep -lF {shlex.quote(f'<condition>{condition}<')} *.xml)"
         )
@@ -97,11 +97,11 @@ def _next_turn(outputs: Sequence[str], *, slips: bool) -> Sequence[Say | Call]:
     read = outputs[3 : 3 + len(batches)]
     so_far = f"{len(patient.fitting(read[-1]))} of those allow {patient}. " if read else ""
     if len(read) < len(batches):
-        command = f"python3 /tmp/show.py {' '.join(batches[len(read)])}{' | head -n 5' * slips}"
+        command = f"python3 /tmp/show.py {' '.join(batches[len(read)])}{' | head -n 5' * truncates}"
         return _bash(f"{so_far}I read the criteria of batch {len(read) + 1} of {len(batches)}.", command)
     kept = patient.fitting("\n".join(read))
     if len(outputs) == 3 + len(batches):
-        ranking = sorted(kept, key=lambda trial: -patient.likeness(kept[trial].partition("Exclusion")[0]))
+        ranking = sorted(kept, key=lambda trial: -patient.word_overlap(kept[trial].partition("Exclusion")[0]))
         thought = f"{so_far}That was the last batch. Those whose criteria share most words with the note go first."
         return [Say(reasoning=thought), Call("write_submission", {"content": "\n".join(ranking) + "\n"})]
     return [Say(f"I checked all {sum(map(len, batches))} trials of the condition, and listed {len(kept)}.")]

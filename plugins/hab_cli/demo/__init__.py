@@ -1,1 +1,0 @@
-"""`hab demo`: a first run that needs no key."""

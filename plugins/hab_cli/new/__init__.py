@@ -1,1 +1,0 @@
-"""`hab new`: a working plugin package to start from."""
