@@ -18,8 +18,9 @@ from hab_laminar.sink import LaminarSink, required_project
 @share_option
 @env_file_option
 def push(folders: tuple[Path, ...], verify: bool, share_restricted: bool) -> None:
-    """Send Laminar the attempts that it has not acknowledged, and the labels that were found since.
+    """Send traces and labels to Laminar.
 
+    It sends the attempts that Laminar has not acknowledged, and any labels that were added since.
     A job folder that `harbor run` wrote is first recorded as a run.
     """
     from hab_engine.delivery import deliver_missing, is_deliverable

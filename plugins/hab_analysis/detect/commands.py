@@ -77,7 +77,7 @@ def detect(runs: list[hab.Run], where: dict[str, str], split: str | None, test_f
 @_number("--false-alarm-rate", click.FloatRange(0, 1), 0.05, "The share of passes flagged at which recall is given.")
 @click.option("--json", "as_json", is_flag=True, help="Print every figure as JSON.")
 def score_detector(runs: list[hab.Run], files: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
-    """Score a detector's predictions, beside the shortcuts that it must beat."""
+    """Score a detector's predictions against simple baselines."""
     if len(files) > 2:
         raise hab.HabError(f"--predictions is given {len(files)} times.", "Give one file, or two to compare.")
     from hab_analysis.detect import render, scoring

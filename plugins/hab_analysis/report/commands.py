@@ -143,8 +143,9 @@ def compare(
     page: hab.Json,
     form: str,
 ) -> None:
-    """Compare two sides, or the levels of one factor, on the tasks that they share.
+    """Compare runs or variants on the tasks that they share.
 
+    It compares two sides, A and B, or the levels of one --factor.
     A side is a run, or several with commas between or as a quoted pattern. With no B, both sides come from A.
     --factor takes any number of runs, which it reads together.
 
@@ -210,7 +211,7 @@ def compare(
 @click.option("--false-positives", is_flag=True, help="Also list what an answer holds wrongly.")
 @_format_options
 def explain(runs: list[hab.Run], where: dict[str, str], false_positives: bool, form: str) -> None:
-    """Give the cause of each miss, with its step and evidence."""
+    """Explain wrong answers: each cause, step and evidence."""
     from hab.record.query import read
     from hab_analysis.report import explain as findings
 

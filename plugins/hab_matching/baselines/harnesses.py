@@ -2,6 +2,7 @@
 
 import time
 from importlib.resources import files
+from typing import Annotated
 
 import hab
 from hab_matching.baselines.rank import NOT_TRIAL_MATCHING
@@ -32,7 +33,7 @@ class Shuffle(hab.Harness):
     version = "1"
     needs_model = False
 
-    def __init__(self, seed: int = 0) -> None:
+    def __init__(self, seed: Annotated[int, "A different seed gives a different order."] = 0) -> None:
         self._seed = seed
 
     async def run(self, instruction: str, sandbox: hab.Sandbox, model: hab.Model, recorder: hab.Recorder) -> None:

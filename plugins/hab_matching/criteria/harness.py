@@ -1,5 +1,7 @@
 """The harness and its options. Every command loads this file, so the work is in `matching`."""
 
+from typing import Annotated
+
 import attrs
 
 import hab
@@ -7,15 +9,21 @@ import hab
 
 @attrs.define(kw_only=True, slots=False)
 class Criteria(hab.Harness):
-    """Screens the pool, judges each criterion of the remaining trials, and ranks. docs/criteria.md has the options."""
+    """Screens the pool, judges each criterion of the remaining trials, and ranks them."""
 
     name = "criteria"
     version = "2"
     exceptions_are_bugs = True
 
-    parallel_calls: int = attrs.field(default=8, validator=[attrs.validators.ge(1), attrs.validators.le(256)])
-    screen_batch: int = attrs.field(default=20, validator=attrs.validators.ge(1))
-    max_asks: int = attrs.field(default=3, validator=attrs.validators.ge(1))
+    parallel_calls: Annotated[int, "Model calls that one attempt makes at once. --concurrency multiplies this."] = (
+        attrs.field(default=8, validator=[attrs.validators.ge(1), attrs.validators.le(256)])
+    )
+    screen_batch: Annotated[int, "Trials per screening call. Lower it for a model with a small context."] = attrs.field(
+        default=20, validator=attrs.validators.ge(1)
+    )
+    max_asks: Annotated[int, "How many times a question is asked before the harness gives up on it."] = attrs.field(
+        default=3, validator=attrs.validators.ge(1)
+    )
 
     async def run(self, instruction: str, sandbox: hab.Sandbox, model: hab.Model, recorder: hab.Recorder) -> None:
         from hab_matching.criteria.matching import Matching, read_task
