@@ -12,8 +12,10 @@ from hab.hookspecs import hookimpl
 from hab.options import configure
 from hab.plugins import registry
 from hab.record.ledger import Attempt, Failure, Run
+from hab.record.lineage import Lineage
 from hab.record.recorder import Recorder
 from hab.record.trajectory import Conversation, Trajectory, Turn
+from hab.record.variants import Variant
 from hab.redaction import keep_secret, redact
 from hab.running import Check, Execution, Job, Runner, SandboxSettings, Sink
 from hab.slips import Slip
@@ -41,6 +43,7 @@ __all__ = [
     "Image",
     "Job",
     "Json",
+    "Lineage",
     "Listing",
     "Message",
     "Model",
@@ -74,6 +77,7 @@ __all__ = [
     "Transcript",
     "Turn",
     "Usage",
+    "Variant",
     "Vote",
     "configure",
     "hookimpl",

@@ -1,7 +1,6 @@
-"""Which data is restricted, and where it may go. docs/privacy.md says the same for users."""
+"""Which data is restricted, and where it may go. docs/reference/privacy.md says the same for users."""
 
 import os
-import re
 import tomllib
 from pathlib import Path
 
@@ -27,7 +26,7 @@ def is_restricted_path(path: Path) -> bool:
 
 def is_restricted(metadata: Json) -> bool:
     """Whether a task or an attempt holds restricted text."""
-    return bool(metadata["restricted"]) if "restricted" in metadata else _was_users_own(metadata)
+    return bool(metadata.get("restricted"))
 
 
 def is_withheld(metadata: Json, share_restricted: bool) -> bool:
@@ -51,15 +50,3 @@ def unnamed_model(flag: str = "--model") -> HabError:
         "This data is restricted, so it goes only to a model that you name.",
         f"Give {flag} PROVIDER/NAME, or set HAB_MODEL. If the data is public, put `restricted = false` in source.toml.",
     )
-
-
-def _was_users_own(metadata: Json) -> bool:
-    """Releases up to 75419cd marked few of the users' folders. These traces tell the others from published sources."""
-    match metadata.get("dataset"):
-        case "Cases in CareBench's schema":
-            return True
-        case "MedRBench":
-            return not re.fullmatch(r"PMC\d+", str(metadata.get("case_id")))
-        case "Auto-MD-bench":
-            return metadata.get("as_published") is False
-    return str(metadata.get("quote_warning")).endswith("If they are TREC's, they may not be redistributed.")

@@ -14,6 +14,7 @@ from attrs import field, frozen
 from hab.conversation import Json
 from hab.errors import HabError
 from hab.files import read_text
+from hab.record import upgrade
 
 #: Folders that tools leave in a task, and the files that show a folder to be a run of ours or a job of Harbor's.
 _LEFT_BY_TOOLS = frozenset({".git", "__pycache__"})
@@ -90,7 +91,7 @@ class Task:
             packages=tuple(ours.get("packages", ())),
             timeout_sec=config.get("agent", {}).get("timeout_sec"),
             in_place=not ours,
-            metadata=metadata,
+            metadata=upgrade.task_metadata(metadata),
         )
 
     def inputs(self) -> dict[str, bytes]:

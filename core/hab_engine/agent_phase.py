@@ -11,8 +11,9 @@ from typing import cast
 import hab
 import hab_models
 from hab.endings import Handling, stop_handling
+from hab.record.lineage import OwnSteps
 from hab.record.query import Entry
-from hab_engine.attempt_folder import AttemptFolder
+from hab_engine.attempt_folder import AttemptFolder, Outcome
 from hab_engine.clock import TICK_SEC, AgentClock
 from hab_engine.harness_thread import HarnessThread
 from hab_engine.logged_sandbox import LoggedSandbox
@@ -47,7 +48,18 @@ class AgentPhase:
         self._has_made_calls = False
         self._branch = plan.branch(folder.slot)
         #: Metadata: how the agent ended, and what playing a parent back has shown.
-        self.facts: hab.Json = {}
+        self._facts: hab.Json = {}
+        self._own_steps = OwnSteps()
+
+    def outcome(self, stop_reason: str | None, failure: hab.Failure | None) -> Outcome:
+        seconds = round(self.clock.used(), 3)
+        return Outcome(
+            stop_reason=stop_reason,
+            failure=failure,
+            agent_time_sec=seconds,
+            facts=self._facts,
+            own_steps=self._own_steps,
+        )
 
     async def run(self, provider: hab_models.Provider | None, service: hab.Service | None, parent: Entry | None) -> str:
         """Return the agent's `stop_reason`, or raise `Fault`. A branch is first played the steps of its `parent`."""
@@ -70,13 +82,15 @@ class AgentPhase:
                 self.clock.stop()
                 self._meter.is_stopping = not self._thread.ended.done()
                 await self._thread.stop(_GRACE_SEC)
-                self.facts = {"refused_requests": self._meter.n_refused} if self._meter.n_refused else {}
+                self._facts = {"refused_requests": self._meter.n_refused} if self._meter.n_refused else {}
         if provider and not self._agent.new_harness().is_metered:
             for turn in self._folder.recorder.trajectory().turns:
                 self._meter.spent(turn.reply.usage)
         stop = self._own_ending(ending)
         said = {"stop_message": stop.message[:4000]} if stop.message else {}
-        self.facts = {**self.facts, **said, **(player.conclude() if player else {})}
+        if player:
+            self._own_steps = player.conclude()
+        self._facts = {**self._facts, **said, **({"drift": player.drift} if player and player.drift else {})}
         return stop.reason
 
     async def _watch(self) -> BaseException | None:

@@ -9,7 +9,7 @@ import hab
 import hab_models
 from hab.endings import Handling
 from hab_engine.agent_phase import AgentPhase
-from hab_engine.attempt_folder import AgentInfo, AttemptFolder, Outcome
+from hab_engine.attempt_folder import AttemptFolder, Outcome, Start
 from hab_engine.grading import grade
 from hab_engine.meters import BillingMeter, disk_fault
 from hab_engine.plan import Slot
@@ -33,7 +33,7 @@ async def run_attempt(session: Session, slot: Slot) -> hab.Attempt:
 
 def begin(session: Session, slot: Slot, attempt_id: str | None = None) -> AttemptFolder:
     """Make the attempt's folder. From here on, a later process can record the attempt if this one dies."""
-    return AttemptFolder.begin(session.folder.run, slot, AgentInfo.of(session.plan.agent(slot)), attempt_id=attempt_id)
+    return AttemptFolder.begin(session.folder.run, Start.of(slot, session.plan.agent(slot)), attempt_id)
 
 
 async def execute(
@@ -78,9 +78,8 @@ async def run_agent(
         failure = session.failure(error, hab.Ending.BUG)
         with suppress(hab.Fault, OSError):  # The sandbox or the disk may be what failed.
             await _keep_answer(folder, task, sandbox)
-    seconds = round(phase.clock.used(), 3)
     try:
-        folder.end(Outcome(stop_reason=stop_reason, failure=failure, agent_time_sec=seconds, facts=phase.facts))
+        folder.end(phase.outcome(stop_reason, failure))
     except OSError as error:
         session.halt(disk_fault(error))
         return False

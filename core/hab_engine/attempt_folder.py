@@ -12,12 +12,14 @@ from attrs import field, frozen
 
 import hab
 from hab.files import dump_json, load_json, read_log, to_json, write_atomic
+from hab.record import upgrade
 from hab.record.history import IMAGES, compact
 from hab.record.journal import Contents, Journal
-from hab.record.variants import address_hash
+from hab.record.lineage import OwnSteps
+from hab.record.variants import Revision, address_hash
 from hab_engine.harness_code import code_hash
 from hab_engine.notices import warn
-from hab_engine.plan import CONNECTION, Agent, Slot
+from hab_engine.plan import Agent, Slot
 
 type Payer = Literal["agent", "judge"]
 
@@ -35,56 +37,43 @@ class Outcome:
     agent_time_sec: float | None = None
     #: Added to the attempt's metadata.
     facts: hab.Json = field(factory=dict)
+    own_steps: OwnSteps = OwnSteps()
     #: What the journal and the answer then were, so that later damage to them shows.
     journal_bytes: int = 0
     answer_sha256: str | None = None
 
 
-@frozen
-class AgentInfo:
-    """Who made an attempt, as its trace names them."""
-
-    harness: str
-    harness_version: str
-    model: str | None = None
-    model_provider: str | None = None
-    options: str = "default"
-    option_names: tuple[str, ...] | None = None
-    harness_code: str | None = None
-    model_address: str | None = None
-
-    @classmethod
-    def of(cls, agent: Agent) -> Self:
-        harness, settings = agent.new_harness(), agent.settings()
-        model, provider = (settings.name, settings.provider) if settings else (agent.model, None)
-        return cls(
-            harness.trace_name or agent.harness,
-            harness.version,
-            model,
-            provider,
-            agent.shown_options(),
-            tuple(sorted(agent.options.keys() - CONNECTION)),
-            code_hash(type(harness), agent.harness),
-            address_hash(settings.base_url) if settings else None,
-        )
-
-
-@frozen
-class _Start:
-    """`slot.json`: what is known of an attempt when it begins."""
+@frozen(kw_only=True)
+class Start:
+    """`slot.json`: what is known about an attempt when it begins."""
 
     slot: Slot
-    agent: AgentInfo
-    started_at: float
+    variant: hab.Variant
+    #: The metadata keys `harness`, `model` and `model_provider`, which spell the variant's names differently.
+    trace_names: hab.Json
+    started_at: float = field(factory=time.time)
     regrades: str | None = None
+
+    @classmethod
+    def of(cls, slot: Slot, agent: Agent) -> Self:
+        harness, settings = agent.new_harness(), agent.settings()
+        revision = Revision(
+            harness_version=harness.version,
+            harness_code=code_hash(type(harness), agent.harness),
+            model_address=address_hash(settings.base_url) if settings else None,
+        )
+        model, provider = (settings.name, settings.provider) if settings else (agent.model, None)
+        names = {"harness": harness.trace_name or agent.harness, "model": model, "model_provider": provider}
+        return cls(slot=slot, variant=attrs.evolve(agent.variant(), revision=revision), trace_names=names)
 
 
 class AttemptFolder:
     """`usage` and `exchanges` follow the journal. `damage` says which file is not as it was written."""
 
-    def __init__(self, path: Path, start: _Start) -> None:
+    def __init__(self, path: Path, start: Start) -> None:
         self.path, self.attempt_id = path, path.name
-        self.slot, self.agent, self.started_at, self.regrades = attrs.astuple(start, recurse=False)
+        self.start = start
+        self.slot, self.started_at, self.regrades = start.slot, start.started_at, start.regrades
         self.recorder = hab.Recorder(path / JOURNAL)
         self.judge_recorder = hab.Recorder(path / JUDGE_JOURNAL)
         self.usage: dict[Payer, hab.Usage] = {"agent": hab.Usage(), "judge": hab.Usage()}
@@ -92,36 +81,22 @@ class AttemptFolder:
         self.damage: str | None = None
         self.last_written_at = self.started_at
 
-    slot: Slot
-    agent: AgentInfo
-    started_at: float
-    regrades: str | None
-
     @classmethod
-    def begin(
-        cls,
-        run: hab.Run,
-        slot: Slot,
-        agent: AgentInfo,
-        *,
-        attempt_id: str | None = None,
-        started_at: float | None = None,
-        regrades: str | None = None,
-    ) -> Self:
+    def begin(cls, run: hab.Run, start: Start, attempt_id: str | None = None) -> Self:
         """A new attempt. `attempt_id` is a UUID's 32 hex digits."""
         path = run.path / "attempts" / (attempt_id or uuid.uuid4().hex)
-        start = _Start(slot, agent, started_at or time.time(), regrades)
-        if regrades:
+        if start.regrades:
             working = shutil.ignore_patterns(_START, _ROW, JOURNAL, JUDGE_JOURNAL, "usage.jsonl", ".*")
-            shutil.copytree(path.with_name(regrades), path, ignore=working)
+            shutil.copytree(path.with_name(start.regrades), path, ignore=working)
         write_atomic(path / _START, dump_json(to_json(start)))
         return cls(path, start)
 
     @classmethod
     def regrade(cls, run: hab.Run, attempt: hab.Attempt) -> Self:
         """A new grading of a recorded attempt's work."""
-        agent = load_json(attempt.metadata, AgentInfo)
-        folder = cls.begin(run, Slot.of(attempt), agent, regrades=attempt.attempt_id)
+        names = {key: attempt.metadata.get(key) for key in ("harness", "model", "model_provider")}
+        start = Start(slot=Slot.of(attempt), variant=attempt.agent, trace_names=names, regrades=attempt.attempt_id)
+        folder = cls.begin(run, start)
         folder._catch_up()
         return folder
 
@@ -132,13 +107,13 @@ class AttemptFolder:
             return None
         try:
             stored = load_json((path / _START).read_bytes(), dict[str, Any])
-            folder = cls(path, load_json({"agent": stored.get("byline"), **stored}, _Start))
-        except ValueError as error:
+            folder = cls(path, load_json(upgrade.RunUpgrade(path.parents[1]).start(stored), Start))
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
             warn(f"{path / _START} is damaged ({error}), so that attempt cannot be recorded. Its files are kept.")
             return None
         folder.last_written_at = max(folder.started_at, *(each.stat().st_mtime for each in path.iterdir()))
-        if not (path / JOURNAL).exists():
-            _upgrade_format_1(path, folder.recorder.journal)
+        if not (path / JOURNAL).exists() and (lines := upgrade.journal_lines(path)):
+            write_atomic(path / JOURNAL, b"".join(dump_json(line) + b"\n" for line in lines))
         folder._catch_up()
         return folder
 
@@ -193,7 +168,8 @@ class AttemptFolder:
         outcome = None
         try:
             if (self.path / _OUTCOME).exists():
-                outcome = load_json((self.path / _OUTCOME).read_bytes(), Outcome)
+                stored = load_json((self.path / _OUTCOME).read_bytes(), dict[str, Any])
+                outcome = load_json(upgrade.outcome(stored), Outcome)
         except ValueError as error:
             self.damage = f"{_OUTCOME} is damaged ({error})"
         if outcome and not self.regrades and self._journal_bytes() < outcome.journal_bytes:
@@ -210,8 +186,9 @@ class AttemptFolder:
 
     def row(self) -> hab.Attempt | None:
         try:
-            return load_json((self.path / _ROW).read_bytes(), hab.Attempt)
-        except (FileNotFoundError, ValueError):
+            line = load_json((self.path / _ROW).read_bytes(), dict[str, Any])
+            return hab.Attempt.from_json(upgrade.RunUpgrade(self.path.parents[1]).attempt(line))
+        except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
             return None
 
     def _journal_bytes(self) -> int:
@@ -230,21 +207,3 @@ def copy_images(source: Path, target: Path) -> None:
     for path in (source / IMAGES).glob("*"):
         if path.is_file() and path.resolve().is_relative_to(source.resolve()):
             write_atomic(target / IMAGES / path.name, path.read_bytes())
-
-
-def _upgrade_format_1(path: Path, journal: Journal) -> None:
-    """Format 1 had one log of the harness's report, one of what the requests added up to, and one of the costs."""
-    reported, carried, billed = ([*read_log(path / f"{name}.jsonl")] for name in ("steps", "traffic", "usage"))
-    n_reported, n_carried = (sum("reply" in line for line in lines) for lines in (reported, carried))
-    is_doubted = any(line.get("notes", {}).get("incomplete") for line in carried)
-    if n_carried > n_reported or (n_carried and n_carried < n_reported and not is_doubted) or not reported:
-        lines = [*(line for line in reported if "notes" in line), *carried]
-        lines += [{"source": "traffic"}] if carried else []
-    else:
-        lines = [*(line for line in carried if "tools" in line), *reported]
-    draft = Journal(path / f".{JOURNAL}")
-    draft.path.unlink(missing_ok=True)
-    for line in (*lines, *billed):
-        draft.write(*line.popitem())
-    if draft.path.exists():
-        draft.path.replace(journal.path)

@@ -16,8 +16,9 @@ import hab
 import hab_models
 from hab.cli import Choice
 from hab.privacy import is_restricted, named_model
-from hab.record import labels
+from hab.record.variants import DEFAULT, Variant, VariantKey
 from hab_engine.grading import judge_settings
+from hab_models.hosts import host_named
 from hab_models.settings import has_default_address
 
 #: How a model is reached and billed, which changes nothing that the agent does and may name a private host.
@@ -52,10 +53,9 @@ class Instruction:
 
 @frozen
 class Agent:
-    """A variant: a harness and a model as the user named them, the `options` of both, and an instruction.
+    """All that is needed to start an agent: a harness and a model, the `options` of both, and an instruction.
 
-    Its `name` is its own within a run. It has none in a run that `harbor run` or format 1 began, where its harness and
-    model tell it apart.
+    `name` is unique within a run. It may be empty if no other agent there has the same harness and model.
     """
 
     harness: str
@@ -73,16 +73,11 @@ class Agent:
     factory: Any = field(default=None, kw_only=True, eq=False)
 
     def __str__(self) -> str:
-        return self.name or self.description()
+        return str(self.variant())
 
     @property
-    def key(self) -> tuple[str, str | None, str]:
+    def key(self) -> VariantKey:
         return self.harness, self.model, self.name
-
-    def description(self) -> str:
-        options = self.shown_options()
-        instruction = f"instruction={self.instruction.name}" if self.instruction else ""
-        return " ".join(filter(None, (self.harness, self.model, "" if options == "default" else options, instruction)))
 
     def fingerprint(self) -> str:
         """The same for two agents that would do the same, whatever they and their files are called."""
@@ -95,8 +90,8 @@ class Agent:
     def slot(self, task_id: str, repeat: int) -> "Slot":
         return Slot(self.harness, self.model, task_id, repeat, self.name)
 
-    def shown_options(self) -> str:
-        """The options that set this agent apart, for its traces. A long value may hold anything, so it is hashed."""
+    def variant(self) -> Variant:
+        """The description that its attempts record. A long option may hold anything, so it is hashed."""
 
         def shown(key: str) -> str:
             if kept := self.files.get(key):
@@ -104,7 +99,9 @@ class Agent:
             value = str(self.options[key])
             return value if len(value) <= _LONGEST_SHOWN else f"#{hashlib.sha256(value.encode()).hexdigest()[:12]}"
 
-        return " ".join(f"{key}={shown(key)}" for key in sorted(self.options) if key not in CONNECTION) or "default"
+        options = {key: shown(key) for key in sorted(self.options) if key not in CONNECTION}
+        instruction = self.instruction.name if self.instruction else DEFAULT
+        return Variant(self.harness, self.model, options, instruction, self.name)
 
     def harness_class(self) -> type[hab.Harness]:
         found: type[hab.Harness] = self.factory or hab.registry().harness_class(self.harness)
@@ -144,32 +141,37 @@ class Slot:
     branch: str = ""
 
     @property
-    def agent(self) -> tuple[str, str | None, str]:
+    def agent(self) -> VariantKey:
         return self.harness, self.model, self.variant
 
     @classmethod
     def of(cls, attempt: hab.Attempt) -> "Slot":
-        branch = "" if labels.counts_in_pass_rate(attempt) else attempt.metadata[labels.BRANCH_ID]
-        return cls(attempt.harness, attempt.model, attempt.task_id, attempt.repeat, attempt.variant or "", branch)
+        branch = attempt.lineage.branch_id if attempt.lineage else ""
+        return cls(attempt.harness, attempt.model, attempt.task_id, attempt.repeat, attempt.agent.name, branch)
 
 
 @frozen(kw_only=True)
 class Branch:
-    """A start that attempts share: the steps of `parent` before `step`. With no `step` it is a replay of them all.
+    """A start that attempts share: the parent's steps before `step`. With no `step` it is a replay of them all.
 
     At that step the model is first sent `message`, or `reply` is given in place of its own.
     """
 
-    id: str
-    parent: str
+    lineage: hab.Lineage
     task_id: str
-    agent: tuple[str, str | None, str]
-    step: int | None = None
+    agent: VariantKey
     message: str | None = None
     reply: hab.Reply | None = None
     #: None for as many as the plan says.
     attempts: int | None = None
-    metadata: hab.Json = field(factory=dict)
+
+    @property
+    def id(self) -> str:
+        return self.lineage.branch_id
+
+    @property
+    def step(self) -> int | None:
+        return self.lineage.step
 
     def slot(self, repeat: int) -> Slot:
         harness, model, variant = self.agent
@@ -185,8 +187,6 @@ class Plan:
     tasks: Mapping[str, str | None] = field(factory=dict)
     choice: Choice = Choice()
     task_dirs: Mapping[str, Path] = field(factory=dict)
-    #: Format 1 built one instruction into the run's tasks. Now each agent has its own.
-    instruction: str | None = None
     attempts: int = 1
     concurrency: int = 4
     #: The user chose no concurrency, so fewer run at once where they would compete for the CPU.
@@ -264,7 +264,7 @@ class Plan:
         """Restricted text never falls back on a provider's own host because a variable has been lost."""
         is_lost = model.provider in self.own_addresses and has_default_address(model)
         if is_lost and any(is_restricted(task.metadata) for task in tasks):
-            variable = f"{model.provider.upper()}_BASE_URL"
+            variable = host_named(model.provider).url_variable
             raise hab.HabError(
                 f"The run has used {variable}. Without that, its restricted data would go to {model.base_url}.",
                 f"Set {variable} to the address that you mean.",

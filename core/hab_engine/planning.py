@@ -15,10 +15,12 @@ import hab_models
 from hab.cli import Choice
 from hab.files import dump_json
 from hab.privacy import is_restricted, unnamed_model
+from hab.record.metadata import user_key, user_metadata
+from hab.record.query import installed_suite
 from hab_engine.building import names_restricted
+from hab_engine.notices import warn
 from hab_engine.open_files import make_room
 from hab_engine.plan import Plan
-from hab_engine.user_metadata import user_metadata
 from hab_engine.variants import listed_agents, sweep
 
 #: How often a run that samples to a quota tries one task, unless told.
@@ -52,7 +54,7 @@ def make_plan(options: hab.RunOptions, job: hab.Json) -> Plan:
     given = {name: job[name] for name in _FROM_JOB_FILE if job.get(name) is not None}
     given |= {name: value for name in _AS_GIVEN if (value := getattr(options, name)) is not None}
     given["agents"] = tuple(sweep(listed_agents(job.get("agents", ())), options))
-    given["metadata"] = user_metadata({**job.get("metadata", {}), **options.metadata}, options.suite)
+    given["metadata"] = _user_metadata({**job.get("metadata", {}), **options.metadata}, options.suite)
     if quota := given.get("until_failures", 0) + given.get("until_passes", 0):
         given.setdefault("attempts", max(quota, _QUOTA_ATTEMPTS))
     sandbox = options.sandbox or job.get("sandbox") or ""
@@ -77,6 +79,14 @@ def make_plan(options: hab.RunOptions, job: hab.Json) -> Plan:
     except (TypeError, ValueError) as error:
         raise hab.HabError(f"An option cannot be stored with the run: {error}.", "Give what JSON can hold.") from error
     return plan
+
+
+def _user_metadata(given: hab.Json, suite_name: str) -> hab.Json:
+    suite = installed_suite(suite_name) if given else None
+    stored = user_metadata(given, (*suite.verdict_keys, *(column.key for column in suite.columns)) if suite else ())
+    for key in sorted(given.keys() - stored.keys()):
+        warn(f"hab uses the metadata key {key} itself, so yours is stored as {user_key(key)}.")
+    return stored
 
 
 def ready_tasks(plan: Plan) -> list[hab.Task]:

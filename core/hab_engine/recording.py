@@ -11,24 +11,18 @@ import attrs
 
 import hab
 from hab.endings import Handling
-from hab.files import dump_json, to_json, write_atomic
+from hab.files import dump_json, write_atomic
 from hab.record import labels
 from hab.record.atif import iso_time
 from hab.record.derivation import derive
 from hab_engine.attempt_folder import ANSWER, EXCHANGES, JOURNAL, TRAJECTORY, AttemptFolder, Outcome
 from hab_engine.notices import warn
-from hab_engine.plan import Agent
 from hab_engine.session import Session
 
 type Verdict = hab.Score | hab.Failure
 
 _VERSION = importlib.metadata.version("healthagentbench")
-#: The keys that `with_verdict` sets, whatever the suite.
-VERDICT_KEYS = (
-    *("gt_event_identified", "passed", "reward", "causes", "cause_counts", "graded_reward"),
-    *("judge", "judge_settings"),
-    *(labels.EXPLAINED_STEP, labels.ERROR_STEP),
-)
+_JUDGE_KEYS = ("judge", "judge_settings")
 
 
 def store_trajectory(folder: AttemptFolder, task: hab.Task) -> hab.Trajectory:
@@ -53,7 +47,7 @@ def store_trajectory(folder: AttemptFolder, task: hab.Task) -> hab.Trajectory:
             trajectory,
             steps=steps or (hab.Message("user", task.instruction, folder.started_at),),
             agent=folder.slot.harness,
-            agent_version=folder.agent.harness_version,
+            agent_version=folder.start.variant.revision.harness_version or "unknown",
             model=folder.slot.model,
             notes={**trajectory.notes, "source": source, **({"incomplete": folder.damage} if folder.damage else {})},
         )
@@ -73,7 +67,7 @@ def ledger_row(
     finished_at: float,
 ) -> hab.Attempt:
     slot, plan, task = folder.slot, session.plan, session.task(folder.slot)
-    marks = branch.metadata if (branch := plan.branch(slot)) else {}
+    lineage = branch.lineage.renumbered(outcome.own_steps) if (branch := plan.branch(slot)) else None
 
     def stored(name: str, attempt_id: str = folder.attempt_id) -> str | None:
         return f"attempts/{attempt_id}/{name}" if (folder.path.with_name(attempt_id) / name).exists() else None
@@ -81,15 +75,16 @@ def ledger_row(
     attempt = hab.Attempt(
         attempt_id=folder.attempt_id,
         trace_id=str(uuid.UUID(folder.attempt_id)),
+        run_id=plan.run_id,
         suite=task.suite,
         task_id=slot.task_id,
         task_sha256=plan.tasks[slot.task_id] or "",
+        instruction_sha256=hashlib.sha256(task.instruction.encode()).hexdigest(),
         repeat=slot.repeat,
         started_at=iso_time(folder.started_at),
         finished_at=iso_time(finished_at),
-        harness=slot.harness,
-        model=slot.model,
-        variant=slot.variant or None,
+        agent=folder.start.variant,
+        lineage=lineage,
         status="error",
         stop_reason=outcome.stop_reason,
         usage=folder.usage["agent"],
@@ -101,25 +96,26 @@ def ledger_row(
         exchanges_sha256=stored(EXCHANGES) and hashlib.sha256((folder.path / EXCHANGES).read_bytes()).hexdigest(),
         journal=stored(JOURNAL, folder.work_id()),
         regrades=folder.regrades,
-        metadata=hab.redact({**plan.metadata, **task.metadata, **marks, **outcome.facts}),
+        metadata=hab.redact(
+            {**plan.metadata, **task.metadata, **(lineage.metadata() if lineage else {}), **outcome.facts}
+        ),
     )
     attempt = with_verdict(attempt, task, submission, trajectory, verdict)
-    facts = _facts(attempt, session, task, trajectory) | {"agent_time_sec": outcome.agent_time_sec}
-    names = {"variant": slot.variant or str(Agent(slot.harness, slot.model)), "instruction": "default"}
-    if agent := next((each for each in plan.agents if each.key == slot.agent), None):
-        built_in = "default" if plan.instruction is None else f"#{str(facts['instruction_sha256'])[:12]}"
-        names = {"variant": str(agent), "instruction": agent.instruction.name if agent.instruction else built_in}
+    facts = _facts(attempt, session, trajectory) | {"agent_time_sec": outcome.agent_time_sec}
     if plan.is_replay(slot) and (parent := session.parent(slot)):
         # A replay calls no model and no judge. Its replies are those that its parent got.
-        facts |= {key: parent.attempt.metadata.get(key) for key in ("model_address", "judge_settings")}
-    # An earlier release let --metadata set the two names, and a run that it began keeps them.
-    return attrs.evolve(attempt, metadata={**names, **attempt.metadata, **to_json(folder.agent), **facts})
+        inherited = {key: getattr(parent.attempt.agent.revision, key) for key in ("model_address", "judge_settings")}
+        attempt, facts = _with_revision(attempt, **inherited), facts | inherited
+    metadata = {**attempt.metadata, **attempt.agent.metadata(), **folder.start.trace_names, **facts}
+    return attrs.evolve(attempt, metadata=metadata)
 
 
 def with_verdict(
     attempt: hab.Attempt, task: hab.Task, submission: hab.Submission, trajectory: hab.Trajectory, verdict: Verdict
 ) -> hab.Attempt:
     """The attempt with its status, its score or error, and the metadata that follows from them."""
+    judge = {key: verdict.labels.get(key) if isinstance(verdict, hab.Score) else None for key in _JUDGE_KEYS}
+    attempt = _with_revision(attempt, **judge)
     if isinstance(verdict, hab.Failure):
         error = hab.Failure(verdict.kind, hab.redact(verdict.message)[:4000])
         status: Any = "cancelled" if verdict.handling is Handling.CANCELLED else "error"
@@ -133,32 +129,31 @@ def with_verdict(
     added = {**verdict.labels, **({} if verdict.reward is None else {"reward": verdict.reward}), "status": "scored"}
     if verdict.passed is not None:
         added |= {"gt_event_identified": not verdict.passed, "passed": verdict.passed}
-    if verdict.passed is False and labels.SLIP_STEP in attempt.metadata and labels.SLIP_EXCUSED not in attempt.metadata:
-        added[labels.ERROR_STEP] = attempt.metadata[labels.SLIP_STEP]
+    attempt = attrs.evolve(attempt, status="scored", passed=verdict.passed, reward=verdict.reward, error=None)
+    if injection := attempt.failed_by:
+        added["error_step"] = injection.step
     try:
         findings = hab.registry().suite(task.suite).explain(task, submission, trajectory)
         counts = Counter(finding.cause for finding in findings if finding.kind == "miss")
         added |= {"causes": sorted(counts), "cause_counts": dict(sorted(counts.items()))}
         if verdict.passed is False:
-            added[labels.EXPLAINED_STEP] = labels.explained_step(findings)
+            added["explained_step"] = labels.evidence_step(attempt, findings)
     except Exception as error:
         # The verdict stands without its explanation, which `hab explain` can make again.
         warn(f"The misses of attempt {attempt.attempt_id} could not be explained: {error!r}")
-    return attrs.evolve(
-        attempt,
-        status="scored",
-        passed=verdict.passed,
-        reward=verdict.reward,
-        metrics=hab.redact(dict(verdict.metrics)),
-        error=None,
-        metadata={**attempt.metadata, **hab.redact(added)},
-    )
+    metadata = {**attempt.metadata, **hab.redact(added)}
+    return attrs.evolve(attempt, metrics=hab.redact(dict(verdict.metrics)), metadata=metadata)
 
 
-def _facts(attempt: hab.Attempt, session: Session, task: hab.Task, trajectory: hab.Trajectory) -> dict[str, Any]:
+def _with_revision(attempt: hab.Attempt, **changes: str | None) -> hab.Attempt:
+    revision = attrs.evolve(attempt.agent.revision, **changes)
+    return attrs.evolve(attempt, agent=attrs.evolve(attempt.agent, revision=revision))
+
+
+def _facts(attempt: hab.Attempt, session: Session, trajectory: hab.Trajectory) -> dict[str, Any]:
     plan, turns, notes = session.plan, trajectory.turns, trajectory.notes
     # The line of a regraded attempt or a branch bills only what is new, but its trace is the agent's whole work.
-    is_part = attempt.regrades or labels.PARENT in attempt.metadata
+    is_part = attempt.regrades or attempt.lineage
     usage = sum((turn.reply.usage for turn in turns), hab.Usage()) if is_part else attempt.usage
     return {
         "source": "HealthAgentBench",
@@ -179,7 +174,7 @@ def _facts(attempt: hab.Attempt, session: Session, task: hab.Task, trajectory: h
         "n_input_tokens": usage.input_tokens,
         "n_output_tokens": usage.output_tokens,
         "stop_reason": attempt.stop_reason,
-        "instruction_sha256": hashlib.sha256(task.instruction.encode()).hexdigest(),
+        "instruction_sha256": attempt.instruction_sha256,
         "run_id": plan.run_id,
         "attempt_id": attempt.attempt_id,
         "suite": attempt.suite,

@@ -14,7 +14,8 @@ import hab_models
 from hab.cli import Choice
 from hab.files import append_json, build_folder, dump_json, make_private, refuse_existing, write_atomic
 from hab.privacy import is_restricted
-from hab.record.query import RESCORED_FROM, split
+from hab.record.metadata import VERDICT_KEYS
+from hab.record.query import split
 from hab.terminal import count, listed
 from hab_engine import trust
 from hab_engine.attempt_folder import TRAJECTORY, copy_images
@@ -22,7 +23,7 @@ from hab_engine.building import ShowProgress, build_tasks, no_progress, write_ca
 from hab_engine.grading import Providers, grade
 from hab_engine.notices import warn
 from hab_engine.plan import Plan
-from hab_engine.recording import VERDICT_KEYS, Verdict, with_verdict
+from hab_engine.recording import Verdict, with_verdict
 from hab_engine.run_folder import UNFINISHED, has_untried, read_plan
 from hab_models.batch import run_batch
 from hab_models.budget import Budget
@@ -67,7 +68,7 @@ def rescore(
     attempts = list(run.attempts())
     if not any(attempt.status == "scored" for attempt in attempts):
         raise hab.HabError(f"{run.path} has no scored attempt.", "Finish it with `hab resume`.")
-    if any(RESCORED_FROM in attempt.metadata for attempt in attempts):
+    if any(attempt.rescored_from for attempt in attempts):
         raise hab.HabError(f"{run.path} is rescored, and may not show what its agents had.", "Rescore its original.")
     plan = _admitted(run, attempts, changes) if (run.path / "run.json").is_file() else Plan()
     with build_folder(out) as draft:
@@ -143,7 +144,7 @@ def _rebuild(old: Mapping[str, hab.Task], plan: Plan, changes: Changes, folder: 
         choice = Choice(suite_name=suite, selection=selection)
         known = {listing.id for listing in choice.listings()}
         ids = [task.id for task in tasks if task.id in known]
-        new |= {task.id: task for task in build_tasks(choice, folder, ids=ids, instruction=plan.instruction)}
+        new |= {task.id: task for task in build_tasks(choice, folder, ids=ids)}
     if not new:
         raise hab.HabError(f"This index has none of the tasks ({listed([*old])}).", "Check --index and --source.")
     if gone := sorted(old.keys() - new.keys()):
@@ -249,6 +250,8 @@ class _Rescorer:
             original,
             attempt_id=identity.hex,
             trace_id=str(identity),
+            run_id=self._run_id.hex,
+            rescored_from=original.attempt_id,
             task_sha256=revision.sha256,
             trajectory=store(TRAJECTORY, dump_json(renamed.to_atif())) if renamed else None,
             answer=carry(original.answer),
@@ -256,7 +259,7 @@ class _Rescorer:
             journal=carry(original.journal),
             regrades=original.regrades and uuid.uuid5(self._run_id, original.regrades).hex,
             metadata={
-                RESCORED_FROM: original.attempt_id,
+                "rescored_from": original.attempt_id,
                 **new,
                 **{key: value for key, value in kept.items() if key not in stale},
                 **({"inputs_changed": True} if revision.inputs_changed else {}),

@@ -27,7 +27,7 @@ from hab.files import (
     write_atomic,
 )
 from hab.privacy import is_restricted
-from hab.record.ledger import FORMAT
+from hab.record import upgrade
 from hab_engine.building import ShowProgress, build_tasks, names_restricted
 from hab_engine.plan import Plan, Slot
 from hab_engine.progress import Counts, Progress
@@ -87,11 +87,11 @@ class RunFolder:
         own_addresses = tuple(sorted({*self.plan.own_addresses, *providers_with_own_address()}))
         self.plan = attrs.evolve(self.plan, own_addresses=own_addresses, **changes)
         agents = tuple(attrs.evolve(agent, factory=None) for agent in self.plan.agents)
-        stored = {"format": FORMAT, **to_json(attrs.evolve(self.plan, agents=agents))}
+        stored = {"format": upgrade.FORMAT, **to_json(attrs.evolve(self.plan, agents=agents))}
         for agent in stored["agents"]:
             del agent["run"], agent["factory"]
         # Options that hold a key are refused. Redacting the rest could only spoil a name that `resume` needs.
-        stored |= hab.redact({name: stored[name] for name in ("metadata", "instruction")})
+        stored["metadata"] = hab.redact(stored["metadata"])
         is_own = stored.pop("is_own")
         stored[SIGNATURE] = sign(stored, self.path) if is_own else None
         write_atomic(self.path / "run.json", dump_json(stored, indent=2), sync=True)
@@ -115,9 +115,9 @@ class RunFolder:
             self.keep(*(hab.Task.load(plan.task_dirs[task_id]) for task_id in missing))
         elif missing:
             tasks = self.path / "tasks"
-            self.keep(*build_tasks(plan.choice, tasks, ids=missing, instruction=plan.instruction, show=show_progress))
+            self.keep(*build_tasks(plan.choice, tasks, ids=missing, show=show_progress))
         gathered = [self.task(task_id) for task_id in ids]
-        self._protect(gathered)  # An earlier release left the run open.
+        self._protect(gathered)
         return gathered
 
     def _protect(self, tasks: Iterable[hab.Task]) -> None:
@@ -137,8 +137,6 @@ class RunFolder:
             elif not task.in_place:
                 shutil.rmtree(copy, ignore_errors=True)
                 shutil.copytree(task.path, copy, copy_function=link_or_copy)
-                if self.plan.instruction is not None:
-                    write_atomic(copy / "instruction.md", self.plan.instruction.encode())
             else:
                 write_atomic(copy.with_name(f"{task.id}.json"), dump_json(to_json(task), indent=2))
             hashes[task.id] = self.task(task.id).sha256()
@@ -153,14 +151,9 @@ def read_plan(path: Path) -> Plan:
         raise hab.HabError(f"{path} has no run.json.", "Give a folder that `hab run` wrote.")
     try:
         stored = json.loads(file.read_bytes())
-        if stored["format"] not in range(1, FORMAT + 1):
-            raise hab.HabError(f"A newer hab wrote {file}.", "Upgrade hab.")
-        plan = load_json(stored, Plan)
-    except (ValueError, KeyError, TypeError) as error:
+        plan = load_json(upgrade.plan(stored, path), Plan)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise hab.HabError(f"{file} is damaged ({error!r}).", "Restore it.") from error
-    if SIGNATURE not in stored and plan.sandbox.name in ("bubblewrap", "ray") and any(path.glob("tasks/*.json")):
-        # Earlier releases gave others' tasks no network there, and all of a run's attempts must be alike.
-        plan = attrs.evolve(plan, sandbox=attrs.evolve(plan.sandbox, options={**plan.sandbox.options, "offline": True}))
     agents = tuple(attrs.evolve(agent, run=path.absolute(), factory=None) for agent in plan.agents)
     is_own = is_signed(stored, path)
     return attrs.evolve(plan, agents=agents, is_own=is_own, share_restricted=plan.share_restricted and is_own)

@@ -10,7 +10,6 @@ import attrs
 
 import hab
 import hab_models
-from hab.record import labels
 from hab.record.query import Entry
 from hab_engine.attempt_folder import AttemptFolder
 from hab_engine.clock import AgentClock
@@ -76,7 +75,7 @@ class Session:
 
     def _deliver(self, attempt: hab.Attempt) -> None:
         """Copies and probes would flood a project, so they wait for `hab push`."""
-        if attempt.metadata.get(labels.BRANCH_KIND) not in ("replay", "rollout"):
+        if not attempt.lineage or attempt.lineage.kind not in ("replay", "rollout"):
             self.deliveries.send(attempt)
 
     def task(self, slot: Slot) -> hab.Task:
@@ -95,7 +94,7 @@ class Session:
         return await self.providers.get(self.plan.agent(slot).settings(), offline=self.plan.is_replay(slot))
 
     def parent(self, slot: Slot) -> Entry | None:
-        return self._parents[branch.parent] if (branch := self.plan.branch(slot)) else None
+        return self._parents[branch.lineage.parent_id] if (branch := self.plan.branch(slot)) else None
 
     @functools.cached_property
     def _parents(self) -> dict[str, Entry]:

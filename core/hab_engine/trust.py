@@ -21,7 +21,7 @@ import platformdirs
 import hab
 import hab_models
 from hab.files import dump_json, read_text
-from hab.record import labels
+from hab.record.ledger import ROLLOUTS
 from hab.terminal import one_line, say
 from hab_engine.plan import Agent, Plan
 
@@ -74,7 +74,7 @@ def admit(plan: Plan, run: Path, *, trust: bool = False, unused: Collection[str]
     """The plan, once it may be acted on. Raises `Untrusted` with what it asks, unless that is `unused` or trusted."""
     if plan.is_own:
         # Agents leave links of their own in the runner's folder, and the rollouts are admitted by themselves.
-        requests = list(_links_out(run, skipped=(plan.runner, labels.ROLLOUTS)))
+        requests = list(_links_out(run, skipped=(plan.runner, ROLLOUTS)))
     else:
         requests = list(_links_out(run)) or list(_requests(plan, run))
     if asked := [one_line(text)[:_LONGEST_SHOWN] for part, text in dict.fromkeys(requests) if part not in unused]:

@@ -73,7 +73,7 @@ def name_new(existing: Sequence[Agent], agents: Sequence[Agent], name: str | Non
 
     def candidates(agent: Agent) -> Iterator[str]:
         yield name or str(agent)
-        described = f"{agent.name} {agent.description()}".strip()
+        described = f"{agent.name} {agent.variant().description}".strip()
         yield described
         yield f"{described} #{hashlib.sha256(agent.fingerprint().encode()).hexdigest()[:8]}"
 

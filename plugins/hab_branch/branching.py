@@ -8,7 +8,8 @@ import attrs
 
 import hab
 from hab.files import read_text
-from hab.record import labels, query
+from hab.record import query
+from hab.record.lineage import Edit
 from hab.record.query import Entry
 from hab.terminal import listed
 from hab_branch.planning import Planner
@@ -58,8 +59,8 @@ def branch(
     edited = _read_reply(reply, parent.trajectory().turns[step - 1].reply) if reply else None
     if hab.redact(given := repr((message, edited))) != given:
         raise hab.HabError("The message or reply holds a key, which would be stored with the run.", "Take it out.")
-    edits = [name for name, edit in (("message", message), ("reply", edited)) if edit]
-    fork = planner.fork(parent, "branch", step, {labels.BRANCH_EDITS: edits} if edits else {})
+    edits: dict[Edit, object] = {"message": message, "reply": edited}
+    fork = planner.fork(parent, step, tuple(name for name, edit in edits.items() if edit))
     return planner.start([attrs.evolve(fork, message=message, reply=edited)], watcher)
 
 

@@ -7,7 +7,7 @@ from random import Random
 import attrs
 
 import hab
-from hab.record import labels
+from hab.record.lineage import Injection
 from hab.record.query import Entry
 from hab_branch.branching import in_place_of
 from hab_branch.planning import Parent, Planner, tell_obstacles
@@ -37,11 +37,10 @@ def inject(
 
 
 def _injection(planner: Planner, slips: Sequence[hab.Slip], seed: int, parent: Parent) -> Branch:
-    if parent.attempt.metadata.get(labels.INJECTED):
+    if parent.attempt.lineage and parent.attempt.lineage.injection:
         raise hab.HabError("It holds a slip already.")
     for name, step, reply in _plantings(planner.task(parent), parent, slips, Random(f"{seed} {parent.id}")):
-        marks = {labels.INJECTED: True, labels.SLIP: name, labels.SLIP_STEP: step}
-        return attrs.evolve(planner.fork(parent, "injection", step, marks), reply=reply)
+        return attrs.evolve(planner.fork(parent, step, injection=Injection(name, step)), reply=reply)
     raise hab.HabError("None of its steps has room for a slip of these kinds.")
 
 
@@ -52,7 +51,7 @@ def _plantings(
     trajectory = parent.trajectory()
     turns = trajectory.turns
     # An earlier slip would be blamed for the lack of what the user added.
-    edited = parent.attempt.metadata.get(labels.EDITED_STEPS, ())
+    edited = parent.attempt.lineage.edited_steps if parent.attempt.lineage else ()
     steps = range(max(parent.last_message_step(), max(edited, default=0) + 1), len(turns) + 1)
     for slip in random.sample(slips, len(slips)):
         for step in random.sample(steps, len(steps)):

@@ -11,13 +11,14 @@ import attrs
 import hab
 import hab_models
 from hab.record import labels
+from hab.record.ledger import ROLLOUTS
 from hab.record.query import Entry
 from hab_analysis.results.attempt_files import read_attempt
 from hab_analysis.results.stats import mean_interval
 from hab_branch.planning import Parent, Planner
 from hab_branch.replaying import is_divergence
 from hab_branch.search import Count, Search, halvings, most_probes
-from hab_engine.plan import Branch
+from hab_engine.plan import Branch, Slot
 from hab_engine.planning import check_plan
 from hab_engine.run_folder import RunFolder
 from hab_engine.session import Session
@@ -34,7 +35,7 @@ class Locator:
 
     def __init__(self, run: hab.Run, fails: Sequence[Entry], options: hab.RunOptions, rollouts: int) -> None:
         self._run, self._fails, self._rollouts = run, fails, rollouts
-        self._path = run.path / labels.ROLLOUTS
+        self._path = run.path / ROLLOUTS
         self._planner = planner = Planner(run, options)
         if (self._path / "run.json").is_file():
             planner.plan = planner.with_settings(planner.admit_plan(self._path))
@@ -105,7 +106,7 @@ class Locator:
         return planner.resume(self._path, watcher)
 
     def add(self, attempt: hab.Attempt) -> None:
-        self._attempts[attempt.metadata[labels.BRANCH_ID]].append(attempt)
+        self._attempts[Slot.of(attempt).branch].append(attempt)
 
     def next_branches(self) -> tuple[Branch, ...] | None:
         """Add one probe to each of the next few searches, and store the labels of those that have ended."""
@@ -216,9 +217,10 @@ class _FailSearch:
 
 
 def _first_guess(parent: Parent) -> int | None:
-    metadata = parent.attempt.metadata
-    known: int | None = metadata.get(labels.ERROR_STEP) or metadata.get(labels.EXPLAINED_STEP)
-    return known or labels.explained_step(read_attempt(parent).findings or ())
+    attempt = parent.attempt
+    if attempt.failed_by:
+        return attempt.failed_by.step
+    return labels.evidence_step(attempt) or labels.evidence_step(attempt, read_attempt(parent).findings or ())
 
 
 def _cost(attempts: Iterable[hab.Attempt]) -> float | None:

@@ -12,11 +12,12 @@ from attrs import frozen
 import hab
 import hab_models
 from hab.files import build_folder
-from hab.record import labels, query
+from hab.record import query
+from hab.record.lineage import BranchKind, Edit, Injection
 from hab.terminal import listed, say
 from hab_engine import runs, trust
 from hab_engine.option_files import check_files, copy_files
-from hab_engine.plan import CONNECTION, Agent, Branch, Plan, Slot
+from hab_engine.plan import CONNECTION, Agent, Branch, Plan
 from hab_engine.replay.cassette import read_calls
 from hab_engine.replay.parents import check_parent, keep_parents
 from hab_engine.run_folder import RunFolder, read_plan, refuse_existing_run
@@ -68,7 +69,7 @@ class Planner:
     """Gathers branches from the attempts of `run`. `plan` starts as that run's settings, changed by `options`."""
 
     def __init__(self, run: hab.Run, options: hab.RunOptions, *, calls_models: bool = True) -> None:
-        if any(query.RESCORED_FROM in attempt.metadata for attempt in run.attempts()):
+        if any(attempt.rescored_from for attempt in run.attempts()):
             raise hab.HabError(f"{run.path} is rescored, and may not show what its agents had.", "Give its original.")
         self._settings: hab.Json = next(iter(options.options), {})
         for key in self._settings.keys() - hab_models.SETTINGS:
@@ -117,7 +118,7 @@ class Planner:
         """Raises `HabError` with the reason if the attempt cannot be played back."""
         attempt = entry.attempt
         trajectory, api = check_parent(entry)
-        agent = next((each for each in self._original.agents if each.key == Slot.of(attempt).agent), None)
+        agent = next((each for each in self._original.agents if each.key == attempt.agent.key), None)
         if agent is None or agent.is_external:
             raise hab.HabError("The run does not say how to set up its agent's harness and model.")
         classes = {each.name: each for each in self.options.harness if isinstance(each, type)}
@@ -149,9 +150,9 @@ class Planner:
     def replay(self, parent: Parent) -> Branch:
         attempt = parent.attempt
         if attempt.journal is None and self.plan.judge_settings(self.task(parent)):
-            raise hab.HabError("Format 1 did not keep the judge's replies, so no verdict can be had without a call.")
+            raise hab.HabError("Its record lacks the judge's replies, so it cannot be graded without a call.")
         agent = attrs.evolve(parent.variant, options=_with_address(parent.variant.model, parent.variant.options))
-        return self._branch(parent, self._adopt(_speaking(agent, parent.api)), "replay", None, {})
+        return self._branch(parent, self._adopt(_speaking(agent, parent.api)), "replay")
 
     def live_agent(self, parent: Parent) -> Agent:
         """The parent's agent, with the model and settings that the user gave."""
@@ -165,35 +166,47 @@ class Planner:
         agent = with_model(agent, model)
         return self._adopt(attrs.evolve(agent, options={**agent.options, **given}, name=""))
 
-    def fork(self, parent: Parent, kind: labels.BranchKind, step: int, marks: hab.Json) -> Branch:
-        return self._branch(parent, self.live_agent(parent), kind, step, marks)
+    def fork(
+        self, parent: Parent, step: int, edits: tuple[Edit, ...] = (), injection: Injection | None = None
+    ) -> Branch:
+        kind: BranchKind = "injection" if injection else "branch"
+        return self._branch(parent, self.live_agent(parent), kind, step, edits, injection)
 
     def rollouts(self, parent: Parent) -> list[Branch]:
         """One for each step."""
         agent = self.live_agent(parent)
-        return [self._branch(parent, agent, "rollout", step, {}) for step in range(1, len(parent.usages) + 1)]
+        return [self._branch(parent, agent, "rollout", step) for step in range(1, len(parent.usages) + 1)]
 
     def _branch(
-        self, parent: Parent, agent: Agent, kind: labels.BranchKind, step: int | None, marks: hab.Json
+        self,
+        parent: Parent,
+        agent: Agent,
+        kind: BranchKind,
+        step: int | None = None,
+        edits: tuple[Edit, ...] = (),
+        injection: Injection | None = None,
     ) -> Branch:
-        had = parent.attempt.metadata
-        name = hashlib.sha256(repr((self.plan.run_id, parent.id, agent.key, step, marks)).encode()).hexdigest()[:16]
-        metadata: dict[str, object] = {labels.BRANCH_KIND: kind, labels.BRANCH_ID: name, labels.PARENT: parent.id}
-        metadata |= {labels.PARENT_RUN: self._original.run_id, **({labels.BRANCH_STEP: step} if step else {})}
-        # A slip among the steps that are replayed is in the new attempt too.
-        if labels.SLIP_STEP in had and (step is None or had[labels.SLIP_STEP] < step):
-            metadata |= {key: had[key] for key in (labels.INJECTED, labels.SLIP, labels.SLIP_STEP)}
-            if labels.ERROR_STEP not in had or labels.BRANCH_EDITS in marks:
-                metadata[labels.SLIP_EXCUSED] = True
-        edited = [each for each in had.get(labels.EDITED_STEPS, ()) if step is None or each < step]
-        edited += [step] if "reply" in marks.get(labels.BRANCH_EDITS, ()) else []
-        if edited:
-            metadata[labels.EDITED_STEPS] = edited
-        self._parents[parent.id] = parent
-        task_id = parent.attempt.task_id
-        return Branch(
-            id=name, parent=parent.id, task_id=task_id, agent=agent.key, step=step, metadata={**metadata, **marks}
+        # `hab locate` finds the rollouts that it has stored by this id, so the formula must not change.
+        changes = {"edits": edits, "injection": injection} if edits or injection else {}
+        name = hashlib.sha256(repr((self.plan.run_id, parent.id, agent.key, step, changes)).encode()).hexdigest()[:16]
+        # What was planted or edited in the replayed steps is in the new attempt too.
+        earlier, edited = parent.attempt.lineage, []
+        if earlier:
+            edited = [number for number in earlier.edited_steps if step is None or number < step]
+        if not injection and earlier and earlier.injection and (step is None or earlier.injection.step < step):
+            injection = attrs.evolve(earlier.injection, is_excused=bool(edits) or not parent.attempt.failed_by)
+        lineage = hab.Lineage(
+            kind=kind,
+            branch_id=name,
+            parent_id=parent.id,
+            parent_run_id=self._original.run_id,
+            step=step,
+            edits=edits,
+            edited_steps=(*edited, step) if step and "reply" in edits else tuple(edited),
+            injection=injection,
         )
+        self._parents[parent.id] = parent
+        return Branch(lineage=lineage, task_id=parent.attempt.task_id, agent=agent.key)
 
     def _adopt(self, agent: Agent) -> Agent:
         """The plan's own agent that would do the same, which is added if there is none."""

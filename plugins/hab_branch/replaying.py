@@ -6,7 +6,6 @@ import attrs
 from attrs import frozen
 
 import hab
-from hab.record import labels
 from hab.record.query import Entry
 from hab_branch.planning import Planner, with_judge_address
 from hab_engine.session import Session
@@ -34,7 +33,8 @@ def replay(
     if not branches:
         raise hab.HabError(f"No attempt can be replayed. {next(iter(obstacles.values()))}", "Run the agent again.")
     session = planner.start([*branches.values()], watcher)
-    latest = {attempt.metadata[labels.PARENT]: attempt for attempt in session.folder.run.attempts()} if session else {}
+    replays = session.folder.run.attempts() if session else ()
+    latest = {attempt.lineage.parent_id: attempt for attempt in replays if attempt.lineage}
     ids = ((entry.attempt, entry.attempt.attempt_id) for entry in entries)
     return session, [_result(original, latest.get(name), obstacles.get(name)) for original, name in ids]
 

@@ -92,7 +92,9 @@ def show_locations(locator: Locator, session: Session | None, *, as_json: bool) 
 
 def show_injections(session: Session) -> bool:
     scored = [attempt for attempt in session.folder.run.attempts() if attempt.status == "scored"]
-    kinds = sorted(split(scored, lambda attempt: str(attempt.metadata[labels.SLIP])).items())
+    kinds = sorted(
+        split(scored, lambda a: a.lineage.injection.slip if a.lineage and a.lineage.injection else "").items()
+    )
     rows = [(kind, sum(a.passed is False for a in own), sum(a.passed is True for a in own)) for kind, own in kinds]
     print_table(("slip", "failed, and labelled", "recovered"), rows)
     click.echo()

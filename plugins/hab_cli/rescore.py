@@ -35,8 +35,8 @@ def rescore(runs: list[hab.Run], out: Path | None, **changes: Any) -> None:
 
     Each RUN gives a new run of its own, and stays as it is.
     """
+    from hab.record.naming import VariantNames
     from hab.record.query import Entry, read
-    from hab.record.variants import VariantNames
     from hab_analysis.report import rescored
     from hab_engine import rescoring
 

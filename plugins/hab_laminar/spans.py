@@ -78,7 +78,7 @@ def _root(attempt: hab.Attempt, trajectory: hab.Trajectory, answer: bytes | None
         input=next(asked, None),
         output=None if answer is None else answer.decode("utf-8", "replace"),
         attributes={
-            f"{_ASSOCIATION}.session_id": attempt.metadata.get("run_id"),
+            f"{_ASSOCIATION}.session_id": attempt.run_id,
             **{f"{_ASSOCIATION}.metadata.{key}": value for key, value in metadata.items()},
         },
         error=attempt.error,

@@ -25,7 +25,7 @@ def test_the_located_step_is_one_at_which_the_scripted_model_cut_its_output(comm
     assert {attempt.passed for attempt in attempts if not cuts(attempt)} == {True}
     ((fail, found),) = [(each, found) for each in attempts if (found := labels.location(run, each))]
     assert found.decisive_step in cuts(fail)
-    (rollouts,) = labels.related_runs(run)
+    (rollouts,) = run.related()
     assert {attempt.status for attempt in rollouts.attempts()} == {"scored"}
     page = run.path / "report.html"
     assert page.as_uri() in done.err and found.detail in page.read_text()

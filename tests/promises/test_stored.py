@@ -47,8 +47,6 @@ def corrected(value, work, name):
 def _correct_ea68d7a(value):
     if "chosen" in value:  # A pair is the two replies at which the attempts diverge, which here are their first.
         value |= {side: value[side][:1] for side in ("chosen", "rejected")}
-    if "format" in value and "trace_id" in value:
-        value["format"] = 2  # New lines of the ledger are in today's format.
     # The release named the step whose tool printed a text. The evidence step is the next, which was shown that text.
     if "cause" in value and value.get("step"):
         value["step"] += 1
@@ -58,6 +56,9 @@ def _correct_ea68d7a(value):
 
 
 def _correct_75419cd(value, work, name):
+    if "format" in value and "trace_id" in value and name.startswith(("resume-", "rescore-")):
+        value["format"] = ANY  # New lines of the ledger are in today's format.
+    _correct_user_keys(value, work)
     if value.get("dataset_format") == "sft":  # It takes a flag to export the fails too.
         value["filters"]["verdict"] = "any"
     # An evidence step is not a label.
@@ -70,11 +71,6 @@ def _correct_75419cd(value, work, name):
     if "explained" in value.get("by_origin", ()):
         value |= {"n_step_labels": 0, "step_accuracy": None, "step_accuracy_within_one": None, "warnings": ANY}
         value["by_origin"] = {"verdict_only": {key: value[key] for key in ("n", "n_wrong", "auroc", "brier")}}
-    # The user's `--metadata variant=mine` does not replace the variant's name in a table.
-    if name.startswith("table-") and value.get("variant") == "mine":
-        lines = [*work.stored_ledger("variants"), *work.stored_ledger("tagged")]
-        [variant] = [line["variant"] for line in lines if line["attempt_id"] == value["attempt_id"]]
-        value["variant"] = uses.shortened(variant)
     # A verdict on a criterion that the release may have split wrongly is not held against the model.
     if value.get("cause") == "ruled_out":
         value["detail"] = (
@@ -87,6 +83,27 @@ def _correct_75419cd(value, work, name):
         value["messages"] = [message for at, message in enumerate(value["messages"]) if at not in (7, 8, 9, 11, 13)]
         for step in value["steps"][3:]:
             step["message_index"] -= 5
+
+
+def _correct_user_keys(value, work):
+    """The fixtures have `--metadata` keys that hab derives itself. They get a prefix, beside the true values."""
+    mine = {"variant": "mine", "instruction": "spoken", "branch_kind": "pilot", "judge": "nobody", "error_step": "7"}
+    has_metadata = "gt_event" in value
+    for key in [key for key in mine if value.get(key) == mine[key]]:
+        if has_metadata:
+            value[f"user_{key}"] = mine[key]
+        if key == "instruction":
+            value[key] = "matching"
+        elif key == "variant":
+            lines = [*work.stored_ledger("variants"), *work.stored_ledger("tagged")]
+            names = [line["variant"] for line in lines if line["attempt_id"] == value.get("attempt_id")]
+            value[key] = uses.shortened(names[0]) if names else ANY  # A resumed attempt is in no stored ledger.
+        else:
+            del value[key]
+    # Only the hash of this JSON was stored. It has gained those prefixes or, for the user's own cases, `restricted`.
+    text = value.get("metadata")
+    if isinstance(text, str) and (text.startswith('{"variant": "mine"') or value.get("suite") == "encounters"):
+        value["metadata"] = ANY
 
 
 def differences(then, now, place=""):

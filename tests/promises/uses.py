@@ -58,7 +58,9 @@ def _opened(work):
         run = hab.Run.open(work.path / name)
         for attempt, line in zip(run.attempts(), work.stored_ledger(name), strict=True):
             submission = run.submission(attempt)
-            now = json.loads(json.dumps(attrs.asdict(attempt)))
+            now = json.loads(json.dumps(attempt.to_json()))
+            if "restricted" not in line["metadata"]:  # The upgrade marks the user's own data.
+                now["metadata"].pop("restricted", None)
             rows.append(
                 {
                     "changed_fields": [key for key in line if key != "format" and now[key] != line[key]],

@@ -20,6 +20,7 @@ import hab
 from hab.files import append_json, dump_json
 from hab.record.atif import iso_time
 from hab.record.history import store_images
+from hab.record.upgrade import RunUpgrade
 
 START = 1_790_000_000.0
 INSTRUCTION = "List every trial that the patient can join in /workspace/submission/eligible_trials.txt."
@@ -87,6 +88,15 @@ def matching_metrics(passed):
         "n_false_negatives": 4 - found,
         "n_discarded_outside_pool": 0,
     }
+
+
+def with_metadata(attempt, metadata):
+    """The attempt with the variant and lineage that this metadata describes, which is how format 2 stored them."""
+    if metadata.keys() & {"injected", "edited_steps"}:
+        slip = {"slip_step": metadata["error_step"]} if "error_step" in metadata else {}
+        metadata = {"parent_attempt_id": "0" * 32, **slip, **metadata}
+    line = attempt.to_json() | {"format": 2, "metadata": metadata}
+    return hab.Attempt.from_json(RunUpgrade(Path("/nonexistent")).attempt(line))
 
 
 class RunBuilder:
@@ -158,8 +168,6 @@ class RunBuilder:
             "repeat": self._scored[harness, model, task_id],
             "started_at": iso_time(START),
             "finished_at": iso_time(START + 2 * len(turns) + 1),
-            "harness": harness,
-            "model": model,
             "status": status,
             "passed": passed if scored else None,
             "reward": (float(passed) if reward is None and passed is not None else reward) if scored else None,
@@ -171,9 +179,10 @@ class RunBuilder:
             "answer": None if answer is None else self._store(identity, "answer", answer),
         }
         store_images((result for turn in turns for result in turn.results), self.path / "attempts" / identity.hex)
-        attempt = hab.Attempt(**defaults | fields)
+        agent = hab.Variant(harness, model, name=fields.pop("variant", None) or "")
+        attempt = hab.Attempt(**defaults | fields, agent=agent)
         facts = _present(self._metadata(attempt, task, turns) | (metadata or {}))
-        attempt = attrs.evolve(attempt, metadata={"model": None} | facts)
+        attempt = with_metadata(attempt, {"model": None} | facts)
         append_json(self.path / "attempts.jsonl", attempt.to_json())
         self._scored[harness, model, task_id] += scored
         self.attempts.append(attempt)

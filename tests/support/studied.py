@@ -12,8 +12,8 @@ SUBMIT = ("submit", "Saved.")
 
 
 def branch_of(parent, step, kind="rollout", **more):
-    own = {labels.BRANCH_KIND: kind, labels.BRANCH_ID: f"{kind}{step}", labels.BRANCH_STEP: step}
-    return {labels.PARENT: parent.attempt_id, **own, **more}
+    own = {"branch_kind": kind, "branch_id": f"{kind}{step}", "branch_step": step}
+    return {"parent_attempt_id": parent.attempt_id, **own, **more}
 
 
 def studied_run(path):
@@ -24,16 +24,16 @@ def studied_run(path):
     right = run.add(harness="pi", trajectory=steps, answer=b"right")
     for harness in ("bash-loop", "pi"):
         run.add("task_2", harness=harness, answer=b"right")
-    slip = {labels.INJECTED: True, labels.SLIP: "cut_output", labels.SLIP_STEP: 4, labels.ERROR_STEP: 4}
+    slip = {"injected": True, "slip": "cut_output", "slip_step": 4, "error_step": 4}
     injected = run.add(harness="pi", passed=False, trajectory=steps, metadata=branch_of(right, 4, "injection", **slip))
 
-    rollouts = RunBuilder(run.path / labels.ROLLOUTS)
+    rollouts = RunBuilder(run.path / "rollouts")
     drifted = ("ls trials", "b.xml\na.xml")
     for step, passed in ((3, True), (3, True), (3, False), (4, False), (4, False)):
         steps = conversation(NOTE, drifted, WHOLE if passed else CUT, SUBMIT)
         rollouts.add(passed=passed, trajectory=steps, metadata=branch_of(fail, step))
     rollouts.add(error="provider", metadata=branch_of(fail, 4))
-    rollouts.add(metadata=branch_of(fail, 4, "branch", **{labels.BRANCH_EDITS: ["message"]}))
+    rollouts.add(metadata=branch_of(fail, 4, "branch", branch_edits=["message"]))
     found = {"status": "located", "decisive_step": 3, "detail": "2 of 3 rollouts passed from just before it."}
     labels.store_location(run.run, labels.Location(attempt_id=fail.attempt_id, task_id=fail.task_id, **found))
 

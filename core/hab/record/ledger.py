@@ -14,7 +14,10 @@ from hab.conversation import Json, Usage
 from hab.endings import Handling, fault_handling
 from hab.errors import HabError
 from hab.files import append_json, is_torn, load_json, read_log
+from hab.record import upgrade
+from hab.record.lineage import Injection, Lineage
 from hab.record.trajectory import Trajectory
+from hab.record.variants import Variant
 from hab.redaction import allow_task_data
 from hab.suites import Exchange, Submission
 from hab.tasks import Task
@@ -23,7 +26,8 @@ from hab.terminal import say
 if TYPE_CHECKING:
     from hab.record.tables import Table
 
-FORMAT = 2
+#: Folders of a run that are runs too: copies of its attempts' parents, and the rollouts of `hab locate`.
+PARENTS, ROLLOUTS = "parents", "rollouts"
 
 
 @frozen
@@ -40,19 +44,21 @@ class Failure:
 
 @frozen(kw_only=True)
 class Attempt:
-    """One line of `attempts.jsonl`. Paths are relative to the run; docs/record.md describes each field."""
+    """One line of `attempts.jsonl`. Paths are relative to the run; docs/reference/record.md describes each field."""
 
     attempt_id: str
     trace_id: str
+    run_id: str | None = None
     suite: str
     task_id: str
     task_sha256: str
+    instruction_sha256: str | None = None
     repeat: int
     started_at: str
     finished_at: str
-    harness: str
-    model: str | None
-    variant: str | None = None
+    agent: Variant
+    #: None for a fresh attempt. Only those count in a pass rate, since the others replay a parent's steps.
+    lineage: Lineage | None = None
     status: Literal["scored", "error", "cancelled"]
     passed: bool | None = None
     reward: float | None = None
@@ -69,10 +75,37 @@ class Attempt:
     exchanges_sha256: str | None = None
     journal: str | None = None
     regrades: str | None = None
+    rescored_from: str | None = None
+    #: For traces and filters. Its keys about the variant and the lineage are derived from those fields.
     metadata: Json = field(factory=dict)
 
+    @property
+    def harness(self) -> str:
+        return self.agent.harness
+
+    @property
+    def model(self) -> str | None:
+        return self.agent.model
+
+    @property
+    def variant(self) -> str | None:
+        """The name of `agent` in its run."""
+        return self.agent.name or None
+
+    @property
+    def is_replay(self) -> bool:
+        return self.lineage is not None and self.lineage.kind == "replay"
+
+    @property
+    def failed_by(self) -> Injection | None:
+        """The planted slip, if the attempt failed and the slip is to blame."""
+        injection = self.lineage.injection if self.lineage and self.passed is False else None
+        return None if injection is None or injection.is_excused else injection
+
     def to_json(self) -> dict[str, Any]:
-        return {"format": FORMAT, **attrs.asdict(self)}
+        line = attrs.asdict(self)
+        del line["agent"]["suffix"]
+        return {"format": upgrade.FORMAT, "harness": self.harness, "model": self.model, "variant": self.variant, **line}
 
     @classmethod
     def from_json(cls, line: Json) -> Self:
@@ -98,14 +131,19 @@ class Run:
         """Every finished attempt, failed and retried ones included, oldest first."""
         from pydantic_core import from_json  # It shares the keys that every line repeats, which halves the time.
 
-        ledger = self.path / "attempts.jsonl"
+        ledger, upgrader = self.path / "attempts.jsonl", upgrade.RunUpgrade(self.path)
         for number, line in enumerate(read_log(ledger, loads=from_json), 1):
-            if line.get("format", FORMAT) not in range(1, FORMAT + 1):
-                raise HabError(f"{ledger} has format {line['format']}, which a newer hab wrote.", "Upgrade hab.")
             try:
-                yield Attempt.from_json(line)
-            except ValueError as error:
-                raise HabError(f"{ledger}: entry {number} is no attempt ({error}).", "Restore it.") from error
+                yield Attempt.from_json(upgrader.attempt(line))
+            except (ValueError, LookupError, TypeError, AttributeError) as error:
+                why = f"{error} is missing" if isinstance(error, KeyError) else error
+                cause = f"{ledger}: entry {number} is not a valid attempt record ({why})."
+                raise HabError(cause, "Restore it.") from error
+
+    def related(self) -> list["Run"]:
+        """The runs inside this one: its attempts' parents, and their rollouts."""
+        folders = (self.path / name for name in (PARENTS, ROLLOUTS))
+        return [Run(folder) for folder in folders if (folder / "attempts.jsonl").is_file()]
 
     def append(self, attempt: Attempt) -> None:
         """Add a line. Only the process that holds the run may."""

@@ -7,6 +7,7 @@ from attrs import frozen
 
 import hab
 from hab.files import dump_json, load_json, lock_folder, to_json, write_atomic
+from hab.record.upgrade import check_format
 
 FOLDER = "marks"
 MOST_NOTE_CHARS = 2000
@@ -39,8 +40,7 @@ def read_marks(run: hab.Run, attempt_id: str) -> tuple[Mark, ...]:
         stored = load_json(run.file(f"{FOLDER}/{path.name}").read_bytes(), _MarkFile)
     except ValueError as error:
         raise hab.HabError(f"{path} is damaged ({error}).", "Mend it, or delete it and its marks.") from error
-    if stored.format != _FORMAT:
-        raise hab.HabError(f"{path} has format {stored.format}, which a newer hab wrote.", "Upgrade hab.")
+    check_format({"format": stored.format}, path, _FORMAT)
     return stored.marks
 
 

@@ -9,11 +9,11 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from attrs import Factory, evolve, field, frozen
 
 import hab
-from hab.record.labels import BRANCH_ID, LABEL_KEYS, with_labels
-from hab.record.variants import REVISION_KEYS, Variant, VariantNames
+from hab.record.labels import with_labels
+from hab.record.metadata import LABEL_KEYS
+from hab.record.naming import VariantNames
+from hab.record.variants import REVISION_KEYS, Variant
 
-#: The metadata key by which an attempt that `hab rescore` wrote names its original.
-RESCORED_FROM = "rescored_from"
 _FIELDS = ("suite", "harness", "model", "task_id", "attempt_id", "status", "passed", "stop_reason", "repeat")
 _KEYS = frozenset({*_FIELDS, *LABEL_KEYS, *REVISION_KEYS, "run", "verdict", "variant", "instruction"})
 _FREE = hab.Usage()
@@ -28,7 +28,7 @@ class Entry:
     run: hab.Run
     attempt: hab.Attempt
     #: `read` and `scan_named` tell it apart from the others that they read.
-    agent: Variant = field(default=Factory(lambda self: Variant.recorded(self.attempt), takes_self=True), kw_only=True)
+    agent: Variant = field(default=Factory(lambda self: self.attempt.agent, takes_self=True), kw_only=True)
     #: Whether it has no verdict, and a retry has taken its place. Only `read` and `read_apart` know.
     is_replaced: bool = field(default=False, kw_only=True)
 
@@ -40,7 +40,7 @@ class Entry:
     @property
     def original_id(self) -> str:
         """The id that the attempt shares with its copies and its rescorings."""
-        return self.attempt.metadata.get(RESCORED_FROM) or self.attempt.attempt_id
+        return self.attempt.rescored_from or self.attempt.attempt_id
 
     def values(self, key: str) -> tuple[Value, ...]:
         """What `key` says of the attempt: one value, or each of a list. Nothing is `(None,)`."""
@@ -50,12 +50,12 @@ class Entry:
             value = with_labels(self.run, self.attempt).metadata.get(key)
         elif key == "instruction":
             value = self.agent.instruction
-        elif key == "variant" and not self._has_users_variant():
+        elif key == "variant":
             value = str(self.agent)
         elif key in self.attempt.metadata:
             value = self.attempt.metadata[key]
-        elif key in self.agent.revision:
-            value = self.agent.revision[key]
+        elif key in REVISION_KEYS:
+            value = self.agent.revision.shown()[key]
         else:
             value = str(self.run.path) if key == "run" else self.verdict if key == "verdict" else None
         if not isinstance(value, list | dict):
@@ -72,18 +72,13 @@ class Entry:
             names.add(self.attempt.model.split("/", 1)[-1])
         if key == "variant":
             names |= {str(self.agent), self.agent.short_name}
-        elif key in self.agent.revision:
-            names.add(self.agent.revision[key])
+        elif key in REVISION_KEYS:
+            names.add(self.agent.revision.shown()[key])
         return names
 
     def matches(self, key: str, *patterns: str) -> bool:
         """Whether any of the patterns fits `key`. With no pattern, nothing is filtered out."""
         return not patterns or any(fits(name, pattern) for name in self.names(key) for pattern in patterns)
-
-    def _has_users_variant(self) -> bool:
-        """Whether `--metadata variant=...` set that key, which then keeps the user's meaning."""
-        given = self.attempt.metadata.get("variant")
-        return given not in (None, self.attempt.variant) and not str(given).startswith(self.attempt.harness)
 
 
 def fits(name: str, pattern: str) -> bool:
@@ -91,6 +86,11 @@ def fits(name: str, pattern: str) -> bool:
     # As typed too, since a range such as `[!a-z]` changes its meaning in lower case.
     pairs = ((name, pattern), (name.lower(), pattern.lower()))
     return any(text == glob or fnmatch.fnmatchcase(text, glob) for text, glob in pairs)
+
+
+def with_related(runs: Iterable[hab.Run]) -> list[hab.Run]:
+    """Each run, followed by the runs inside it."""
+    return [each for run in runs for each in (run, *run.related())]
 
 
 def scan(runs: Iterable[hab.Run]) -> Iterator[Entry]:
@@ -133,9 +133,9 @@ def _mark_replaced(entries: list[Entry]) -> list[Entry]:
     """Of the attempts at one slot, the scored one stands, or else the last."""
 
     def slot(entry: Entry) -> Hashable:
-        attempt, metadata = entry.attempt, entry.attempt.metadata
-        run = metadata.get("run_id") or entry.run.path
-        return run, entry.agent, attempt.task_id, attempt.repeat, metadata.get(BRANCH_ID)
+        attempt = entry.attempt
+        branch = attempt.lineage and attempt.lineage.branch_id
+        return attempt.run_id or entry.run.path, entry.agent, attempt.task_id, attempt.repeat, branch
 
     unscored = {slot(entry): entry for entry in entries if entry.attempt.status != "scored"}
     for entry in entries if unscored else ():

@@ -5,11 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+import attrs
+
 from hab.errors import HabError, unknown
 from hab.plugins import registry
 from hab.record.ledger import Attempt, Run
+from hab.record.naming import VariantNames
 from hab.record.trajectory import Trajectory
-from hab.record.variants import REVISION_KEYS, UNRECORDED, VariantNames
+from hab.record.variants import REVISION_KEYS
 from hab.terminal import say
 
 type Row = dict[str, Any]
@@ -70,7 +73,7 @@ def table(run: Run, name: str) -> Table:
     names = VariantNames((run, attempt) for attempt in attempts)
     for attempt in (each for each in attempts if each.attempt_id not in regraded):
         variant = names.of(run, attempt)
-        whose = {key: None if value == UNRECORDED else value for key, value in variant.revision.items()}
+        whose = attrs.asdict(variant.revision)
         whose |= {key: getattr(attempt, key) for key in _WHOSE if key not in whose} | {"variant": str(variant)}
         try:
             rows += [row | whose for row in rows_of(run, attempt)]

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import hab
-from hab.record import labels
 from hab.record.history import IMAGES
+from hab.record.ledger import PARENTS
 from hab.record.query import Entry
 from hab_engine.attempt_folder import JUDGE_JOURNAL
 from hab_engine.replay.cassette import agrees_with, read_calls
@@ -23,7 +23,7 @@ def check_parent(parent: Entry) -> tuple[hab.Trajectory, str | None]:
 
 
 def keep_parents(run: hab.Run, parents: Iterable[Entry]) -> None:
-    kept, store = read_parents(run), hab.Run(run.path / labels.PARENTS)
+    kept, store = read_parents(run), hab.Run(run.path / PARENTS)
     for parent in (each for each in parents if each.attempt.attempt_id not in kept):
         source, attempt = parent.run, parent.attempt
         names = [name for name in (attempt.trajectory, attempt.answer, attempt.exchanges, attempt.journal) if name]
@@ -39,7 +39,7 @@ def keep_parents(run: hab.Run, parents: Iterable[Entry]) -> None:
 
 
 def read_parents(run: hab.Run) -> dict[str, Entry]:
-    store = hab.Run(run.path / labels.PARENTS)
+    store = hab.Run(run.path / PARENTS)
     return {attempt.attempt_id: Entry(store, attempt) for attempt in store.attempts()}
 
 

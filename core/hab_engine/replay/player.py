@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 
 import hab
-from hab.record import labels
+from hab.record.lineage import OwnSteps
 from hab.record.query import Entry
 from hab_engine.attempt_folder import AttemptFolder
 from hab_engine.meters import AgentMeter
@@ -72,22 +72,24 @@ class Player:
                 return exchange
         raise self._end(hab.Fault(hab.Ending.DIVERGED, f"No service call with the arguments {given} was recorded."))
 
-    def conclude(self) -> hab.Json:
-        """Metadata for the attempt. Raises `Fault` if its agent ended before it had repeated all that it should."""
+    def conclude(self) -> OwnSteps:
+        """Raises `Fault` if the agent ended before it had repeated all the calls that it should."""
         missing = [call.step for call in self._cassette.unused if call.reply and self._is_in_prefix(call)]
         if self._branch.step and self._branch.step not in self._numbers:
             missing.append(self._branch.step)
         if missing:
             raise hab.Fault(hab.Ending.DIVERGED, f"The agent ended without making the call of step {min(missing)}.")
-        facts: dict[str, Any] = {"drift": sorted(self._drift.kinds)} if self._drift.kinds else {}
-        # Calls that overlap may be made in another order, and steps are numbered by that order.
-        if self._branch.step and (step := self._own_step(self._branch.step)) != self._branch.step:
-            facts[labels.OWN_STEP] = step
-        if slip_step := self._branch.metadata.get(labels.SLIP_STEP):
-            facts[labels.SLIP_STEP] = self._own_step(slip_step)
-        if edited := self._branch.metadata.get(labels.EDITED_STEPS):
-            facts[labels.EDITED_STEPS] = sorted(map(self._own_step, edited))
-        return facts
+        lineage = self._branch.lineage
+        return OwnSteps(
+            branch=lineage.step and self._own_step(lineage.step),
+            slip=self._own_step(lineage.injection.step) if lineage.injection else None,
+            edited=tuple(sorted(map(self._own_step, lineage.edited_steps))),
+        )
+
+    @property
+    def drift(self) -> list[str]:
+        """The kinds of harmless difference from the parent that were seen."""
+        return sorted(self._drift.kinds)
 
     def _is_in_prefix(self, call: RecordedCall) -> bool:
         step = self._branch.step

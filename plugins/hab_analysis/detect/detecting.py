@@ -15,7 +15,6 @@ import hab
 import hab_models
 from hab.files import append_json, read_log, touch
 from hab.privacy import is_restricted
-from hab.record import labels
 from hab.record.query import Entry
 from hab.terminal import count, printable, progress, say
 from hab_analysis.detect import predictions
@@ -79,7 +78,7 @@ def _readable(entries: Sequence[Entry]) -> list[Entry]:
     def objection(attempt: hab.Attempt) -> str | None:
         if attempt.status != "scored":
             return "an error or a cancellation"
-        if labels.is_replay(attempt):
+        if attempt.is_replay:
             return "a replay is a copy"
         if not attempt.trajectory or attempt.metadata.get("incomplete") or attempt.metadata.get("num_steps") == 0:
             return "the trajectory is empty or incomplete"

@@ -22,7 +22,7 @@ class Target:
 
 
 def has_target(attempt: hab.Attempt) -> bool:
-    return attempt.passed is not None and not labels.is_replay(attempt)
+    return attempt.passed is not None and not attempt.is_replay
 
 
 def target_of(entry: Entry) -> Target:
@@ -30,8 +30,8 @@ def target_of(entry: Entry) -> Target:
     attempt, metadata = entry.attempt, entry.attempt.metadata
     if attempt.passed:
         return Target(False)
-    label = labels.proven_label(entry.run, attempt)
-    slip = metadata.get(labels.SLIP) if label and label.step == metadata.get(labels.ERROR_STEP) else None
+    label = labels.error_step(entry.run, attempt)
+    slip = injection.slip if label and (injection := attempt.failed_by) and label.step == injection.step else None
     causes = tuple(map(str, filter(None, (slip, *(metadata.get("causes") or ())))))
     if label is None:
         return Target(True, None, causes, VERDICT_ONLY)

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import hab
 from hab.files import to_json
-from hab.record import labels, marks, query
+from hab.record import marks, query
+from hab.record.query import with_related
 from hab_analysis.export.sample import Sample
 from hab_analysis.results.columns import columns_of, is_set
 
@@ -25,10 +26,10 @@ _TYPES: hab.Json = {
 #: Those that are copied from the metadata as they are.
 _METADATA_TYPES = {
     "graded_reward": "float64",
-    **dict.fromkeys(("label_step", labels.BRANCH_STEP, labels.SLIP_STEP), "int64"),
-    **dict.fromkeys(("label_origin", labels.PARENT, labels.BRANCH_KIND, labels.SLIP), "string"),
-    labels.BRANCH_EDITS: ["string"],
-    labels.EDITED_STEPS: ["int64"],
+    **dict.fromkeys(("label_step", "branch_step", "slip_step"), "int64"),
+    **dict.fromkeys(("label_origin", "parent_attempt_id", "branch_kind", "slip"), "string"),
+    "branch_edits": ["string"],
+    "edited_steps": ["int64"],
 }
 
 
@@ -37,7 +38,7 @@ class Labels:
 
     def __init__(self, suites: Iterable[str], runs: Sequence[hab.Run]) -> None:
         #: Readers' marks, by the id that an attempt shares with its copies and rescorings.
-        self.marks = _read_marks(labels.with_related(runs))
+        self.marks = _read_marks(with_related(runs))
         declared = (column for suite in sorted(suites) for column in columns_of(suite))
         self.columns = {
             column.key: column

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from attrs import frozen
 
 import hab
-from hab.record import labels, query, splits
+from hab.record import query, splits
 from hab_models import chat_messages as chat
 
 
@@ -26,12 +26,13 @@ class Sample(query.Entry):
     @property
     def slip_step(self) -> int | None:
         """The step whose reply `hab inject` planted."""
-        return self.attempt.metadata.get(labels.SLIP_STEP)
+        lineage = self.attempt.lineage
+        return lineage.injection.step if lineage and lineage.injection else None
 
     @property
     def last_foreign_step(self) -> int:
         """The last step whose reply is a slip or the user's, and so not the model's. It is 0 if there is none."""
-        return max([self.slip_step or 0, *self.attempt.metadata.get(labels.EDITED_STEPS, ())])
+        return max([self.slip_step or 0, *(self.attempt.lineage.edited_steps if self.attempt.lineage else ())])
 
     @property
     def subject(self) -> str:

@@ -92,7 +92,7 @@ class ExportFilter:
         if attempt.status != "scored":
             return "error"
         # Before the filters, or a rescored attempt could enter one export as a pass and another as a fail.
-        if labels.is_replay(attempt) or not self._is_new(f"{stage} {entry.original_id}"):
+        if attempt.is_replay or not self._is_new(f"{stage} {entry.original_id}"):
             return "duplicate"
         if not filters.admit(entry) or not (self._format.filters_causes or filters.admit_causes(entry)):
             return "filtered"

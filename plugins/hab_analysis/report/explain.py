@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from attrs import frozen
 
 import hab
-from hab.record.labels import StepLabel, counts_in_pass_rate
+from hab.record.labels import ErrorStep
 from hab.record.query import Entry, installed_suite, split
 from hab.terminal import count, progress, say
 from hab_analysis.report.render import Block, Heading, Notes, Table
@@ -21,7 +21,7 @@ class Explanation:
 
     entry: Entry
     findings: Sequence[hab.Finding]
-    label: StepLabel | None
+    label: ErrorStep | None
     label_notes: Sequence[str]
 
 
@@ -46,7 +46,7 @@ def explain(entries: Sequence[Entry], *, extras: bool) -> list[Explanation]:
                 name = f"attempt {entry.attempt.attempt_id[:8]} at {entry.attempt.task_id}"
                 say(f"Left out: {name}. {' '.join(files.problems)}")
             elif (kept := _kept(files.findings, entry, extras=extras)) or files.label_notes:
-                explanations.append(Explanation(entry, kept, files.label, files.label_notes))
+                explanations.append(Explanation(entry, kept, files.error_step, files.label_notes))
             else:
                 n_unexplained += entry.verdict == "fail"
             advance(1)
@@ -81,7 +81,7 @@ def records(explanations: Sequence[Explanation]) -> list[hab.Json]:
             "label_origin": label and label.origin,
         }
         for each in explanations
-        for attempt, label in [(each.entry.attempt, each.label if each.label and each.label.is_proven else None)]
+        for attempt, label in [(each.entry.attempt, each.label)]
         for finding in each.findings
     ]
 
@@ -104,7 +104,7 @@ def explanation_blocks(explanations: Sequence[Explanation]) -> Iterator[Block]:
 
 
 def _whose(entry: Entry) -> str:
-    return str(entry.agent) if counts_in_pass_rate(entry.attempt) else f"{entry.agent} (branched)"
+    return f"{entry.agent} (branched)" if entry.attempt.lineage else str(entry.agent)
 
 
 def describe(finding: hab.Finding) -> str:

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 import click
 
 import hab
-from hab.record import labels
 from hab.record.query import Entry, spell
 from hab.terminal import count, one_line, print_table, printable, say
 from hab_analysis.report.explain import describe
@@ -72,8 +71,7 @@ def _verdict(entry: Entry) -> str:
     reward, verdict = entry.attempt.reward, entry.verdict
     if verdict == "scored":
         verdict = "no verdict" if reward is None else f"reward {formatting.decimal(reward)}"
-    kind = entry.attempt.metadata.get(labels.BRANCH_KIND, "branch")
-    return verdict if labels.counts_in_pass_rate(entry.attempt) else f"{verdict} ({kind})"
+    return f"{verdict} ({entry.attempt.lineage.kind})" if entry.attempt.lineage else verdict
 
 
 def _header(entry: Entry, n_turns: int) -> Iterator[str]:
@@ -132,7 +130,7 @@ def _events(events: Iterable[hab.Event], full: bool) -> Iterator[str]:
 
 def _step(entry: Entry, step: Step, files: AttemptFiles, full: bool) -> Iterator[str]:
     yield _rule(f"step {step.number}")
-    if step.number in entry.attempt.metadata.get(labels.EDITED_STEPS, ()):
+    if entry.attempt.lineage and step.number in entry.attempt.lineage.edited_steps:
         yield click.style("Edited: this reply was given with `hab branch --reply`, not by the model.", fg="yellow")
     yield from _turn(step.turn, full)
     if note := step.result_note(entry.attempt):

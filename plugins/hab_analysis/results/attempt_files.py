@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from attrs import evolve, frozen
+from attrs import asdict, evolve, frozen
 
 import hab
 from hab.record import labels
@@ -18,10 +18,26 @@ class AttemptFiles:
     exchanges: Sequence[hab.Exchange]
     #: None where they could not be found, which is not the same as there being none.
     findings: Sequence[hab.Finding] | None
-    label: labels.StepLabel | None
-    #: Where the attempt went wrong and how that is known, or why `hab locate` could not say.
-    label_notes: Sequence[str]
+    error_step: labels.ErrorStep | None
+    evidence_step: int | None
+    #: Why `hab locate` found no error step, if it tried.
+    search_note: str | None
     problems: Sequence[str]
+
+    @property
+    def label_notes(self) -> list[str]:
+        """Where the attempt went wrong and how that is known, or why that is not known."""
+        badge = step_badge(self.error_step, self.evidence_step)
+        notes = (badge and f"Step {badge['step']} ({badge['origin']}). {badge['detail']}", self.search_note)
+        return [note for note in notes if note]
+
+
+def step_badge(error_step: labels.ErrorStep | None, evidence_step: int | None) -> hab.Json | None:
+    """The step to point a reader to: the error step, or else the evidence step."""
+    if error_step:
+        return asdict(error_step)
+    detail = "The model was first shown there what it went on to miss."
+    return {"step": evidence_step, "origin": "explained", "detail": detail} if evidence_step else None
 
 
 def read_attempt(entry: Entry) -> AttemptFiles:
@@ -43,16 +59,16 @@ def read_attempt(entry: Entry) -> AttemptFiles:
     # Given part of the record, a suite would name a false cause, such as that nothing was read.
     findings = None if problems else tried("Causes are not shown.", lambda: _explain(entry, submission, trajectory))
     unread = "Its label cannot be read."
-    label, found = tried(
-        unread, lambda: (labels.step_label(run, attempt, findings or ()), labels.location(run, attempt))
-    ) or (None, None)
+    located = tried(unread, lambda: (labels.error_step(run, attempt), labels.location(run, attempt)))
+    error_step, found = located or (None, None)
     return AttemptFiles(
         trajectory=trajectory,
         answer=answer,
         exchanges=submission.exchanges,
         findings=findings,
-        label=label,
-        label_notes=[str(each) for each in (label, found and not found.decisive_step and found.detail) if each],
+        error_step=error_step,
+        evidence_step=labels.evidence_step(attempt, findings or ()) if located else None,
+        search_note=found.detail if found and not found.decisive_step else None,
         problems=problems,
     )
 
@@ -75,13 +91,14 @@ def warnings(attempt: hab.Attempt) -> list[str]:
         lines.append(f"Stopped early: {str(attempt.stop_reason).replace('_', ' ')}. What it had written was scored.")
     if reason := attempt.metadata.get("incomplete"):
         lines.append(f"The trajectory is incomplete: {reason}")
-    if attempt.metadata.get(labels.INJECTED):
-        step, slip = (attempt.metadata.get(key) for key in (labels.SLIP_STEP, labels.SLIP))
-        lines.append(f"Injected: the reply of step {step} is a planted slip ({slip}), not the model's own.")
-    for edited in attempt.metadata.get(labels.EDITED_STEPS, ()):
-        lines.append(f"The reply of step {edited} was given with `hab branch --reply`, not by the model.")
-    if parent := attempt.metadata.get(labels.PARENT):
-        step, source = attempt.metadata.get(labels.BRANCH_STEP), f"attempt {str(parent)[:8]}"
+    if lineage := attempt.lineage:
+        if slip := lineage.injection:
+            lines.append(
+                f"Injected: the reply of step {slip.step} is a planted slip ({slip.slip}), not the model's own."
+            )
+        for edited in lineage.edited_steps:
+            lines.append(f"The reply of step {edited} was given with `hab branch --reply`, not by the model.")
+        step, source = lineage.step, f"attempt {lineage.parent_id[:8]}"
         lines.append(f"The steps before step {step} are replayed from {source}." if step else f"A replay of {source}.")
     return lines
 

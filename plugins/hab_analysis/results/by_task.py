@@ -10,7 +10,6 @@ from typing import Any
 from attrs import fields_dict, frozen
 
 import hab
-from hab.record.labels import counts_in_pass_rate
 from hab.record.query import Entry, split
 from hab_analysis.results.columns import TaskFigure, measure, numbers
 
@@ -74,7 +73,7 @@ def by_task(entries: Iterable[Entry], columns: Sequence[hab.Column]) -> list[Tas
 
 
 def task_result(entries: Sequence[Entry], columns: Sequence[hab.Column]) -> TaskResult:
-    attempts = [entry.attempt for entry in entries if counts_in_pass_rate(entry.attempt)]
+    attempts = [entry.attempt for entry in entries if not entry.attempt.lineage]
     scored = [attempt for attempt in attempts if attempt.status == "scored"]
     facts = [attempt.metadata for attempt in scored]
     causes: dict[str, int] = {}
@@ -85,17 +84,13 @@ def task_result(entries: Sequence[Entry], columns: Sequence[hab.Column]) -> Task
         task_id=entries[0].attempt.task_id,
         entries=entries,
         fresh=attempts,
-        branched=[e.attempt for e in entries if not counts_in_pass_rate(e.attempt)]
-        if len(attempts) < len(entries)
-        else (),
+        branched=[e.attempt for e in entries if e.attempt.lineage] if len(attempts) < len(entries) else (),
         scored=scored,
         rewards=numbers([attempt.passed if attempt.reward is None else attempt.reward for attempt in scored]),
         verdicts=[attempt.passed for attempt in scored if attempt.passed is not None],
         errors=[a.error.kind if a.error else "unknown" for a in attempts if a.status == "error"],
         n_cancelled=sum(attempt.status == "cancelled" for attempt in attempts),
-        n_no_verdict=sum(
-            e.attempt.status != "scored" and not e.is_replaced and counts_in_pass_rate(e.attempt) for e in entries
-        ),
+        n_no_verdict=sum(e.attempt.status != "scored" and not e.is_replaced and not e.attempt.lineage for e in entries),
         metrics=means([attempt.metrics for attempt in scored]),
         steps=numbers([metadata.get("num_steps") for metadata in facts]),
         seconds=numbers([seconds(attempt) for attempt in scored]),

@@ -60,7 +60,7 @@ def suite_notes(agents: Sequence[Sequence[TaskResult]]) -> list[str]:
     notes = []
     if len(tasks - {frozenset()}) > 1:
         notes.append("The agents were scored on different tasks or versions of them; `hab compare` pairs two by task.")
-    revisions = [tasks[0].entries[0].agent.revision for tasks in agents]
+    revisions = [tasks[0].entries[0].agent.revision.shown() for tasks in agents]
     if any(len({each.get(key) for each in revisions} - {None, UNRECORDED}) > 1 for key in ("judge", "judge_settings")):
         notes.append("The agents had different judges; `hab rescore --judge` gives them the same.")
     return notes
@@ -83,8 +83,8 @@ def pairing_notes(
     # Another harness has other code, and another model often has another address.
     expected = ["harness_version", "harness_code"] * (first.harness != second.harness)
     expected += ["model_address"] * (first.model != second.model)
-    for key, before in first.revision.items():
-        if key not in expected and before != (after := second.revision.get(key, before)):
+    for key, before in first.revision.shown().items():
+        if key not in expected and before != (after := second.revision.shown()[key]):
             notes.append(f"The sides differ in {key}: {before} and {after}.")
     for key in (key for key in VERSION_KEYS if with_settings or key not in ("instruction_sha256", "options")):
         sides = ([sorted(_values(key, [side])) for side in pair] for pair in pairs)

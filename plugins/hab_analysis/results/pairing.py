@@ -7,7 +7,6 @@ from pathlib import Path
 from attrs import frozen
 
 import hab
-from hab.record.labels import counts_in_pass_rate
 from hab.record.query import Entry, narrow, read_apart, split
 from hab.record.variants import DEFAULT, REVISION_KEYS, Variant
 from hab.terminal import count, listed, say
@@ -75,7 +74,7 @@ def read_sides(
 
 def fresh(entries: Sequence[Entry]) -> list[Entry]:
     """Those that are samples of their variant. The user is told of the others."""
-    kept = [entry for entry in entries if counts_in_pass_rate(entry.attempt)]
+    kept = [entry for entry in entries if not entry.attempt.lineage]
     if n_branched := len(entries) - len(kept):
         say(f"Left out, as replays or branches of other attempts: {count(n_branched, 'attempt')}.")
     return kept
@@ -86,14 +85,16 @@ def varying(agents: Iterable[Variant]) -> list[str]:
     agents = list(agents)
     settings = [agent.factors for agent in agents]
     names = dict.fromkeys(name for each in settings for name in each)
-    namesakes = split((agent for agent in agents if agent.suffix), lambda agent: agent.name).values()
-    revised = [key for key in REVISION_KEYS if any(len({a.revision[key] for a in own}) > 1 for own in namesakes)]
+    namesakes = split((agent for agent in agents if agent.suffix), lambda agent: agent.title).values()
+    revised = [
+        key for key in REVISION_KEYS if any(len({a.revision.shown()[key] for a in own}) > 1 for own in namesakes)
+    ]
     shown = [key for key in revised if key not in names and any(f"{key}=" in agent.suffix for agent in agents)]
     return [name for name in names if len({each.get(name) for each in settings}) > 1] + shown
 
 
 def level(agent: Variant, factor: str) -> str:
-    return {**agent.revision, _NAME: agent.name, **agent.factors, "variant": str(agent)}.get(factor, DEFAULT)
+    return {**agent.revision.shown(), _NAME: agent.title, **agent.factors, "variant": str(agent)}.get(factor, DEFAULT)
 
 
 def pair_up(a: Sequence[Entry], b: Sequence[Entry], across: Sequence[str] | None = None) -> list[Pair]:

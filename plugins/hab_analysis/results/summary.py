@@ -73,8 +73,12 @@ class Group:
         fields = asdict(self)
         declared, _ = fields.pop("declared"), fields.pop("agent")
         fields = {"suite": self.suite, "harness": self.agent.harness, "model": self.agent.model} | fields
-        fields |= {"variant": str(self.agent), "options": self.agent.options, "instruction": self.agent.instruction}
-        fields |= {key: None if value == UNRECORDED else value for key, value in self.agent.revision.items()}
+        fields |= {
+            "variant": str(self.agent),
+            "options": self.agent.options_text,
+            "instruction": self.agent.instruction,
+        }
+        fields |= {key: None if value == UNRECORDED else value for key, value in self.agent.revision.shown().items()}
         return fields | {name: value for name, value in declared.items() if name not in fields}
 
 

@@ -41,7 +41,7 @@ def detail(entry: Entry, files: AttemptFiles, metadata: hab.Json) -> hab.Json:
         "warnings": warnings(attempt),
         "error": attempt.error and f"{attempt.error.kind}: {attempt.error.message}",
         "problems": files.problems,
-        "searchNotes": [note for note in files.label_notes if note != str(files.label)],
+        "searchNotes": [files.search_note] if files.search_note else [],
         "threads": [
             {
                 "number": thread.number,

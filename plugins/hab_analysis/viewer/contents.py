@@ -9,7 +9,7 @@ from attrs import evolve, field, frozen
 
 import hab
 from hab.privacy import is_withheld
-from hab.record import labels
+from hab.record.ledger import PARENTS
 from hab.record.query import Entry, narrow, read_apart, require_key, split
 from hab_analysis.detect import predictions
 from hab_analysis.results.comparison import Comparison
@@ -106,21 +106,21 @@ class Contents:
 
 def parent_of(entry: Entry) -> str:
     """The id of the attempt that this one grew from, or nothing."""
-    return str(entry.attempt.metadata.get(labels.PARENT) or "")
+    return entry.attempt.lineage.parent_id if entry.attempt.lineage else ""
 
 
 def _read(runs: Sequence[hab.Run]) -> tuple[list[Entry], list[Entry]]:
     """The runs' attempts, and those of the runs that are kept inside them."""
-    own, *others = read_apart(runs, *([each] for run in runs for each in labels.related_runs(run)))
+    own, *others = read_apart(runs, *([each] for run in runs for each in run.related()))
     return own, [_in_outer_run(entry) for entry in itertools.chain(*others)]
 
 
 def _in_outer_run(entry: Entry) -> Entry:
     """A copy of a parent has no task of its own, and needs that of the run around it."""
-    if entry.run.path.name != labels.PARENTS:
+    if entry.run.path.name != PARENTS:
         return entry
     paths = {name: getattr(entry.attempt, name) for name in _FILE_FIELDS}
-    files: hab.Json = {name: path and f"{labels.PARENTS}/{path}" for name, path in paths.items()}
+    files: hab.Json = {name: path and f"{PARENTS}/{path}" for name, path in paths.items()}
     return evolve(entry, run=hab.Run(entry.run.path.parent), attempt=evolve(entry.attempt, **files))
 
 
@@ -128,7 +128,7 @@ def _sides(a: Sequence[Entry], b: Sequence[Entry]) -> list[Entry]:
     """A variant that is on both sides gets a name for each, so that no view pools them."""
     shared = {entry.agent for entry in a} & {entry.agent for entry in b}
     return [
-        evolve(entry, agent=evolve(entry.agent, label=f"{side}: {entry.agent.name}"))
+        evolve(entry, agent=evolve(entry.agent, name=f"{side}: {entry.agent.title}"))
         if entry.agent in shared
         else entry
         for side, entries in (("A", a), ("B", b))

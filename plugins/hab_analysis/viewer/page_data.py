@@ -7,6 +7,7 @@ import attrs
 import hab
 from hab.record import labels, marks
 from hab.record.query import Entry, spell, split
+from hab_analysis.results.attempt_files import step_badge
 from hab_analysis.results.by_task import is_own_time, seconds
 from hab_analysis.results.columns import columns_of, is_set
 from hab_analysis.results.summary import (
@@ -18,7 +19,7 @@ from hab_analysis.results.summary import (
     shown_endings,
     summarise,
 )
-from hab_analysis.viewer.contents import Contents, parent_of
+from hab_analysis.viewer.contents import Contents
 from hab_engine.run_folder import read_progress
 
 _CREDIT_KEYS = ("credit", "quote_warning")
@@ -134,21 +135,17 @@ def _row(entry: Entry, agent: str, columns: Sequence[hab.Column], keys: Sequence
 
 def _origins(contents: Contents, entry: Entry) -> hab.Json:
     """Where a fail went wrong and what an attempt grew from, for those that have either."""
-    metadata = entry.attempt.metadata
+    attempt = entry.attempt
     found: dict[str, hab.Json] = {}
-    if entry.attempt.passed is False:
+    if attempt.passed is False:
         with contents.tolerating():
-            if label := labels.step_label(entry.run, entry.attempt):
-                # Nearly every fail is explained, always in the same words.
-                detail = {} if label.origin == "explained" else {"detail": label.detail}
-                found["label"] = {"step": label.step, "origin": label.origin, **detail}
-    if parent := parent_of(entry):
-        found["branch"] = {
-            "parent": parent,
-            "kind": metadata.get(labels.BRANCH_KIND, "branch"),
-            "step": metadata.get(labels.OWN_STEP) or metadata.get(labels.BRANCH_STEP),
-            "edits": metadata.get(labels.BRANCH_EDITS, []),
-        }
-    if metadata.get(labels.INJECTED):
-        found["slip"] = {"kind": metadata.get(labels.SLIP), "step": metadata.get(labels.SLIP_STEP)}
+            error = labels.error_step(entry.run, attempt)
+            if badge := step_badge(error, labels.evidence_step(attempt)):
+                # Nearly every fail has an evidence step, always with the same detail.
+                found["label"] = badge if error else {"step": badge["step"], "origin": badge["origin"]}
+    if lineage := attempt.lineage:
+        step, edits = lineage.first_own_step, list(lineage.edits)
+        found["branch"] = {"parent": lineage.parent_id, "kind": lineage.kind, "step": step, "edits": edits}
+        if lineage.injection:
+            found["slip"] = {"kind": lineage.injection.slip, "step": lineage.injection.step}
     return found

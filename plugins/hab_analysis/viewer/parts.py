@@ -9,7 +9,7 @@ import hab
 from hab.record import labels
 from hab.record.query import Entry, split
 from hab_analysis.detect.predictions import disagreements
-from hab_analysis.results.attempt_files import read_attempt
+from hab_analysis.results.attempt_files import read_attempt, step_badge
 from hab_analysis.results.comparison import Comparison, compare
 from hab_analysis.results.stats import mean_interval
 from hab_analysis.viewer.attempt_data import detail, detail_without_text
@@ -32,7 +32,7 @@ def attempt_part(contents: Contents, key: str) -> hab.Json | None:
         # Even a figure among a restricted task's metadata may tell who the patient is.
         **(detail if has_text else detail_without_text)(entry, files, {} if key in contents.withheld else metadata),
         "isWithheld": key in contents.withheld,
-        "label": files.label and attrs.asdict(files.label),
+        "label": step_badge(files.error_step, files.evidence_step),
         "branches": _branch_groups(contents, contents.branches.get(key, ())),
         "predictions": [
             {"detector": name, **_prediction(by_id[key], has_text)}
@@ -45,7 +45,7 @@ def attempt_part(contents: Contents, key: str) -> hab.Json | None:
 def comparison_part(contents: Contents, key: str) -> hab.Json | None:
     if key == GIVEN and contents.scope.compared:
         return {"comparisons": [_comparison(contents, each) for each in contents.scope.compared[2]]}
-    fresh = (entry for entry in contents.entries if labels.counts_in_pass_rate(entry.attempt))
+    fresh = (entry for entry in contents.entries if not entry.attempt.lineage)
     by_name = split(fresh, lambda entry: contents.names[entry.agent])
     a, b = (by_name.get(name, []) for name in key.partition(VERSUS)[::2])
     try:
@@ -91,11 +91,11 @@ def _branch_groups(contents: Contents, branches: Sequence[Entry]) -> list[hab.Js
     """Those that had the same start and agent. Only one that nobody changed measures the parent's steps."""
 
     def start(entry: Entry) -> tuple[int, str, str, str]:
-        metadata = entry.attempt.metadata
-        kind = metadata.get(labels.BRANCH_KIND, "branch")
-        is_plain = kind == "rollout" or (kind == "branch" and not metadata.get(labels.BRANCH_EDITS))
-        change = "" if is_plain else str(metadata.get(labels.BRANCH_ID) or kind)
-        return metadata.get(labels.BRANCH_STEP) or 0, kind, contents.names[entry.agent], change
+        lineage = entry.attempt.lineage
+        assert lineage
+        is_plain = lineage.kind == "rollout" or (lineage.kind == "branch" and not lineage.edits)
+        change = "" if is_plain else lineage.branch_id or lineage.kind
+        return lineage.step or 0, lineage.kind, contents.names[entry.agent], change
 
     groups: list[hab.Json] = []
     for (step, _, agent, change), own in sorted(split(branches, start).items()):

@@ -19,6 +19,7 @@ from attrs import asdict, frozen
 import hab
 from hab.files import is_locked, load_json
 from hab.record import labels, marks
+from hab.record.query import with_related
 from hab_analysis.detect import predictions
 from hab_analysis.viewer.contents import Contents, Scope
 from hab_analysis.viewer.page import embeddable, page_end, page_start
@@ -73,7 +74,7 @@ class Viewer(socketserver.ThreadingTCPServer):
 
     def stamps(self) -> tuple[str, str]:
         """One text that changes with the runs, their labels or their predictions, and one that changes with marks."""
-        runs = labels.with_related(self._scope.runs)
+        runs = with_related(self._scope.runs)
         files = [run.path / name for run in runs for name in ("attempts.jsonl", labels.FOLDER)]
         files += [path for run in runs for path in sorted((run.path / predictions.FOLDER).glob("*"))]
         record = f"{_stamp(files)} {[is_locked(run.path) for run in self._scope.runs]}"

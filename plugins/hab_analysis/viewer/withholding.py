@@ -5,15 +5,14 @@ from typing import Any
 
 from attrs import evolve
 
-from hab.record import labels
-from hab.record.query import RESCORED_FROM, Entry
+from hab.record.query import Entry
 from hab_analysis.results.columns import columns_of
 
 #: Metadata whose text is the record's own, and never from a task's files or their names.
 _OURS = frozenset(
     {"attempt_id", "run_id", "suite", "status", "stop_reason", "sampling", "causes", "cause_counts"}
     | {"harness", "harness_version", "hab_version", "model", "options", "variant", "instruction", "judge", "sandbox"}
-    | {labels.BRANCH_KIND, labels.BRANCH_ID, labels.BRANCH_EDITS, labels.PARENT, labels.SLIP, RESCORED_FROM}
+    | {"branch_kind", "branch_id", "branch_edits", "parent_attempt_id", "slip", "rescored_from"}
 )
 _NAME = re.compile(r"[\w.+-]+")
 

@@ -38,8 +38,9 @@ def describe_plan(plan: Plan) -> list[str]:
 
 
 def _described(agent: Agent) -> str:
-    words = agent.description().replace(" ", " with ", bool(agent.model))
-    return words if str(agent) == agent.description() else f"{agent}: {words}"
+    description = agent.variant().description
+    words = description.replace(" ", " with ", bool(agent.model))
+    return words if str(agent) == description else f"{agent}: {words}"
 
 
 def _prices(agent: Agent) -> str:
@@ -68,7 +69,7 @@ class Display:
             yield
 
     def finished(self, attempt: hab.Attempt) -> None:
-        agent = f" by {attempt.metadata['variant']}" if len(self._session.folder.plan.agents) > 1 else ""
+        agent = f" by {attempt.agent}" if len(self._session.folder.plan.agents) > 1 else ""
         line = f"{_verdict(attempt):9} {attempt.task_id}{agent}"
         if attempt.status == "error" and attempt.error:
             line += f" ({attempt.error.kind})"

@@ -2,14 +2,15 @@
 
 import math
 import re
+import time
 from pathlib import Path
 
 from harbor.models.trial.result import ExceptionInfo, TimingInfo, TrialResult
 
 import hab
 from hab import Ending
-from hab.record.variants import UNRECORDED, address_hash
-from hab_engine.attempt_folder import AgentInfo, AttemptFolder, Outcome
+from hab.record.variants import UNRECORDED, Revision, address_hash
+from hab_engine.attempt_folder import AttemptFolder, Outcome, Start
 from hab_engine.harness_code import code_hash
 from hab_engine.plan import Slot
 from hab_harbor.jobs.settings import is_ours
@@ -23,9 +24,7 @@ _ADDRESS = re.compile(r"(base_url|api_base|endpoint)$", re.IGNORECASE)
 
 async def attempt_of(run: hab.Run, slot: Slot, trial_dir: Path, result: TrialResult) -> AttemptFolder:
     """An attempt with the trial's steps, usage, answer and outcome."""
-    agent_info = _agent_info(slot, result)
-    started_at = result.started_at.timestamp() if result.started_at else None
-    folder = AttemptFolder.begin(run, slot, agent_info, attempt_id=result.id.hex, started_at=started_at)
+    folder = AttemptFolder.begin(run, _start(slot, result), result.id.hex)
     folder.recorder.note(isolation="gateway" if is_ours(result.config.agent) else "harbor")
     log = AgentLog.read(trial_dir / "agent")
     if _uses_model(slot) or log.trajectory.steps:
@@ -40,19 +39,22 @@ async def attempt_of(run: hab.Run, slot: Slot, trial_dir: Path, result: TrialRes
     return folder
 
 
-def _agent_info(slot: Slot, result: TrialResult) -> AgentInfo:
+def _start(slot: Slot, result: TrialResult) -> Start:
     """Of an agent that Harbor ran, only its module and an address in the job's settings can be known."""
     known, config = result.agent_info.model_info if slot.model else None, result.config.agent
     name = slot.harness if slot.harness.startswith("harbor:") else hab.registry().harness(slot.harness).trace_name
     addresses = sorted(str(value) for key, value in {**config.env, **config.kwargs}.items() if _ADDRESS.search(key))
-    return AgentInfo(
-        harness=name or slot.harness,
+    revision = Revision(
         harness_version=result.agent_info.version,
-        model=known.name if known else slot.model,
-        model_provider=known.provider if known else None,
-        option_names=(),
         harness_code=code_hash(object, slot.harness) if slot.harness.count(":") > 1 else UNRECORDED,
         model_address=address_hash(" ".join(addresses)) if addresses else UNRECORDED if slot.model else None,
+    )
+    model, provider = (known.name, known.provider) if known else (slot.model, None)
+    return Start(
+        slot=slot,
+        variant=hab.Variant(slot.harness, slot.model, name=slot.variant, revision=revision),
+        trace_names={"harness": name or slot.harness, "model": model, "model_provider": provider},
+        started_at=result.started_at.timestamp() if result.started_at else time.time(),
     )
 
 

@@ -77,8 +77,7 @@ def test_an_unknown_price_makes_the_sum_unknown():
 ATTEMPT = hab.Attempt(
     **dict.fromkeys(["attempt_id", "trace_id", "suite", "task_id", "task_sha256", "started_at", "finished_at"], "x"),
     repeat=0,
-    harness="h",
-    model=None,
+    agent=hab.Variant("h"),
     status="error",
     error=hab.Failure("provider", "down"),
 )
@@ -88,7 +87,7 @@ def test_a_run_reads_what_it_wrote_and_refuses_a_newer_format(tmp_path):
     run = hab.Run(tmp_path)
     run.append(ATTEMPT)
     assert list(hab.Run.open(tmp_path).attempts()) == [ATTEMPT]
-    (tmp_path / "attempts.jsonl").write_text(json.dumps(ATTEMPT.to_json() | {"format": 3}))
+    (tmp_path / "attempts.jsonl").write_text(json.dumps(ATTEMPT.to_json() | {"format": 4}))
     with pytest.raises(hab.HabError, match="Upgrade"):
         list(run.attempts())
 

@@ -87,7 +87,7 @@ def test_copies_give_way_to_marks_and_located_steps_and_lose_no_mark(run, export
     assert dataset.manifest["left_out"] == {"duplicate": 2} and "by readers" not in dataset.stdout
     assert [len(row["marks"]) for row in export("scout").rows("labels/train.ndjson")] == [1, 0]
 
-    rollouts = RunBuilder(run.path / labels.ROLLOUTS)
+    rollouts = RunBuilder(run.path / "rollouts")
     for builder, attempt in ((run, run.add(error="provider")), (rollouts, rollouts.add())):
         store_mark(builder.run, attempt.attempt_id, mark)
     assert "left out have 2 marks by readers." in export("detection").stdout
@@ -101,9 +101,9 @@ def test_copies_give_way_to_marks_and_located_steps_and_lose_no_mark(run, export
 
 
 def test_a_mark_on_the_copy_of_a_parent_goes_with_its_pair(run, export):
-    parents = RunBuilder(run.path / labels.PARENTS)
+    parents = RunBuilder(run.path / "parents")
     parent = parents.add(trajectory=conversation(NOTE, WHOLE))
-    slip = {labels.INJECTED: True, labels.SLIP: "cut_output", labels.SLIP_STEP: 2, labels.ERROR_STEP: 2}
+    slip = {"injected": True, "slip": "cut_output", "slip_step": 2, "error_step": 2}
     run.add(passed=False, trajectory=conversation(NOTE, CUT), metadata=branch_of(parent, 2, "injection", **slip))
     store_mark(run.run, parent.attempt_id, Mark(2, "It reads both.", "reader", "2026-01-01"))
     dataset = export("step-preference")

@@ -2,6 +2,7 @@ import csv
 import io
 import shutil
 
+import attrs
 import pytest
 from scipy.stats import binomtest
 
@@ -257,10 +258,12 @@ def test_a_mean_column_is_measured_for_attempts_that_were_stored_without_it(run,
 def test_step_labels_reach_filters_show_and_explain(run, group, command, install):
     install(Invented())
     run.add("a", passed=False)
-    fail = run.add("b", passed=False, metadata={"injected": True, "slip": "typo", "slip_step": 1})
+    fail = run.add("b", passed=False)
     found = labels.Location(attempt_id=fail.attempt_id, task_id="b", status="located", detail="Why.", decisive_step=2)
     labels.store_location(run.run, found)
     assert group("--where", "label_origin=located")["n_scored"] == 1
+    planted = run.add("c", passed=False, metadata={"injected": True, "slip": "typo", "slip_step": 1})
     assert "Step 2 (located). Why." in command("explain", run.path).out
-    shown = command("show", run.path, "--where", "task_id=b").out
+    labels.store_location(run.run, attrs.evolve(found, attempt_id=planted.attempt_id, task_id="c"))
+    shown = command("show", run.path, "--where", "task_id=c").out
     assert all(text in shown for text in ("Step 2 (located). Why.", "step 1 is a planted slip (typo)"))

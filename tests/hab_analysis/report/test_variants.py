@@ -1,7 +1,5 @@
 """Reports name each variant, and never pool two that differ."""
 
-import json
-
 import pytest
 
 import hab
@@ -47,13 +45,6 @@ def test_an_edited_instruction_file_is_another_variant_even_on_other_tasks(make,
     assert rows(first, shard, edited, "--where", "instruction=A") == found
 
 
-def test_format_1_gives_names_from_options_and_the_instructions_hash(make, rows):
-    plain, own = make("plain", "Go.", metadata={"options": "effort=low"}), make("own", "Run.", "cd")
-    (own / "run.json").write_text(json.dumps({"format": 1, "instruction": "Run."}))
-    sha256 = json.loads((own / "attempts.jsonl").read_text().splitlines()[0])["metadata"]["instruction_sha256"]
-    assert rows(plain, own) == {f"{LOOP} effort=low": 2, f"{LOOP} instruction=#{sha256[:12]}": 2}
-
-
 def test_instructions_that_vary_by_task_are_one_variant_until_they_conflict(make, rows):
     first, shard, other = make("1", "Treat {}."), make("2", "Treat {}.", "bc"), make("3", "Cure {}.")
     assert rows(first, shard) == {LOOP: 4}
@@ -68,12 +59,6 @@ def test_every_command_uses_the_name(make, command, tmp_path):
     assert "careful, attempt" in command("show", run, "--where", "variant=careful").out
     command("report", run, "--html", tmp_path / "page.html")
     assert '"agent":"careful"' in (tmp_path / "page.html").read_text()
-
-
-def test_a_users_own_variant_key_keeps_its_meaning(make, command):
-    run = make("run", "Go.", variant=LOOP, metadata={"variant": "v2"})
-    [part] = command("report", run, "--by", "variant", "--where", "variant=v2", "--json").json()["breakdowns"]
-    assert (part["value"], part["variant"]) == ("v2", LOOP)
 
 
 def test_branches_are_counted_apart_from_fresh_attempts(tmp_path, command):
@@ -135,13 +120,7 @@ def test_the_gate_pairs_variants_whose_code_and_address_changed(tmp_path, comman
     assert [check["outcome"] for check in gate["checks"]] == ["not_worse"] * 2
 
 
-def test_an_older_run_is_told_apart_by_its_plan_and_stays_whole_when_resumed(make, rows, tmp_path):
-    old = [make(f"old-{n}", "Go.") for n in range(3)]
-    for path, url in zip(old, ("http://one/v1", "http://one/v1/", "http://two/v1"), strict=True):
-        agent = {"harness": "bash-loop", "model": "anthropic/model-a", "options": {"base_url": url}}
-        (path / "run.json").write_text(json.dumps({"format": 2, "agents": [agent]}))
-    assert rows(*old[:2]) == {LOOP: 4}
-    assert sorted(rows(*old).values()) == [2, 4]
+def test_attempts_that_lack_a_revision_share_the_row_of_the_rest_of_their_run(make, rows, tmp_path):
     resumed = RunBuilder(tmp_path / "resumed")
     resumed.add("a")
     resumed.add("b", metadata={"harness_code": "c1", "model_address": "a1"})

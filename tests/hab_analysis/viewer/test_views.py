@@ -7,7 +7,6 @@ import pytest
 from playwright.sync_api import expect
 
 import hab
-from hab.record import labels
 from hab.record.marks import Mark, store_mark
 from hab_matching.criteria.verdicts import CriterionVerdict
 from support.findings import CRITERIA, READING, Explaining, derived, fan_out
@@ -101,8 +100,8 @@ def test_a_label_leads_to_its_step_its_branches_and_what_they_did_instead(page, 
 def test_an_injection_is_marked_everywhere_and_its_parent_opens_from_the_runs_copy(page, studied, tmp_path, write):
     new = RunBuilder(tmp_path / "injected")
     new.add(passed=False, trajectory=READING, metadata=studied.builder.attempts[-1].metadata)
-    shutil.copytree(studied.path / "attempts", new.path / labels.PARENTS / "attempts")
-    (new.path / labels.PARENTS / "attempts.jsonl").write_text(json.dumps(studied.right.to_json()) + "\n")
+    shutil.copytree(studied.path / "attempts", new.path / "parents" / "attempts")
+    (new.path / "parents" / "attempts.jsonl").write_text(json.dumps(studied.right.to_json()) + "\n")
     page.goto(write(new))
     expect(page.locator(".results .lead")).to_have_text("–")  # noqa: RUF001
     expect(page.locator(".grid .branched")).to_have_accessible_name(

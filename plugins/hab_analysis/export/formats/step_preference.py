@@ -29,13 +29,13 @@ class StepPreference(Preference):
     def entries(self, runs: Sequence[hab.Run]) -> Iterator[query.Entry]:
         """Also the parents that the runs have copies of, and the rollouts that passed from a decisive step."""
         given = {attempt.attempt_id: labels.location(run, attempt) for run in runs for attempt in run.attempts()}
-        related = [each for run in runs for each in labels.related_runs(run)]
-        self._parents = {a.metadata.get(labels.PARENT, "") for run in (*runs, *related) for a in run.attempts()}
+        related = [each for run in runs for each in run.related()]
+        self._parents = {a.lineage.parent_id for run in (*runs, *related) for a in run.attempts() if a.lineage}
         for entry in query.scan_named([*runs, *related]):
-            attempt, metadata = entry.attempt, entry.attempt.metadata
-            if labels.PARENT in metadata and metadata.get(labels.BRANCH_KIND) == "rollout":
-                found = given.get(metadata[labels.PARENT])
-                if not (attempt.passed and found and found.decisive_step == metadata[labels.BRANCH_STEP]):
+            attempt, lineage = entry.attempt, entry.attempt.lineage
+            if lineage and lineage.kind == "rollout":
+                found = given.get(lineage.parent_id)
+                if not (attempt.passed and found and found.decisive_step == lineage.step):
                     continue
             if entry.run in runs or attempt.attempt_id not in given:
                 yield entry
@@ -44,13 +44,13 @@ class StepPreference(Preference):
         parents: dict[str, query.Entry] = {}
         forks: defaultdict[tuple[str, int, str], list[query.Entry]] = defaultdict(list)
         for sample in samples:
-            entry, metadata = query.Entry(sample.run, sample.attempt, agent=sample.agent), sample.attempt.metadata
+            entry, lineage = query.Entry(sample.run, sample.attempt, agent=sample.agent), sample.attempt.lineage
             if sample.attempt.attempt_id in self._parents:
                 parents[sample.attempt.attempt_id] = entry
-            if labels.PARENT in metadata and (step := metadata.get(labels.BRANCH_STEP)):
+            if lineage and (step := lineage.step):
                 # Those that were sent a message share their prompt with each other alone.
-                prompt = metadata[labels.BRANCH_ID] if "message" in metadata.get(labels.BRANCH_EDITS, ()) else ""
-                forks[metadata[labels.PARENT], step, prompt].append(entry)
+                prompt = lineage.branch_id if "message" in lineage.edits else ""
+                forks[lineage.parent_id, step, prompt].append(entry)
         for (parent, step, prompt), branches in forks.items():
             members = [(parents[parent], step)] if parent in parents and not prompt else []
             if pair := self._pair([*members, *((entry, _own_step(entry)) for entry in branches)]):
@@ -58,8 +58,9 @@ class StepPreference(Preference):
 
     def fork(self, chosen: Sample, rejected: Sample) -> tuple[int, int]:
         def step(own: Sample, other: Sample) -> int:
-            is_parent = other.attempt.metadata.get(labels.PARENT) == own.attempt.attempt_id
-            return int(other.attempt.metadata[labels.BRANCH_STEP]) if is_parent else _own_step(own)
+            lineage = other.attempt.lineage
+            is_parent = lineage and lineage.parent_id == own.attempt.attempt_id
+            return lineage.step if lineage and lineage.step and is_parent else _own_step(own)
 
         return step(chosen, rejected), step(rejected, chosen)
 
@@ -83,8 +84,9 @@ class StepPreference(Preference):
 
 
 def _own_step(branch: query.Entry) -> int:
-    metadata = branch.attempt.metadata
-    return int(metadata.get(labels.OWN_STEP) or metadata[labels.BRANCH_STEP])
+    step = branch.attempt.lineage and branch.attempt.lineage.first_own_step
+    assert step
+    return step
 
 
 FORMAT = StepPreference

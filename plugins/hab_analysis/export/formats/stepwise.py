@@ -40,7 +40,7 @@ class Stepwise(Format):
 
 
 def _lost_at(sample: Sample) -> int | None:
-    label = labels.proven_label(sample.run, sample.attempt)
+    label = labels.error_step(sample.run, sample.attempt)
     return label.step if label else None
 
 
