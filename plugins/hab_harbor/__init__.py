@@ -25,7 +25,7 @@ def __getattr__(name: str) -> object:
 
 @hab.hookimpl
 def hab_renderers() -> Iterable[hab.Renderer]:
-    from hab_harbor.render.renderer import HarborRenderer
+    from hab_harbor.renderer import HarborRenderer
 
     return [HarborRenderer()]
 
@@ -39,15 +39,14 @@ def hab_suites() -> Iterable[hab.Suite]:
 
 @hab.hookimpl
 def hab_runners() -> Iterable[hab.Runner]:
-    from hab_harbor.runner import HarborRunner
+    from hab_harbor.runner import HarborRunner, RayRunner
 
-    return [HarborRunner()]
+    return [HarborRunner(), RayRunner()]
 
 
 @hab.hookimpl
 def hab_harnesses() -> Iterable[type[hab.Harness]]:
-    from hab_harbor.oracle import Oracle
-    from hab_harbor.stock.harness import StockAgent
+    from hab_harbor.stock.harnesses import Oracle, StockAgent
 
     return [Oracle, StockAgent]
 
@@ -68,6 +67,6 @@ def hab_job_file(path: Path) -> hab.Json | None:
 
 @hab.hookimpl(trylast=True)
 def hab_import_run(folder: Path) -> hab.Run | None:
-    from hab_harbor.jobs.importing import import_job
+    from hab_harbor.jobs.record import import_job
 
     return import_job(folder)

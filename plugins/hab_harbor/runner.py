@@ -1,11 +1,24 @@
-"""The runner `harbor`. Harbor takes a second to import, so that waits until it is needed."""
+"""The runners `harbor` and `ray`. Harbor takes a second to import, so each method imports what it needs."""
 
 import importlib.metadata
+import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+import attrs
 
 import hab
+from hab.files import read_text
 from hab_harbor.trial_folder import load_execution, trial_folder
+from hab_sandbox.ray import connect
+
+if TYPE_CHECKING:
+    from hab_sandbox.ray.cluster import Resources
+
+#: What an attempt reserves on Ray if its suite says that it mostly waits for its model.
+_MIN_CPUS = 0.25
 
 
 class HarborRunner(hab.Runner):
@@ -23,11 +36,11 @@ class HarborRunner(hab.Runner):
         return choose(name, options, tasks)
 
     def prepare(self, sandbox: hab.SandboxSettings, tasks: Sequence[hab.Task], toolkits: Sequence[hab.Toolkit]) -> None:
-        from hab_harbor.sandbox import environments
+        from hab_harbor.sandbox import choice
         from hab_sandbox import cache, hosts
 
         # A guess for a container or a remote sandbox. Each attempt asks its own, and installs again if it differs.
-        machine = hosts.current().machine if sandbox.name.startswith(environments.LOCAL) else "x86_64"
+        machine = hosts.current().machine if sandbox.name.startswith(choice.LOCAL) else "x86_64"
         for toolkit in toolkits:
             cache.toolkit_folder(toolkit, machine)
         if sandbox.name == "bubblewrap":
@@ -48,3 +61,70 @@ class HarborRunner(hab.Runner):
 
         await release_loop()
         await clean(folder, sandbox)
+
+
+class RayRunner(HarborRunner):
+    """Runs each attempt as on local bubblewrap, but starts its sandbox on a node of a Ray cluster.
+
+    The harness, model calls and record stay in this process. Only commands and files travel to the node.
+    """
+
+    name = "ray"
+    sandboxes = ("ray",)
+
+    @property
+    def version(self) -> str:
+        return f"{importlib.metadata.version('ray')}+harbor.{super().version}"
+
+    def choose_sandbox(self, name: str | None, options: hab.Json, tasks: Sequence[hab.Task]) -> hab.SandboxSettings:
+        from hab_sandbox import hosts
+
+        if name not in (None, "ray"):
+            raise hab.HabError(f"The runner ray has no sandbox named {name}.", "Leave out --runner.")
+        cluster = connect()
+        with hosts.use(cluster.checked_nodes()[0]):
+            options = super().choose_sandbox("bubblewrap", options, tasks).options
+        for needed, task in {_resources(task, options): task for task in tasks}.items():
+            cluster.check_fit(needed, f"the task {task.id}")
+        return hab.SandboxSettings("ray", options, is_remote=True)
+
+    def prepare(self, sandbox: hab.SandboxSettings, tasks: Sequence[hab.Task], toolkits: Sequence[hab.Toolkit]) -> None:
+        from hab_sandbox import hosts
+
+        for node in {node.machine: node for node in connect().checked_nodes()}.values():
+            with hosts.use(node):
+                super().prepare(_as_bubblewrap(sandbox), tasks, toolkits)
+
+    async def execute(self, job: hab.Job) -> hab.Execution:
+        from hab_sandbox import hosts
+
+        try:
+            async with connect().reserve(_resources(job.task, job.sandbox.options)) as node:
+                with hosts.use(node):
+                    return await super().execute(attrs.evolve(job, sandbox=_as_bubblewrap(job.sandbox)))
+        except (hab.Fault, hab.HabError) as error:
+            return hab.Execution(failure=hab.Failure(hab.Ending.SANDBOX, str(error)))
+
+    async def clean(self, folder: Path, sandbox: hab.SandboxSettings) -> None:
+        await super().clean(folder, _as_bubblewrap(sandbox))
+
+
+def _as_bubblewrap(sandbox: hab.SandboxSettings) -> hab.SandboxSettings:
+    return hab.SandboxSettings("bubblewrap", sandbox.options)
+
+
+def _resources(task: hab.Task, options: hab.Json) -> "Resources":
+    """The cores that an attempt keeps busy, and the larger of its sandbox's and its verifier's memory limits."""
+    from harbor.models.task.config import TaskConfig
+
+    from hab_sandbox.hosts import DEFAULT_MEMORY_MB
+    from hab_sandbox.ray.cluster import Resources
+
+    cpus = _MIN_CPUS
+    with suppress(hab.HabError):  # The task's suite may not be installed, as with the doctor's task.
+        cpus = max(cpus, hab.registry().suite(task.suite).cpus(task))
+    with warnings.catch_warnings(action="ignore"):
+        config = TaskConfig.model_validate_toml(read_text(task.path / "task.toml"))
+    machines = (config.environment, config.verifier.environment or config.environment)
+    memory_mb = max(machine.memory_mb or DEFAULT_MEMORY_MB for machine in machines)
+    return Resources(float(options.get("override_cpus") or cpus), int(options.get("override_memory_mb") or memory_mb))

@@ -23,9 +23,9 @@ from harbor.trial.queue import TrialQueue
 
 import hab
 from hab_harbor import compat
-from hab_harbor.render.renderer import ADD_DATA, COPY_DATA
+from hab_harbor.renderer import ADD_DATA, COPY_DATA
 from hab_harbor.rewards import verified_execution
-from hab_harbor.sandbox import environments
+from hab_harbor.sandbox import choice
 from hab_harbor.sandbox.adapter import HarborSandbox
 from hab_harbor.sandbox.bubblewrap import expected_toolkits
 from hab_harbor.trial_folder import save_execution, trial_folder
@@ -140,7 +140,7 @@ def _stops_under_way(attempt: TrialAttempt) -> list[asyncio.Task[object]]:
 async def _run(attempt: TrialAttempt) -> hab.Execution:
     _current.set(attempt)
     expected_toolkits.set(attempt.job.toolkits)
-    environments.silence_harbor()
+    choice.silence_harbor()
     queue = TrialQueue(1, RetryConfig(max_retries=0), {TrialEvent.VERIFICATION_START: [attempt.place_answer]})
     try:
         compat.separate_loops(attempt.job.sandbox.name)
@@ -162,7 +162,7 @@ async def _run(attempt: TrialAttempt) -> hab.Execution:
 def _buildable_task(job: hab.Job) -> Iterator[Path]:
     """The task's folder. For a remote sandbox, a task that the first release stored gets a copy with today's form."""
     dockerfile = Path("environment", "Dockerfile")
-    may_be_old = not job.task.in_place and not job.sandbox.name.startswith(environments.LOCAL)
+    may_be_old = not job.task.in_place and not job.sandbox.name.startswith(choice.LOCAL)
     if not may_be_old or ADD_DATA not in (text := (job.task.path / dockerfile).read_text("utf-8")):
         yield job.task.path
         return
@@ -178,7 +178,7 @@ def _trial_config(job: hab.Job, task: Path, folder: Path) -> TrialConfig:
         trials_dir=folder.parent.absolute(),
         trial_name=folder.name,
         agent=AgentConfig(import_path=Driver.import_path(), override_timeout_sec=_NEVER_SEC),
-        environment=environments.configure(job.sandbox),
+        environment=choice.configure(job.sandbox),
         verifier=VerifierConfig(disable=not job.task.has_verifier),
         override_error_policy={NotGraded.__name__: ErrorPolicyOverride(should_grade=False)},
     )

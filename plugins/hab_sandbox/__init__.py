@@ -7,17 +7,10 @@ import hab
 
 
 @hab.hookimpl
-def hab_runners() -> Iterable[hab.Runner]:
-    from hab_sandbox.ray.runner import RayRunner
-
-    return [RayRunner()]
-
-
-@hab.hookimpl
 def hab_checks(sandbox: str | None) -> Iterable[hab.Check]:
     if sandbox != "ray":
         return
-    from hab_sandbox.ray.runner import connect
+    from hab_sandbox.ray import connect
 
     try:
         nodes = connect().sizes().values()

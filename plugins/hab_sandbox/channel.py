@@ -1,4 +1,7 @@
-"""The host's end of the conversation with the guest. Whatever comes back is checked and bounded."""
+"""The host's end of the connection to the guest: requests, and tunnels to exposed servers.
+
+Everything that the guest sends is checked and bounded.
+"""
 
 import asyncio
 import errno
@@ -15,8 +18,7 @@ from typing import Any, Self
 from attrs import define, field, frozen
 
 import hab
-from hab_sandbox.guest.frames import CHUNK, LENGTHS, frame
-from hab_sandbox.tunnels import Tunnels
+from hab_sandbox.guest import CHUNK, LENGTHS, frame
 
 _PATIENCE_SEC = 600
 #: A command gets back at most this many times its `timeout_sec`, and the spare seconds.
@@ -25,6 +27,9 @@ _CHECK_EVERY_SEC = 5.0
 _LONGEST_PATH = 4096
 #: Errors that say nothing about the file, so that treating it as missing could give a false verdict.
 _UNRELATED_ERRORS = {errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM}
+#: The providers' SDKs keep to 1,000.
+_MOST_CONNECTIONS = 1024
+_MOST_UNREAD_BYTES = 128 << 20
 
 
 class Killed(hab.Fault):
@@ -78,7 +83,7 @@ class Channel:
         self._writer = writer
         self._calls: dict[int, _Call] = {}
         self._numbers = itertools.count()
-        self._tunnels = Tunnels(writer, self.close)
+        self._tunnels = _Tunnels(writer, self.close)
         self._reading = asyncio.create_task(self._read(reader))
         self._opened_at = time.monotonic()
         self.lost: hab.Fault | None = None
@@ -240,3 +245,73 @@ class Channel:
             if call.room < 0 or header["part"] not in ("out", "err"):
                 raise ValueError("a reply has more than was asked for")
             call.parts[header["part"]] += body
+
+
+class _Tunnels:
+    """Connections from inside the sandbox to the host's exposed servers, and to no others.
+
+    In both directions a connection is a series of frames with its number, and an empty frame ends it.
+    """
+
+    def __init__(self, guest: asyncio.StreamWriter, on_fault: Callable[[hab.Fault], None]) -> None:
+        self._guest = guest
+        self._on_fault = on_fault
+        self._routes: dict[int, int] = {}
+        self._open: dict[int, tuple[asyncio.Queue[bytes], asyncio.Task[None]]] = {}
+        self._unread = 0
+
+    def allow(self, inner_port: int, host_port: int) -> None:
+        self._routes[inner_port] = host_port
+
+    def receive(self, number: int, opened_port: int | None, data: bytes) -> None:
+        if opened_port is not None:
+            if opened_port in self._routes and number not in self._open and len(self._open) < _MOST_CONNECTIONS:
+                queue: asyncio.Queue[bytes] = asyncio.Queue()
+                self._open[number] = queue, asyncio.create_task(self._carry(number, self._routes[opened_port], queue))
+            else:
+                self._send(number, b"")
+        elif number in self._open:
+            queue, task = self._open[number]
+            if self._unread > _MOST_UNREAD_BYTES:
+                task.cancel()
+            else:
+                self._unread += len(data)
+                queue.put_nowait(data)
+
+    def close(self) -> None:
+        for _, task in self._open.values():
+            task.cancel()
+
+    def _send(self, number: int, data: bytes) -> None:
+        if not self._guest.is_closing():
+            self._guest.write(frame({"connection": number}, data))
+
+    async def _carry(self, number: int, port: int, queue: asyncio.Queue[bytes]) -> None:
+        try:
+            reader, writer = await asyncio.open_connection("127.0.0.1", port)
+            requests = asyncio.create_task(self._pass_on(queue, writer))
+            try:
+                while data := await reader.read(CHUNK):
+                    self._send(number, data)
+                    await self._guest.drain()
+            finally:
+                requests.cancel()
+                writer.transport.abort()
+        except OSError as error:
+            # The agent would see only a closed connection, and be blamed for what it then did.
+            if error.errno in (errno.EMFILE, errno.ENFILE):
+                cause = "hab ran out of open files. Lower --concurrency, or raise the limit that `ulimit -Hn` shows."
+                self._on_fault(hab.Fault(hab.Ending.SANDBOX, cause))
+        finally:
+            del self._open[number]
+            while not queue.empty():
+                self._unread -= len(queue.get_nowait())
+            self._send(number, b"")
+
+    async def _pass_on(self, queue: asyncio.Queue[bytes], server: asyncio.StreamWriter) -> None:
+        with suppress(OSError):
+            while data := await queue.get():
+                self._unread -= len(data)
+                server.write(data)
+                await server.drain()
+            server.write_eof()

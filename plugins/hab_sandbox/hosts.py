@@ -8,30 +8,19 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Protocol
 
-from attrs import asdict, evolve, field, frozen
+from attrs import evolve
 
 import hab
 from hab_sandbox import cache, jail
 from hab_sandbox.channel import Channel
+from hab_sandbox.jail import Layout
 
 DEFAULT_MEMORY_MB = 2048
 _VARIABLES = {"PATH": jail.DEFAULT_PATH, "HOME": "/root", "LANG": "C.UTF-8"}
-
-
-@frozen(kw_only=True)
-class Layout:
-    """What a sandbox holds, as `jail.command` takes it. A mount is a folder of the cache, or an archive to unpack."""
-
-    limits: jail.Limits
-    workdir: str = "/"
-    folders: tuple[str, ...] = ()
-    mounts: Mapping[str, Path] = field(factory=dict)
-    hidden: tuple[Path, ...] = ()
 
 
 class Jail(Protocol):
@@ -71,7 +60,7 @@ class LocalHost(Host):
         if not shutil.which("bwrap"):
             fix = "Install it: `sudo apt install bubblewrap`, or dnf or pacman."
             raise hab.HabError("Bubblewrap is not installed.", fix)
-        arguments = jail.command(workdir="/", folders=(), mounts={}, hidden=(), limits=jail.Limits(256, 16, 512))
+        arguments = jail.command(Layout(limits=jail.Limits(256, 16, 512)))
         ours, theirs = socket.socketpair()
         ours.close()
         with theirs:
@@ -128,7 +117,7 @@ async def spawn(layout: Layout, connection: socket.socket) -> asyncio.subprocess
     """Start bubblewrap on a layout whose mounts are all folders. Its guest serves `connection` until that closes."""
     # In a session of its own, so that Ctrl-C reaches the run and does not look like a broken sandbox.
     return await asyncio.create_subprocess_exec(
-        *jail.command(**asdict(layout, recurse=False)),
+        *jail.command(layout),
         stdin=connection.fileno(),
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,

@@ -8,10 +8,10 @@ import secrets
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
-from attrs import frozen
+from attrs import field, frozen
 
 from hab.files import home
 from hab_sandbox import guest
@@ -36,19 +36,33 @@ class Limits:
     cpus: float = 1
 
 
+@frozen(kw_only=True)
+class Layout:
+    """What a sandbox contains.
+
+    `mounts` are read-only: cached folders, or archives that the host unpacks first. `hidden` are folders of the host
+    that must not be visible even if they lie among its tools.
+    """
+
+    limits: Limits
+    workdir: str = "/"
+    folders: tuple[str, ...] = ()
+    mounts: Mapping[str, Path] = field(factory=dict)
+    hidden: tuple[Path, ...] = ()
+
+
 def is_writable(path: str) -> bool:
     """Whether a path in the sandbox is its own, not a view of the host."""
     views = [*_system_views().values(), *(f"/{name}" for name in (*_TOOLS, "proc", "dev"))]
     return not any(PurePosixPath(path).is_relative_to(view) for view in views)
 
 
-def command(
-    *, workdir: str, folders: Sequence[str], mounts: Mapping[str, Path], hidden: Iterable[Path], limits: Limits
-) -> list[str]:
-    """Starts the guest, which takes its channel on standard input. Run it in a new session, away from the terminal.
+def command(layout: Layout) -> list[str]:
+    """The command that starts the guest, which takes its channel on standard input. Every mount must be a folder.
 
-    `mounts` are read-only. `hidden` are folders of the host that must not show even if they lie among its tools.
+    Run it in a new session, so that it cannot reach the terminal.
     """
+    limits = layout.limits
     # A user of its own gives a sandbox its own count of processes. An ordinary user's namespace does the same.
     user = (1 << 30) + secrets.randbelow(1 << 29) if _is_full_root() else 1000
     arguments = [shutil.which("bwrap") or "bwrap", "--die-with-parent", "--as-pid-1"]
@@ -63,22 +77,22 @@ def command(
     arguments += [*_if_known("--size", str(limits.disk_mb << 20)), "--tmpfs", "/", "--proc", "/proc", "--dev", "/dev"]
     arguments += [*_if_known("--size", str(_SHARED_MEMORY_BYTES)), "--tmpfs", "/dev/shm", "--remount-ro", "/dev"]
     views = {target: source for source, target in _system_views().items()}
-    views |= {f"{_GUEST_PARENT}/guest": Path(guest.__file__).parent, **mounts}
+    views |= {f"{_GUEST_PARENT}/guest": Path(guest.__file__).parent, **layout.mounts}
     links = _links()
     # Made first, because bubblewrap would make missing parents readable by their owner alone.
     parents = {str(parent) for path in (*views, *links) for parent in PurePosixPath(path).parents[:-1]}
-    for folder in sorted({"/tmp", "/var/tmp", "/root", "/opt", "/etc", workdir, *folders, *parents}):
+    for folder in sorted({"/tmp", "/var/tmp", "/root", "/opt", "/etc", layout.workdir, *layout.folders, *parents}):
         arguments += ["--dir", folder]
     for target, source in views.items():
         arguments += ["--ro-bind", str(source), target]
     for link, target in links.items():
         arguments += ["--symlink", target, link]
-    for target in _masks(hidden):
+    for target in _masks(layout.hidden):
         arguments += ["--tmpfs", target, "--remount-ro", target]
 
     start = f"import sys; sys.path.append({_GUEST_PARENT!r}); from guest.init import main; "
     start += f"main({user}, {limits.memory_mb << 20}, {limits.threads}, {limits.cpus})"
-    return [*arguments, "--chdir", workdir, f"{_PYTHON_PREFIX}/bin/python3", "-I", "-S", "-c", start]
+    return [*arguments, "--chdir", layout.workdir, f"{_PYTHON_PREFIX}/bin/python3", "-I", "-S", "-c", start]
 
 
 @functools.cache

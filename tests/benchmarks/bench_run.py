@@ -26,7 +26,7 @@ from datetime import datetime
 from pathlib import Path
 
 from hab.testing import Call, Drop, Fail, Say, ScriptedModel
-from hab_harbor.render.renderer import COPY_DATA
+from hab_harbor.renderer import COPY_DATA
 from support import bench
 from support.commands import HAB, hab, ledger
 from support.full_mirror import full_mirror

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from hab.testing import Call, Say, ScriptedModel
-from hab_harbor.render.renderer import BASE_IMAGE
+from hab_harbor.renderer import BASE_IMAGE
 from support.commands import HAB, hab, ledger
 from support.matching import build
 from support.sandboxes import ANSWER, GOLD, ONLY_INSIDE, attempt, foreign, render

@@ -19,9 +19,9 @@ from harbor.models.trial.paths import TrialPaths
 
 import hab
 from hab_harbor.runner import HarborRunner
-from hab_harbor.sandbox import environments
+from hab_harbor.sandbox import choice
+from hab_harbor.sandbox.adapter import upload_toolkit
 from hab_harbor.sandbox.relay import Relay
-from hab_harbor.sandbox.uploads import upload_toolkit
 from support import remote
 from support.microsoft import microsoft_task
 from support.sandboxes import attempt, foreign, job, programs, render
@@ -115,7 +115,7 @@ def test_a_config_is_a_harbor_job_whose_environment_takes_our_tasks(cloud, tmp_p
 def test_with_no_options_a_remote_sandbox_takes_our_tasks_and_expires(cloud, tmp_path, name, expiry):
     pytest.importorskip(name)
 
-    config = environments.configure(RUNNER.choose_sandbox(name, {}, [render(tmp_path)]))
+    config = choice.configure(RUNNER.choose_sandbox(name, {}, [render(tmp_path)]))
 
     assert getattr(EnvironmentFactory.get_environment_class(config.type).parse_options(config.kwargs), expiry) > 0
 
@@ -239,7 +239,7 @@ def test_a_released_task_reaches_the_sdk_with_its_data_and_stays_as_it_was(cloud
         raise RuntimeError("no account")
 
     sandbox = RUNNER.choose_sandbox(name, {}, [task])
-    monkeypatch.setattr(EnvironmentFactory.get_environment_class(environments.configure(sandbox).type), "start", start)
+    monkeypatch.setattr(EnvironmentFactory.get_environment_class(choice.configure(sandbox).type), "start", start)
     sleep = asyncio.sleep
     monkeypatch.setattr(asyncio, "sleep", lambda _: sleep(0))
 
@@ -268,7 +268,7 @@ def test_a_foreign_task_whose_files_the_sdk_would_leave_out_is_refused(cloud, tm
 
 def environment_of(name, options, folder):
     return EnvironmentFactory.create_environment_from_config(
-        environments.configure(hab.SandboxSettings(name, options)),
+        choice.configure(hab.SandboxSettings(name, options)),
         environment_dir=render(folder).path / "environment",
         environment_name="riddle",
         session_id="riddle",

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hab
-from hab_harbor.render.archive import write_archive
+from hab_harbor.renderer import write_archive
 from support.sandboxes import ANSWER, GOLD, render
 
 SEGMENT = st.text(st.characters(codec="utf-8", exclude_categories=["Cc"], exclude_characters="/\\."), min_size=1)

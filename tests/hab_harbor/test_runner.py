@@ -2,7 +2,6 @@ import asyncio
 import gc
 import logging
 import os
-import pkgutil
 import shutil
 import signal
 import subprocess
@@ -19,10 +18,10 @@ import pytest
 import hab
 from hab_harbor import compat
 from hab_harbor.containers import Docker
-from hab_harbor.oracle import Oracle
 from hab_harbor.runner import HarborRunner
 from hab_harbor.sandbox import doctor
 from hab_harbor.sandbox.bubblewrap import Bubblewrap
+from hab_harbor.stock.harnesses import Oracle
 from hab_sandbox import jail
 from support.commands import hab as run_hab
 from support.sandboxes import ANSWER, GOLD, VERIFIER, attempt, foreign, is_running, job, programs, render
@@ -318,11 +317,6 @@ def test_each_run_has_its_own_locks_for_building_images():
     assert asyncio.run(contend()) is not asyncio.run(contend())
 
 
-@pytest.mark.parametrize("path", ["job_agent:Agent", "job_plugin:Recorder", "bubblewrap:Bubblewrap", "trials:Driver"])
-def test_an_import_path_that_a_stored_job_names_still_works(path):
-    assert pkgutil.resolve_name(f"hab_harbor.{path}").__name__ == path.partition(":")[2]
-
-
 def test_harbors_own_command_runs_the_tasks_on_bubblewrap(tmp_path):
 
     render(tmp_path)
@@ -338,8 +332,8 @@ def test_the_doctor_finds_a_broken_seal(monkeypatch, tmp_path):
     tmp_path.chmod(0o755)
     sealed = jail.command
 
-    def leaky(**settings):
-        program, *arguments = sealed(**settings | {"mounts": {"/leak": tmp_path}})
+    def leaky(layout):
+        program, *arguments = sealed(attrs.evolve(layout, mounts={"/leak": tmp_path}))
         arguments.remove("--unshare-net")
         return [program, "--setenv", "LEAK", os.environ.get("HAB_DOCTOR_SECRET", ""), *arguments]
 

@@ -48,7 +48,7 @@ async def sandboxes(count):
     async with AsyncExitStack() as stack:
         started = []
         for _ in range(count):
-            one = hosts.LocalJail(hosts.Layout(limits=jail.Limits(256, 16, 512)))
+            one = hosts.LocalJail(jail.Layout(limits=jail.Limits(256, 16, 512)))
             stack.push_async_callback(one.stop)
             started.append(GuestSandbox(await one.start(), None, {}))
             await started[-1].prepare([])

@@ -17,7 +17,8 @@ import pytest
 
 import hab
 from hab.testing import Call, Say, ScriptedModel
-from hab_sandbox.ray.runner import RayRunner, connect
+from hab_harbor.runner import RayRunner
+from hab_sandbox.ray import connect
 from support import commands
 from support.matching import grades, write_source
 from support.ray_cluster import RayCluster

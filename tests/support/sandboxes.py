@@ -5,7 +5,7 @@ import uuid
 from pathlib import Path
 
 import hab
-from hab_harbor.render.renderer import HarborRenderer
+from hab_harbor.renderer import HarborRenderer
 from hab_harbor.runner import HarborRunner
 
 ANSWER = "/workspace/submission/answer.txt"

@@ -1,10 +1,11 @@
-"""Recording and delivering while `harbor run` goes on. The agent and the plugin share one open run for each job."""
+"""Recording and delivering while `harbor run` is running. The agent and the plugin share one open run for each job."""
 
 import asyncio
 import os
 import shlex
+import signal
 from collections.abc import Iterator, Mapping
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, contextmanager, suppress
 from pathlib import Path
 
 from harbor.models.trial.config import TrialConfig
@@ -12,9 +13,9 @@ from harbor.utils.async_cleanup import register_async_cleanup
 
 import hab
 from hab.terminal import count, say
+from hab_harbor.compat import is_harbors_command
 from hab_harbor.jobs.record import JobRecord
 from hab_harbor.jobs.settings import merge_variables
-from hab_harbor.jobs.signals import cancel_on_sigterm
 
 _open: dict[Path, tuple[JobRecord, AsyncExitStack]] = {}
 _opening = asyncio.Lock()
@@ -33,7 +34,7 @@ async def record_of(trial: TrialConfig) -> JobRecord:
     job_dir = trial.trials_dir
     async with _opening:
         if job_dir not in _open:
-            cancel_on_sigterm()
+            _cancel_on_sigterm()
             stack = AsyncExitStack()
             record = await stack.enter_async_context(JobRecord.open(job_dir, trial, is_live=True))
             _open[job_dir] = record, stack
@@ -83,3 +84,28 @@ async def _exit() -> None:
     _endings.clear()
     say(f"Error: {error}")
     raise SystemExit(2 if isinstance(error, hab.HabError) else 1)
+
+
+def _cancel_on_sigterm() -> None:
+    """Make SIGTERM cancel Harbor's command, as Ctrl-C does. A program that embeds Harbor keeps its own handler.
+
+    Harbor's handler raises `KeyboardInterrupt` in whatever code is running. During a model call that can look like a
+    broken connection, so the job keeps spending. In the event loop's code it can hang the process.
+    """
+    commands = (task for task in asyncio.all_tasks() if is_harbors_command(task))
+    if (command := next(commands, None)) is None:
+        return
+    terminated = asyncio.Event()
+
+    def terminate() -> None:
+        if not terminated.is_set():  # A wrapper such as `timeout` sends it twice.
+            terminated.set()
+            command.cancel()
+
+    async def leave() -> None:
+        if terminated.is_set():
+            raise KeyboardInterrupt
+
+    with suppress(RuntimeError):  # Only the main thread gets signals.
+        command.get_loop().add_signal_handler(signal.SIGTERM, terminate)
+        register_async_cleanup(leave)

@@ -1,4 +1,4 @@
-"""The run in which a job that `harbor run` started is recorded."""
+"""The run that records a Harbor job, either while `harbor run` is running or afterwards for `hab push JOB_DIR`."""
 
 import asyncio
 import os
@@ -17,6 +17,7 @@ from harbor.models.trial.result import TrialResult
 import hab
 from hab.files import dump_json, load_json, make_private, to_json, write_atomic
 from hab.privacy import is_restricted, unnamed_model
+from hab.terminal import count, say
 from hab_engine import trust
 from hab_engine.attempt import finish, recover
 from hab_engine.attempt_folder import AttemptFolder
@@ -181,3 +182,30 @@ def _read[T](path: Path, if_absent: T) -> T:
         return load_json(path.read_bytes(), type(if_absent)) if path.exists() else if_absent
     except ValueError as error:
         raise hab.HabError(f"{path} is damaged ({error}).", "Restore it.") from error
+
+
+def import_job(folder: Path) -> hab.Run | None:
+    """None if the folder is no job. Raises `HabError`, once the others are recorded, if a trial cannot be."""
+    if not (folder / "config.json").is_file() or not (folder / "job.log").is_file():
+        return None
+    try:
+        return asyncio.run(_import(folder))
+    except trust.Untrusted as error:
+        fix = (
+            "`hab push` of that run sends what it has recorded. If it is your own, `hab resume --trust` takes it over."
+        )
+        raise hab.HabError(error.cause, fix) from error
+
+
+async def _import(folder: Path) -> hab.Run:
+    if not (first := next(trial_files.finished_trials(folder), None)):
+        raise hab.HabError(f"The job {folder} has no finished attempt.", "`harbor job resume` finishes a job.")
+    async with JobRecord.open(folder, first[1].config, is_live=False) as record:
+        run = record.session.folder.run
+        before = sum(1 for _ in run.attempts())
+        problems = await record.catch_up()
+    say(f"{folder}: {count(sum(1 for _ in run.attempts()) - before, 'new attempt')} recorded in {run.path}")
+    if problems:
+        cause = f"{count(len(problems), 'trial')} could not be recorded. {problems[0].cause}"
+        raise hab.HabError(cause, f"{problems[0].fix} `hab push {run.path}` sends the others.")
+    return run

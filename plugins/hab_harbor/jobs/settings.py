@@ -12,9 +12,8 @@ from harbor.models.trial.config import AgentConfig, EnvironmentConfig
 from harbor.utils.env import resolve_env_vars
 
 import hab
-from hab_harbor.sandbox.environments import short_name
+from hab_harbor.sandbox.choice import public_path, short_name
 
-_OUR_AGENT = ("hab_harbor:Agent", "hab_harbor.jobs.agent:Agent", "hab_harbor.job_agent:Agent")
 #: The agents of lmnr-ai's fork of the benchmark.
 _FORK_BASH = "scripts.harbor_agents.laminar_bash_agent:LaminarBashAgent"
 _FORK_PI = "scripts.harbor_agents.pi_agent:LaminarPiAgent"
@@ -39,7 +38,7 @@ class AgentSettings:
 
 
 def is_ours(config: AgentConfig) -> bool:
-    return (config.import_path or config.name) in _OUR_AGENT
+    return public_path(config.import_path or config.name or "") == "hab_harbor:Agent"
 
 
 def harness_name(config: AgentConfig) -> str:

@@ -1,24 +1,29 @@
-"""`hab.Sandbox` over any of Harbor's environments."""
+"""`hab.Sandbox` over any of Harbor's environments, with the harness's toolkits installed."""
 
 import asyncio
 import posixpath
+import shlex
+import tarfile
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Self, cast, override
 
+from filelock import FileLock
 from harbor.environments.base import BaseEnvironment
+from harbor.environments.tar_transfer import remote_unpack_command
 
 import hab
 from hab_harbor.sandbox.bubblewrap import Bubblewrap
 from hab_harbor.sandbox.relay import MissingTools, Relay
-from hab_harbor.sandbox.uploads import upload_toolkit
 from hab_harbor.stock.atif import regular_file
+from hab_sandbox import cache
 from hab_sandbox.channel import Channel, Killed
 from hab_sandbox.sandbox import GuestSandbox
 
 _COPY_TIMEOUT_SEC = 300
+_UNPACK_TIMEOUT_SEC = 600
 
 
 class HarborSandbox(GuestSandbox):
@@ -95,3 +100,31 @@ class HarborSandbox(GuestSandbox):
                     raise hab.Stop(hab.Ending.KILLED, "The agent removed the sandbox's bash or python3.") from error
                 await self._reconnect(self._relay.channel)
         return self._channel
+
+
+async def upload_toolkit(environment: BaseEnvironment, toolkit: hab.Toolkit, machine: str) -> None:
+    folder = await asyncio.to_thread(cache.toolkit_folder, toolkit, machine)
+    if environment.capabilities.mounted:  # A container on this machine, which needs no tar of its own.
+        await environment.exec(f"mkdir -p {shlex.quote(toolkit.path)}", user="root")
+        await environment.upload_dir(folder, toolkit.path)
+        return
+    # Harbor's `upload_dir` would compress the folder for every attempt, on the event loop that they all share.
+    archive, remote = await asyncio.to_thread(_packed, folder), f"/tmp/hab-{toolkit.name}.tar.gz"
+    await environment.upload_file(archive, remote)
+    unpack = f"{remote_unpack_command(remote, toolkit.path, no_same_owner=True)} && rm {remote}"
+    done = await environment.exec(unpack, user="root", timeout_sec=_UNPACK_TIMEOUT_SEC)
+    if done.return_code:
+        archive.unlink(missing_ok=True)  # If it is what is damaged, the retry gets a new one.
+        said = f"{done.stdout or ''}{done.stderr or ''}".strip()[-300:]
+        raise hab.Fault(hab.Ending.SANDBOX, f"Cannot unpack {toolkit.name} in the sandbox: {said}")
+
+
+def _packed(folder: Path) -> Path:
+    """The folder as an archive beside it, which is made once."""
+    archive = Path(f"{folder}.tar.gz")
+    with FileLock(f"{archive}.lock"):
+        if not archive.exists():
+            with tarfile.open(draft := Path(f"{archive}.part"), "w:gz", compresslevel=3) as packing:
+                packing.add(folder, ".")
+            draft.replace(archive)
+    return archive

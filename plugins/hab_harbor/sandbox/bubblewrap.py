@@ -17,7 +17,7 @@ from pydantic import Field
 import hab
 from hab.files import make_private
 from hab.privacy import is_restricted
-from hab_harbor.render.renderer import DATA_FOLDER
+from hab_harbor.renderer import DATA_FOLDER
 from hab_harbor.sandbox.dockerfile import NeedsContainer, NeedsDefaultNetwork, Recipe, is_silent_on_network, read_recipe
 from hab_harbor.trial_folder import UNPACKED_PREFIX
 from hab_sandbox import cache, hosts, jail
@@ -140,7 +140,7 @@ class Bubblewrap(BaseEnvironment):
         memory_mb = config.memory_mb or hosts.DEFAULT_MEMORY_MB
         sent = None if DATA_FOLDER in self._views else self._recipe.data
         disk_mb = (config.storage_mb or memory_mb) + (2 * sent.stat().st_size >> 20 if sent else 0)
-        layout = hosts.Layout(
+        layout = jail.Layout(
             workdir=self._recipe.workdir,
             folders=(*self._recipe.folders, *self._mount_targets()),
             mounts=self._views,

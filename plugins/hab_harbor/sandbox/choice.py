@@ -1,10 +1,13 @@
-"""Choosing a sandbox, and refusing before the run one that cannot work here or does not suit the tasks."""
+"""`--sandbox` and its options as a Harbor environment, checked against this machine and the tasks before the run."""
 
 import functools
+import json
+import logging
 import re
 import tempfile
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from harbor.environments.factory import EnvironmentFactory
@@ -15,16 +18,28 @@ from harbor.models.trial.config import AgentConfig, EnvironmentConfig, VerifierC
 from harbor.models.trial.paths import TrialPaths
 from harbor.trial.network_policy import resolve_trial_network_plan
 from harbor.utils.env import resolve_env_vars
+from pydantic import ValidationError
 
 import hab
 from hab.files import decode, read_text
 from hab.terminal import say
 from hab_harbor.compose import host_paths
-from hab_harbor.sandbox import environments
 from hab_harbor.sandbox.bubblewrap import BubblewrapOptions
 from hab_harbor.sandbox.dockerfile import NeedsContainer, NeedsDefaultNetwork, is_silent_on_network, read_recipe
 from hab_sandbox.hosts import DEFAULT_MEMORY_MB
 
+#: Sandboxes on this machine, in the order in which they are tried.
+LOCAL = ("bubblewrap", "docker", "podman")
+_OURS = {
+    "bubblewrap": "hab_harbor:Bubblewrap",
+    "docker": "hab_harbor.containers:Docker",
+    "podman": "hab_harbor.containers:Podman",
+    "gke": "hab_harbor.gke:Gke",
+    "docker-egress": "harbor.environments.docker.docker:DockerEnvironment",
+    "podman-egress": "harbor.environments.podman:PodmanEnvironment",
+}
+_SHORT_NAMES = {"kubernetes": "gke", **{path: name for name, path in _OURS.items()}}
+_SETTINGS = set(EnvironmentConfig.model_fields) - {"type", "import_path", "kwargs"}
 #: Each has an extra of the same name.
 _REMOTE = ("daytona", "gke", "modal")
 _DOWNLOADS = re.compile(r"(?m)^[^#\n]*\b(apt(-get)? +(\S+ +)*(install|update)|(pip3?|npm) +install|uvx|curl|wget)\b")
@@ -35,22 +50,73 @@ _INSTALL = (
 )
 
 
+def silence_harbor() -> None:
+    """Harbor keeps a log in each trial's folder. Nothing of it belongs on the terminal."""
+    logger = logging.getLogger("harbor")
+    logger.propagate = False
+    if not logger.handlers:
+        logger.addHandler(logging.NullHandler())
+
+
+def public_path(import_path: str) -> str:
+    """A stored job or run may name `Agent` or `Bubblewrap` by the module that defined it at the time."""
+    return re.sub(r"^hab_harbor\.[\w.]+:(Agent|Bubblewrap)$", r"hab_harbor:\1", import_path)
+
+
+def short_name(name: str) -> str:
+    """The `--sandbox` name of an environment that a job file gives by its import path."""
+    return _SHORT_NAMES.get(public_path(name), name)
+
+
+def is_remote(name: str) -> bool:
+    """Nothing is known of a `module:Class`, so it is taken to use this machine's cores."""
+    return ":" not in name and not name.startswith((*LOCAL, "apple-container", "kata", "sbx", "singularity"))
+
+
+def configure(sandbox: hab.SandboxSettings) -> EnvironmentConfig:
+    """An option is one of Harbor's settings for any environment, such as `override_cpus`, or else this one's own."""
+    settings = {name: value for name, value in sandbox.options.items() if name in _SETTINGS}
+    settings["kwargs"] = {name: value for name, value in sandbox.options.items() if name not in _SETTINGS}
+    if sandbox.name in _OURS or ":" in sandbox.name:
+        settings["import_path"] = _OURS.get(sandbox.name, sandbox.name)
+    elif sandbox.name in EnvironmentFactory.registered_names():
+        settings["type"] = sandbox.name
+    else:
+        raise hab.unknown("sandbox", sandbox.name, {*_OURS, *EnvironmentFactory.registered_names()})
+    try:
+        return EnvironmentConfig.model_validate(settings)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        cause = f"The sandbox option {problem['loc'][0]} is wrong: {problem['msg']}."
+        raise hab.HabError(cause, "Mend its --sandbox-option.") from error
+
+
+def typed(options: hab.Json) -> hab.Json:
+    """Options from a command line are text. Harbor converts numbers itself, but not lists, tables or every switch."""
+    converted = dict(options)
+    for name, value in options.items():
+        if isinstance(value, str) and (value.startswith(("{", "[")) or value in ("true", "false", "null")):
+            with suppress(ValueError):
+                converted[name] = json.loads(value)
+    return converted
+
+
 def choose(name: str | None, options: hab.Json, tasks: Sequence[hab.Task]) -> hab.SandboxSettings:
-    environments.silence_harbor()
-    options = environments.typed(options)
+    silence_harbor()
+    options = typed(options)
     loaded = [(task, _load(task)) for task in {_kind(task): task for task in tasks}.values()]
     if name:
-        name = environments.short_name(name)
-        return _checked(hab.SandboxSettings(name, options, is_remote=environments.is_remote(name)), loaded)
+        name = short_name(name)
+        return _checked(hab.SandboxSettings(name, options, is_remote=is_remote(name)), loaded)
     problems: list[hab.HabError] = []
-    for candidate in environments.LOCAL:
+    for candidate in LOCAL:
         try:
             return _checked(hab.SandboxSettings(candidate, options), loaded)
         except _BadUsage:
             raise
         except hab.HabError as problem:
             problems.append(problem)
-    causes = "".join(f"\n  {n}: {problem.cause}" for n, problem in zip(environments.LOCAL, problems, strict=True))
+    causes = "".join(f"\n  {n}: {problem.cause}" for n, problem in zip(LOCAL, problems, strict=True))
     fix = _INSTALL
     if isinstance(reason := problems[0].__cause__, NeedsContainer):
         fix = f"Install Docker or Podman, or name a remote sandbox with --sandbox.{reason.alternative}"
@@ -99,7 +165,7 @@ def _check_secrets(task: hab.Task, loaded: HarborTask) -> None:
 
 
 def _checked(sandbox: hab.SandboxSettings, tasks: Sequence[tuple[hab.Task, HarborTask]]) -> hab.SandboxSettings:
-    config = environments.configure(sandbox)
+    config = configure(sandbox)
     try:
         _check_machine(config)
         for task, loaded in tasks:

@@ -10,13 +10,12 @@ from attrs import define, field
 from harbor.models.task.config import EnvironmentConfig, NetworkMode, TaskOS
 
 from hab.files import read_text
-from hab_harbor.render.renderer import ADD_DATA, BASE_IMAGE, COPY_DATA, DATA_ARCHIVE, DATA_FOLDER
+from hab_harbor.renderer import ADD_DATA, BASE_IMAGE, COPY_DATA, DATA_ARCHIVE, DATA_FOLDER, REQUIREMENT
 from hab_sandbox.jail import DEFAULT_PATH, is_writable
 
 _LIKE_THE_HOST = re.compile(rf"(debian|ubuntu)(:[\w.-]+)?|python:3(\.{sys.version_info.minor}(\.\d+)?)?(-slim[\w-]*)?")
 _NO_EFFECT = {"LABEL", "MAINTAINER", "EXPOSE", "CMD"}  # Harbor replaces an image's command.
 _PLAIN_WORD = re.compile(r"[\w/.][\w/.+-]*")
-_PINNED = re.compile(r"\w[\w.,\[\]<>=!~*+-]*")
 
 
 class NeedsContainer(Exception):
@@ -108,7 +107,7 @@ def _follow(recipe: Recipe, context: Path, keyword: str, words: list[str]) -> bo
         case "RUN", ["pip" | "pip3", "install", *arguments]:
             packages = [word for word in arguments if word != "--no-cache-dir"]
             recipe.packages += packages
-            return all(map(_PINNED.fullmatch, packages))
+            return all(map(REQUIREMENT.fullmatch, packages))
         case "ADD", [source, target] if (source, inside(target)) == (DATA_ARCHIVE, DATA_FOLDER):
             recipe.data = context / DATA_ARCHIVE
         case "COPY", [*sources, target] if sources and all(map(_PLAIN_WORD.fullmatch, words)):

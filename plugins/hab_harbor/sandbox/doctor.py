@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import hab
-from hab_harbor.render.renderer import HarborRenderer
+from hab_harbor.renderer import HarborRenderer
 
 _VERIFIER = b"""import os, sys
 answer, folder = sys.argv[1:]

@@ -6,6 +6,7 @@ import functools
 import io
 import re
 import shlex
+import socket
 import uuid
 import zipfile
 import zlib
@@ -19,7 +20,6 @@ from harbor.models.task.config import NetworkMode
 import hab
 from hab_harbor.compat import quick_exec
 from hab_sandbox import guest
-from hab_sandbox.bridge import Bridge
 from hab_sandbox.channel import Channel, Killed
 from hab_sandbox.guest.mailbox import MOST_BYTES, POLL_SEC
 
@@ -58,16 +58,13 @@ class MissingTools(hab.Fault):
 class Relay:
     """Reaches the guest's mailbox with one command for each piece sent, and a long poll for what comes back."""
 
-    _bridge: Bridge
+    channel: Channel
+    _far_end: socket.socket
+    _carrying: asyncio.Task[None]
 
     def __init__(self, environment: BaseEnvironment) -> None:
         self._environment = environment
         self._name = f"hab-{uuid.uuid4().hex}"
-        self._n_sent = self._n_received = 0
-
-    @property
-    def channel(self) -> Channel:
-        return self._bridge.channel
 
     @classmethod
     async def start(cls, environment: BaseEnvironment) -> Self:
@@ -84,7 +81,10 @@ class Relay:
             output = f"{started.stdout or ''}{started.stderr or ''}".strip()[-300:]
             kind = MissingTools if _found_no_program(started) else hab.Fault
             raise kind(hab.Ending.SANDBOX, f"The task's image needs bash and python3, version 3.8 or up: {output}")
-        relay._bridge = await Bridge.open(relay._send, relay._poll, _MOST_SENT_BYTES)
+        near_end, relay._far_end = socket.socketpair()
+        relay._far_end.setblocking(False)
+        relay.channel = await Channel.over(near_end)
+        relay._carrying = asyncio.create_task(relay._carry())
         return relay
 
     async def stop(self, *, tell_guest: bool) -> None:
@@ -92,17 +92,34 @@ class Relay:
         if tell_guest:  # Which also ends the poll, where cancelling would leave the engine's client running.
             with suppress(hab.Fault):
                 await self._call("quit", 0)
-            await asyncio.wait([self._bridge.carrying], timeout=5)
-        await self._bridge.close()
+            await asyncio.wait([self._carrying], timeout=5)
+        self._carrying.cancel()
+        self._carrying.add_done_callback(lambda _: self._far_end.close())
+        await asyncio.wait([self._carrying])
 
-    async def _send(self, data: bytes) -> None:
-        await self._call("send", self._n_sent, data)
-        self._n_sent += len(data)
+    async def _carry(self) -> None:
+        """Carry the channel's two byte streams. An error in either direction closes the channel with a fault."""
+        try:
+            async with asyncio.TaskGroup() as directions:
+                directions.create_task(self._send())
+                directions.create_task(self._poll())
+        except ExceptionGroup as errors:
+            error = errors.exceptions[0]
+            self.channel.close(error if isinstance(error, hab.Fault) else hab.Fault(hab.Ending.SANDBOX, repr(error)))
 
-    async def _poll(self) -> bytes:
-        data = await self._call("poll", self._n_received)
-        self._n_received += len(data)
-        return data
+    async def _send(self) -> None:
+        loop, offset = asyncio.get_running_loop(), 0
+        with suppress(ConnectionError):
+            while data := await loop.sock_recv(self._far_end, _MOST_SENT_BYTES):
+                await self._call("send", offset, data)
+                offset += len(data)
+
+    async def _poll(self) -> None:
+        loop, offset = asyncio.get_running_loop(), 0
+        while True:
+            data = await self._call("poll", offset)
+            offset += len(data)
+            await loop.sock_sendall(self._far_end, data)
 
     async def _call(self, verb: str, offset: int, data: bytes = b"") -> bytes:
         command = _python(_CALL, self._name, f"{verb}:{offset}:{base64.b64encode(zlib.compress(data)).decode()}")

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-from .frames import CHUNK
+from . import CHUNK
 from .processes import kill_session
 
 _BASH = next(filter(os.path.isfile, (f"{folder}/bash" for folder in os.get_exec_path())), "/bin/bash")

@@ -13,8 +13,8 @@ import threading
 import zlib
 from contextlib import suppress
 
+from . import CHUNK
 from .commands import in_background
-from .frames import CHUNK
 from .server import Server
 
 POLL_SEC = 20

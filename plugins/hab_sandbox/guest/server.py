@@ -18,9 +18,9 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
+from . import CHUNK, LENGTHS, frame
 from .commands import Command, Excerpt, in_background
 from .cpu import StarvationMeter
-from .frames import CHUNK, LENGTHS, frame
 from .processes import Process, kill_newcomers, oom_kills, others
 
 TYPE_CHECKING = False

@@ -13,7 +13,7 @@ from ray.exceptions import RayActorError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import hab
-from hab_sandbox import cache, hosts
+from hab_sandbox import cache, hosts, jail
 from hab_sandbox.channel import Channel
 from hab_sandbox.ray import tls
 from hab_sandbox.ray.worker import LENGTH_BYTES, Driver, Streams, Worker, code_digest
@@ -60,7 +60,7 @@ class Node(hosts.Host):
         """`check`, without holding up other attempts while a new node's worker starts."""
         await asyncio.to_thread(self.check)
 
-    def jail(self, layout: hosts.Layout) -> hosts.Jail:
+    def jail(self, layout: jail.Layout) -> hosts.Jail:
         return _RemoteJail(self, layout)
 
     async def call(self, method: str, *arguments: object) -> Any:
@@ -124,7 +124,7 @@ class Node(hosts.Host):
 class _RemoteJail(hosts.Jail):
     """A sandbox on a node, which lasts as long as one call of `Worker.run`."""
 
-    def __init__(self, node: Node, layout: hosts.Layout) -> None:
+    def __init__(self, node: Node, layout: jail.Layout) -> None:
         self._node = node
         self._layout = layout
         self._running: asyncio.Task[str] | None = None

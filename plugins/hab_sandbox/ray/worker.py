@@ -14,8 +14,8 @@ from attrs import frozen
 
 import hab
 from hab.files import home
-from hab_sandbox import cache, hosts
-from hab_sandbox.guest.frames import CHUNK
+from hab_sandbox import cache, hosts, jail
+from hab_sandbox.guest import CHUNK
 from hab_sandbox.ray import tls
 
 type Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
@@ -28,7 +28,7 @@ _CHECK_EVERY_SEC = 5
 @functools.cache
 def code_digest() -> str:
     """Of the code that the driver and a node must agree on. A version number would miss a changed checkout."""
-    paths = [Path(__file__), *sorted(Path(hosts.__file__).parent.rglob("*.py"))]
+    paths = sorted(Path(hosts.__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
@@ -75,7 +75,7 @@ class Worker:
             except hab.Fault as fault:
                 raise RuntimeError(fault.message) from None  # Ray cannot pickle a `Fault`.
 
-    async def run(self, driver: Driver, layout: hosts.Layout) -> str:
+    async def run(self, driver: Driver, layout: jail.Layout) -> str:
         """Run a sandbox until the driver hangs up on it, and return what bubblewrap printed."""
         async with _connect(driver) as (from_driver, to_driver):
             # A guest that has stopped reading holds up the stream, and with it the news that the driver has gone.

@@ -17,12 +17,12 @@ import yaml
 import hab
 from hab.testing import Call, Fail, Say, ScriptedModel, Stall
 from hab_harbor.jobs import live as job_live
-from hab_harbor.jobs.importing import import_job
+from hab_harbor.jobs.record import import_job
 from support import commands
 from support.laminar import Laminar
 
 HARBOR = Path(sys.executable).with_name("harbor")
-CONFIGS = Path(__file__).parents[2] / "configs"
+CONFIGS = Path(__file__).parents[3] / "configs"
 ANSWER = "/workspace/submission/eligible_trials.txt"
 #: An agent of Harbor's that knows nothing of hab. Its model's name says how it behaves.
 STOCK_AGENT = f"""
@@ -303,6 +303,24 @@ def test_pushing_a_job_does_not_vouch_for_its_settings(job):
     plan.write_text(json.dumps(json.loads(plan.read_bytes()) | {"judge_options": {"api_key_var": "HOME"}}))
     with pytest.raises(hab.HabError, match=r"api_key_var=HOME.*`hab push` of that run"):
         import_job(job)
+
+
+@pytest.mark.parametrize("module", ["bubblewrap", "sandbox.bubblewrap"])
+def test_a_job_that_names_the_sandbox_by_its_module_is_imported(job, module):
+    for path in job.glob("*/result.json"):
+        path.write_text(path.read_text().replace("hab_harbor:Bubblewrap", f"hab_harbor.{module}:Bubblewrap"))
+    attempts = import_job(job).attempts()
+    assert [(attempt.passed, attempt.metadata["sandbox"]) for attempt in attempts] == [(True, "bubblewrap")] * 2
+
+
+def test_a_run_that_names_the_sandbox_by_a_removed_module_is_resumed(tmp_path):
+    run = hab.run(harness="oracle", source="sample", limit=1, sandbox="bubblewrap", out=tmp_path / "run")
+    plan = run.path / "run.json"
+    stored = plan.read_text().replace('"bubblewrap"', '"hab_harbor.bubblewrap:Bubblewrap"')
+    assert "hab_harbor.bubblewrap" in stored
+    plan.write_text(stored)
+
+    assert [attempt.passed for attempt in hab.resume(run.path, attempts=2, trust=True).attempts()] == [True, True]
 
 
 def test_another_run_with_the_jobs_name_is_left_alone(job):

@@ -71,7 +71,7 @@ def test_the_host_is_out_of_sight_and_out_of_reach(task, monkeypatch):
 def test_a_task_or_cache_kept_among_the_hosts_tools_is_covered():
     kept = next(path for path in sorted(Path("/usr/share").iterdir()) if path.is_dir() and not path.is_symlink())
 
-    arguments = jail.command(workdir="/", folders=(), mounts={}, hidden=[kept], limits=jail.Limits(1, 1, 1))
+    arguments = jail.command(jail.Layout(hidden=(kept,), limits=jail.Limits(1, 1, 1)))
 
     assert f"--tmpfs {kept} --remount-ro {kept}" in " ".join(arguments)
 

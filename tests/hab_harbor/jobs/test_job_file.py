@@ -16,7 +16,7 @@ from support import commands
 from support.laminar import Laminar
 from support.records import RunBuilder
 
-CONFIGS = Path(__file__).parents[2] / "configs"
+CONFIGS = Path(__file__).parents[3] / "configs"
 #: In the shape of the job files of lmnr-ai's fork.
 FORK = """
 job_name: slice
@@ -130,6 +130,12 @@ def test_stock_agents_and_their_connection_become_harnesses_and_options(read):
         ("harbor:mine:Agent", None, {}),
     ]
     assert (job["sandbox"], job["sandbox_options"]) == ("docker", {"override_cpus": 4, "keep_containers": True})
+
+
+@pytest.mark.parametrize("module", ["hab_harbor", "hab_harbor.job_agent", "hab_harbor.jobs.agent"])
+def test_our_agent_is_recognised_by_any_module_that_has_defined_it(read, module):
+    (agent,) = read({"agents": [{"import_path": f"{module}:Agent", "kwargs": {"harness": "pi"}}]})["agents"]
+    assert (agent["harness"], agent["options"]) == ("pi", {})
 
 
 def test_a_key_variable_that_is_not_set_does_not_fall_back_to_another_project(read, monkeypatch, capsys):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import hab
 from hab_harbor.containers import Podman
 from hab_harbor.runner import HarborRunner
-from hab_harbor.sandbox import environments
+from hab_harbor.sandbox import choice
 from hab_harbor.sandbox.dockerfile import NeedsContainer, read_recipe
 from support.sandboxes import foreign, job, programs, render
 
@@ -206,7 +206,7 @@ def test_options_reach_harbor_typed(tmp_path, machine):
     machine(docker="")
     options = {"override_cpus": "4", "keep_containers": "true", "env": '{"A": "b"}'}
 
-    config = environments.configure(choose("docker", options, [render(tmp_path)]))
+    config = choice.configure(choose("docker", options, [render(tmp_path)]))
 
     assert (config.override_cpus, config.kwargs, config.env) == (4, {"keep_containers": True}, {"A": "b"})
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 import hab
 from hab_sandbox import guest
 from hab_sandbox.channel import Channel
+from hab_sandbox.guest import LENGTHS, frame
 from hab_sandbox.guest.commands import Excerpt
-from hab_sandbox.guest.frames import LENGTHS, frame
 
 VALUES = st.recursive(st.none() | st.integers(0, 2) | st.sampled_from(["out", "live"]), lambda inner: st.lists(inner))
 RESULTS = st.dictionaries(st.sampled_from(["errno", "found", "broken"]), VALUES | st.booleans())

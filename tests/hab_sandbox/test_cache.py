@@ -5,7 +5,7 @@ import pytest
 
 import hab
 from hab_harbor.runner import HarborRunner
-from hab_harbor.sandbox.uploads import upload_toolkit
+from hab_harbor.sandbox.adapter import upload_toolkit
 from hab_sandbox import cache
 from support.sandboxes import attempt, render
 

@@ -1,13 +1,16 @@
-"""`--harness harbor:NAME`: one of Harbor's own agents as a harness. Harbor is imported only once one is used."""
+"""The harnesses `harbor:NAME` and `oracle`. Harbor is imported only when one of them is used."""
 
 import json
 import os
+import time
 from typing import TYPE_CHECKING
 
 import hab
 from hab_harbor.stock.presets import LITELLM_OFFLINE, PRESETS, Preset
 
 if TYPE_CHECKING:
+    from harbor.environments.base import BaseEnvironment
+
     from hab_harbor.stock.launch import Launch
 
 #: The sandboxes that show the programs of the machine that they are on.
@@ -17,6 +20,8 @@ _SWITCH_NETWORK = (
     *("docker-egress", "podman-egress", "daytona", "modal", "e2b", "beam", "hyperbrowser"),
     *("islo", "novita", "prime", "runta", "sail", "superserve", "tensorlake", "vercel"),
 )
+
+_MOST_SHOWN_CHARACTERS = 100_000
 
 
 class StockAgent(hab.Harness):
@@ -80,3 +85,39 @@ def _decoded(value: object) -> object:
         return json.loads(value) if isinstance(value, str) and value.startswith(("{", "[")) else value
     except ValueError:
         return value
+
+
+class Oracle(hab.Harness):
+    """Shows that a task can be passed. Its one step is the command that it ran, not a model's turn."""
+
+    name = "oracle"
+    version = "1"
+    needs_model = False
+
+    async def run(self, instruction: str, sandbox: hab.Sandbox, model: hab.Model, recorder: hab.Recorder) -> None:
+        with_environment = getattr(sandbox, "with_environment", None)
+        if with_environment is None:
+            raise hab.Fault(hab.Ending.HARNESS, "The oracle works only with the runner `harbor`.", fatal=True)
+        call = hab.ToolCall("solve", "bash", {"command": "/solution/solve.sh"})
+        recorder.offer([hab.Tool("bash", "Run a command.", {"type": "object", "properties": {"command": {}}})])
+        recorder.add(
+            hab.Message("user", instruction),
+            hab.Reply(text="Running the task's reference solution.", tool_calls=(call,), finish="tool_calls"),
+        )
+        started_at = time.time()
+        output, failed = await with_environment(lambda environment: _solve(environment, recorder))
+        recorder.add(hab.ToolResult(call.id, output[:_MOST_SHOWN_CHARACTERS], failed, started_at))
+
+
+async def _solve(environment: "BaseEnvironment", recorder: hab.Recorder) -> tuple[str, bool]:
+    from harbor.agents.oracle import OracleAgent
+    from harbor.models.agent.context import AgentContext
+
+    from hab_harbor.compat import journaling
+
+    paths = environment.trial_paths
+    agent = OracleAgent(paths.agent_dir, environment.environment_dir.parent, paths, logger=environment.logger)
+    with journaling(environment, recorder):
+        await agent.run("", environment, AgentContext())
+    log = paths.agent_dir / "oracle.txt"
+    return log.read_text(errors="replace") if log.exists() else "", (paths.agent_dir / "exit-code.txt").exists()

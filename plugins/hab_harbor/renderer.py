@@ -1,13 +1,13 @@
-"""A case as a Harbor task directory."""
+"""Writing a case as a Harbor task directory, whose bytes are the same on every machine."""
 
 import json
 import re
 import shlex
-from collections.abc import Mapping
+import tarfile
+from collections.abc import Collection, Mapping
 from pathlib import Path, PurePosixPath
 
 import hab
-from hab_harbor.render.archive import check_names, write_archive
 
 BASE_IMAGE = "python:3.12-slim-bookworm"
 DATA_ARCHIVE = "data.tar"
@@ -20,8 +20,11 @@ ADD_DATA = f"ADD {DATA_ARCHIVE} {DATA_FOLDER}/"
 
 _RESERVED = {"test.sh", "Dockerfile", "docker-compose.yaml", ".dockerignore"}
 _PLAIN_PATH = re.compile(r"(/\w[\w.+-]*){2,}", re.ASCII)
-_REQUIREMENT = re.compile(r"\w[\w.,\[\]<>=!~*+-]*", re.ASCII)
+REQUIREMENT = re.compile(r"\w[\w.,\[\]<>=!~*+-]*", re.ASCII)
 _UNVERIFIED = "echo 'This task is graded by hab on the host, so there is no reward here.' >&2\nexit 1"
+_BLOCK = 512
+_MTIME = 946684800  # 2000-01-01: one time for every file, and late enough for any tool to accept.
+_UNSAFE = re.compile(r"(^|/)\.{0,2}(/|$)|[\x00-\x1f\x7f\\\ud800-\udfff]|[^/]{256}")
 
 
 class HarborRenderer(hab.Renderer):
@@ -57,13 +60,13 @@ def _check(case: hab.Case) -> None:
     def refuse(problem: str, fix: str) -> hab.HabError:
         return hab.HabError(f"The task {case.id} {problem}.", fix)
 
-    if taken := _RESERVED & {*check_names(case.private), *case.private}:
+    if taken := _RESERVED & {*_check_names(case.private), *case.private}:
         raise refuse(f"has a private file named {min(taken)}, which Harbor reads", "Rename it.")
     if case.verifier and case.verifier not in case.private:
         raise refuse(f"names the verifier {case.verifier!r}, which is not among its private files", "Add it.")
     if not _PLAIN_PATH.fullmatch(case.answer_path) or case.answer_path.startswith((f"{DATA_FOLDER}/", "/tests/")):
         raise refuse(f"cannot take its answer at {case.answer_path!r}", "Use a file in /workspace/submission/.")
-    if odd := [package for package in case.packages if not _REQUIREMENT.fullmatch(package)]:
+    if odd := [package for package in case.packages if not REQUIREMENT.fullmatch(package)]:
         raise refuse(f"asks for the package {odd[0]!r}", "Write it as NAME==VERSION.")
     if "hab" in case.metadata:
         raise refuse("has the metadata key 'hab', which is reserved", "Rename it.")
@@ -127,3 +130,46 @@ def _toml(value: object) -> str:
         case Mapping():
             return f"{{{', '.join(_pairs(dict(sorted(value.items()))))}}}"
     raise hab.HabError(f"A task's metadata cannot hold {value!r}.", "Use text, numbers, booleans and lists of them.")
+
+
+def _check_names(names: Collection[str]) -> set[str]:
+    """Refuse a name that could leave its folder or cannot be a file there. Returns the folders that the names imply."""
+    folders: set[str] = set()
+    for name in names:
+        if _UNSAFE.search(name):
+            raise hab.HabError(f"A task cannot hold a file named {name!r}.", "Give a plain relative path.")
+        while (name := name.rpartition("/")[0]) and name not in folders:
+            folders.add(name)
+    if both := folders.intersection(names):
+        raise hab.HabError(f"A task cannot have both a file and a folder named {min(both)!r}.", "Rename one.")
+    return folders
+
+
+def write_archive(path: Path, files: Mapping[str, bytes]) -> None:
+    """Members are in the order of their names, so that their order says nothing else about them."""
+    parts = [_header(folder, 0, tarfile.DIRTYPE) for folder in sorted(_check_names(files))]
+    for name in sorted(files):
+        data = files[name]
+        parts += (_file_header(name, len(data)), data, bytes(-len(data) % _BLOCK))
+    with path.open("wb", buffering=1 << 20) as archive:
+        archive.writelines([*parts, bytes(2 * _BLOCK)])
+
+
+def _header(name: str, size: int, kind: bytes) -> bytes:
+    member = tarfile.TarInfo(name)
+    member.size, member.type, member.mtime = size, kind, _MTIME
+    member.mode = 0o755 if kind == tarfile.DIRTYPE else 0o644
+    return member.tobuf(tarfile.PAX_FORMAT, "utf-8")
+
+
+_BLANK = _header("", 0, tarfile.REGTYPE)
+_BLANK_SUM = int(_BLANK[148:154], 8) - sum(_BLANK[124:135])
+
+
+def _file_header(name: str, size: int) -> bytes:
+    """What `_header` gives, many times faster: only the name, the size and the checksum differ from a blank one."""
+    if len(name) > 100 or not name.isascii() or size >= 8**11:
+        return _header(name, size, tarfile.REGTYPE)
+    label, length = name.encode(), b"%011o" % size
+    checksum = b"%06o" % (_BLANK_SUM + sum(label) + sum(length))
+    return b"".join((label, _BLANK[len(label) : 124], length, _BLANK[135:148], checksum, _BLANK[154:]))

@@ -1,1 +1,0 @@
-"""Writing cases as Harbor task directories."""
