@@ -1,11 +1,14 @@
-"""Has a release store its runs, audit, index and cache in RELEASE/files, and its results for them in RELEASE/results.
+"""Makes a release's fixtures, in the folder RELEASE.
+
+files/ has the runs, audit, index and cache that the release wrote, and results/ has its results for them. docs/ has the
+examples, commands and names that its user docs show.
 
 Run it once for each release, with the release's own code. From the checkout:
 
     git archive --prefix release/ RELEASE | tar -x -C /tmp
     uv venv /tmp/release/.venv
     uv pip install -p /tmp/release/.venv -c /tmp/release/constraints.txt '/tmp/release[testing]'
-    PYTHONPATH=tests /tmp/release/.venv/bin/python -m promises.store RELEASE
+    PYTHONPATH=tests /tmp/release/.venv/bin/python -m promises.store RELEASE /tmp/release
 """
 
 import json
@@ -21,7 +24,7 @@ from urllib.parse import urlsplit
 from urllib.request import Request, urlopen
 
 from hab.testing import Fail, Say
-from promises import study, tasks, uses
+from promises import documented, study, tasks, uses
 from promises.study import ELIGIBLE, PASSES, bash, read, submit
 from promises.workspace import FOLDER, HERE, MODEL, PROJECT, workspace
 from support.commands import HAB, ledger
@@ -172,8 +175,20 @@ def store_results(work):
             (FOLDER / work.release / "results" / f"{name}.json").write_text(f"[\n{lines}\n]\n")
 
 
+def store_docs(release, checkout):
+    pages = {file.stem: file.read_text() for file in sorted([checkout / "README.md", *checkout.glob("docs/**/*.md")])}
+    (folder := FOLDER / release / "docs").mkdir()
+    for name, page in pages.items():
+        for number, code in enumerate(documented.python_examples(page), 1):
+            (folder / f"{name}-{number}.py.txt").write_text(code)
+    commands = {line for page in pages.values() for line in documented.command_lines(page)}
+    (folder / "commands.txt").write_text("\n".join(sorted(commands)) + "\n")
+    (folder / "names.txt").write_text("\n".join(documented.shown_names(pages.values())) + "\n")
+
+
 if __name__ == "__main__":
     (FOLDER / sys.argv[1]).mkdir()  # Fails if the release is stored already.
+    store_docs(sys.argv[1], Path(sys.argv[2]))
     for stages in ([make_runs, make_variants, make_branches, make_annotations, store_files], [store_results]):
         with tempfile.TemporaryDirectory() as folder, workspace(Path(folder), sys.argv[1]) as work:
             work.runs_release = True
