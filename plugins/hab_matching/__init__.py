@@ -1,4 +1,4 @@
-"""Clinical trial matching: the suite, its trial records and cohorts, its audit and review, and its own harnesses."""
+"""Clinical trial matching: the suite, its trial records and cohorts, its audit and review, and its harnesses."""
 
 from pathlib import Path
 

@@ -18,8 +18,8 @@ from hab_matching.pools import JudgedSource
 
 
 @attrs.frozen
-class Undrawn:
-    """A task with no row in an index. To draw its pool may take a search of all the trials."""
+class UndrawnTask:
+    """A task with no index row. Its pool is drawn only on demand, since that may search the whole corpus."""
 
     task_id: str
     source: str
@@ -28,16 +28,18 @@ class Undrawn:
 
 
 class Catalog:
-    """The tasks of a selection, and the rows of those that are chosen. With no `--source`, it touches no source."""
+    """All the tasks of a selection, and the rows of the chosen tasks. With no `--source`, no source is read."""
 
     def __init__(self, selection: hab.Selection, ids: Sequence[str] | None = None) -> None:
         self._sources = {source.source.name: source for source in open_sources(selection.sources)}
-        given = pseudonyms.usable(read_index(selection.index), self._sources.values()) if selection.index else []
-        given = [attrs.evolve(row, source=_spelling(row.source, self._sources)) for row in given]
+        given = (
+            pseudonyms.reveal_or_drop(read_index(selection.index), self._sources.values()) if selection.index else []
+        )
+        given = [attrs.evolve(row, source=_chosen_spelling(row.source, self._sources)) for row in given]
         if given and self._sources and not any(row.source in self._sources for row in given):
             raise hab.HabError(
                 f"{selection.index} has no row for {' or '.join(self._sources)}.",
-                f"Its rows are for {', '.join(sorted({row.source for row in given}))}. A folder goes by its own name.",
+                f"Its rows are for {', '.join(sorted({row.source for row in given}))}. Check --source.",
             )
         rows = [row for source in self._sources.values() for row in _rows(source, given)]
         self.chosen = list(self._sources.values())
@@ -86,22 +88,22 @@ def shipped_rows(source: hab.Source) -> list[IndexRow]:
     return rows
 
 
-def _spelling(name: str, chosen: Collection[str]) -> str:
-    """The chosen source that `name` means. A row that is typed in another case would else drop out unnoticed."""
+def _chosen_spelling(name: str, chosen: Collection[str]) -> str:
+    """The chosen source that `name` means. Otherwise a row typed in another letter case would be silently left out."""
     plain = unicodedata.normalize("NFKC", name).casefold().rstrip("./")
-    return name if name in chosen else next((each for each in chosen if each.casefold() == plain), name)
+    return name if name in chosen else next((candidate for candidate in chosen if candidate.casefold() == plain), name)
 
 
-def _rows(judged: JudgedSource, given: list[IndexRow]) -> Sequence[IndexRow | Undrawn]:
+def _rows(judged: JudgedSource, given: list[IndexRow]) -> Sequence[IndexRow | UndrawnTask]:
     name = judged.source.name
     if rows := [row for row in given if row.source == name] or shipped_rows(judged.source):
         return rows
-    return [Undrawn(recipe.task_name(judged.edition, topic), name, topic) for topic in judged.unaudited_topics()]
+    return [UndrawnTask(recipe.task_name(judged.edition, topic), name, topic) for topic in judged.unaudited_topics()]
 
 
-def _by_name(rows: Sequence[IndexRow | Undrawn]) -> dict[str, IndexRow | Undrawn]:
-    # Without case, as the names become folders, and some file systems ignore it.
-    seen: dict[str, IndexRow | Undrawn] = {}
+def _by_name(rows: Sequence[IndexRow | UndrawnTask]) -> dict[str, IndexRow | UndrawnTask]:
+    # Names become folders, and some file systems ignore letter case.
+    seen: dict[str, IndexRow | UndrawnTask] = {}
     for row in rows:
         if (first := seen.setdefault(row.task_id.lower(), row)) is not row:
             raise hab.HabError(
@@ -117,7 +119,7 @@ def selection_remarks(catalog: Catalog) -> Iterator[str]:
         tasks = [task for task in catalog.tasks.values() if task.source == judged.source.name]
         shipped = judged.source.index()
         if shipped and tasks[0].origin.startswith(str(shipped)):
-            # Naming the other topics could take a download.
+            # Listing the other topics could need a download.
             yield f"{judged.source.name}: only the topics that have a row in its own index have a task."
         else:
             yield from _remarks_on_missing_tasks(judged, {task.topic for task in tasks})
@@ -139,14 +141,16 @@ def task_remarks(judged: JudgedSource, rows: Sequence[IndexRow]) -> Iterator[str
             f"{name}: no trial is judged yet for {_topics(topics)}. Attempts get no verdict until one is, "
             "and `hab shortlist` shows their rankings."
         )
-    if topics := [row.topic for row in rows if n_gold[row.topic] and _cannot_be_failed(judged, row, n_gold[row.topic])]:
+    if topics := [
+        row.topic for row in rows if n_gold[row.topic] and _whole_pool_passes(judged, row, n_gold[row.topic])
+    ]:
         fix = f"It has no more than the {cutoff} trials that count. Add trials, or give the source a lower cutoff."
         fix = "Grade some trials that the patient cannot join." if "pool_source" in facts else fix
         yield f"Warning: {name}: listing the whole pool passes for {_topics(topics)}. {fix}"
 
 
-def _cannot_be_failed(judged: JudgedSource, row: IndexRow, n_gold: int) -> bool:
-    """By an answer that lists the whole pool."""
+def _whole_pool_passes(judged: JudgedSource, row: IndexRow, n_gold: int) -> bool:
+    """Whether an answer that lists the whole pool passes."""
     cutoff = judged.source.cutoff
     if "pool_source" not in judged.source.task_metadata():
         return row.n_pool <= cutoff
@@ -156,19 +160,19 @@ def _cannot_be_failed(judged: JudgedSource, row: IndexRow, n_gold: int) -> bool:
 
 def _retrieval_remarks(judged: JudgedSource, rows: Sequence[IndexRow]) -> Iterator[str]:
     name, n_corpus = judged.source.name, judged.source.task_metadata().get("n_corpus", 0)
-    facts = {row: own for row in rows if (own := judged.retrieval_facts(row))}
+    facts = {row: row_facts for row in rows if (row_facts := judged.retrieval_facts(row))}
     if facts:
         size = len(judged.picked_for(next(iter(facts))) or ())
         yield (
             f"{name}: retrieval (BM25 on the note) picked {size:,} of its {n_corpus:,} trials for each pool, and left "
             f"out {n_corpus - size:,}, which no agent can find."
         )
-    for row, own in facts.items():
-        if missed := own.get("retrieval_missed"):
+    for row, row_facts in facts.items():
+        if missed := row_facts.get("retrieval_missed"):
             lost = set(missed).difference(judged.trials(row), row.dropped)
             yield (
-                f"{name}: for topic {row.topic}, retrieval found {own['retrieval_recall']:.0%} of the trials that are "
-                f"judged eligible, and missed {_some(missed)}. "
+                f"{name}: for topic {row.topic}, retrieval found {row_facts['retrieval_recall']:.0%} of the trials "
+                f"that are judged eligible, and missed {count(len(missed), 'trial')} ({listed(missed)}). "
                 + ("The index leaves them out: write it again with `hab index`." if lost else "They are put back.")
             )
 
@@ -196,7 +200,3 @@ def _remarks_on_missing_tasks(judged: JudgedSource, with_task: set[str]) -> Iter
 
 def _topics(topics: Sequence[str]) -> str:
     return f"topic {topics[0]}" if len(topics) == 1 else f"{len(topics):,} topics ({listed(topics)})"
-
-
-def _some(trials: Sequence[str]) -> str:
-    return f"{count(len(trials), 'trial')} ({listed(trials)})"

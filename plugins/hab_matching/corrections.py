@@ -1,4 +1,4 @@
-"""A changed label, and what it does to a task. The task's pool never changes."""
+"""Corrections to labels, and their effect on a task. The task's pool never changes."""
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,7 +12,7 @@ from hab_matching import recipe
 from hab_matching.task import verify
 from hab_matching.task_files import KEY_FACTS, AnswerKey
 
-#: What `gold_source` starts with once a label is changed.
+#: The prefix of `gold_source` once a label is corrected.
 CORRECTED = "corrected"
 
 
@@ -39,13 +39,13 @@ def grade_name(grade: int | None) -> str:
 
 
 def gold_with(gold: Iterable[str], grades: Mapping[str, int | None]) -> tuple[str, ...]:
-    """The gold once these trials have these grades."""
+    """The gold after applying these grades."""
     eligible = {trial for trial, grade in grades.items() if grade == recipe.ELIGIBLE}
     return tuple(sorted(set(gold).difference(grades) | eligible))
 
 
 def new_grades(corrections: Iterable[Correction]) -> dict[str, int]:
-    return {each.trial: each.grade for each in corrections}
+    return {correction.trial: correction.grade for correction in corrections}
 
 
 def corrected_source(gold_source: str, had_gold: bool) -> str:
@@ -64,8 +64,8 @@ def corrected(case: hab.Case, corrections: Sequence[Correction]) -> hab.Case:
     is_picked = "pool_source" in case.metadata or len(graded) < 2 * len(pool)
     key = AnswerKey(gold_with(old_gold, changes), pool, grades, cutoff, is_picked)
     facts = {name: value for name, value in case.metadata.items() if name not in KEY_FACTS}
-    # An index lacks a restricted task's reviewers and reasons, and must still build the very same task.
-    lines = (each.change if is_restricted(case.metadata) else str(each) for each in corrections)
+    # A shared index omits a restricted task's reviewers and reasons, and must still build an identical task.
+    lines = (correction.change if is_restricted(case.metadata) else str(correction) for correction in corrections)
     facts |= {
         **key.facts(),
         "gold_source": corrected_source(facts["gold_source"], bool(old_gold)),

@@ -1,4 +1,4 @@
-"""What a trial's record and the ids of topics and trials may be. Ids end up in file names."""
+"""Valid trial and topic ids, which end up in file names, and the size limit of a trial record."""
 
 import functools
 import re
@@ -21,8 +21,13 @@ _ROUNDED = re.compile(r"[0-9](?:[.,][0-9]+)?[eE]\+[0-9]+")
 _TOPIC_ID = re.compile(r"\w[\w .:#+-]{0,63}")
 
 
+def is_trial_id(text: str) -> bool:
+    """Whether `text` is a trial id as hab stores it, in capitals. `TRIAL_ID` accepts either case."""
+    return TRIAL_ID.fullmatch(text) is not None and text.isupper()
+
+
 def trial_in(path: str) -> str | None:
-    """The trial that a file or zip member is named after. The folders in its path are never used."""
+    """The trial that a file or zip member is named after. Folders in the path are ignored."""
     found = _RECORD_NAME.fullmatch(path[-len("/NCT00000000.xml") :])
     return found[1].upper() if found else None
 
@@ -52,7 +57,7 @@ def topic_id(written: str, where: str) -> str:
 
 @functools.cache
 def topic_key(name: str) -> str:
-    """What two spellings of one topic's id share: `T1` and `t1`, or `007` and `7`."""
+    """A key that is equal for two spellings of a topic id: `T1` and `t1`, or `007` and `7`."""
     return str(int(name)) if name.isdecimal() else name.casefold()
 
 

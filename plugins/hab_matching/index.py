@@ -14,27 +14,29 @@ from attrs import asdict, field, fields_dict, frozen
 import hab
 import hab_matching.task
 from hab.files import dump_json, json_objects, load_json, read_text, write_atomic
+from hab.files.text import place
 from hab_matching import recipe
 from hab_matching.corrections import CORRECTED, Correction, corrected_source, gold_with, new_grades
+from hab_matching.ids import is_trial_id
+from hab_matching.upgrade import check_row_format
+
+if TYPE_CHECKING:
+    import cattrs
 
 PUBLISHED = Path(hab_matching.task.__file__).with_name("index.jsonl")
 UNAUDITED = "qrels-unaudited"
 #: The `gold_source` of a task that has no right answer yet.
 NO_GOLD = "none"
-TRIAL_ID = re.compile(r"NCT[0-9]{8}")
 _MAX_BYTES = 64 << 20
-_MEND = "Mend that row, or write the index again with `hab index`."
-if TYPE_CHECKING:
-    import cattrs
-
-FORMAT = 1
+_FIX = "Fix that row, or write the index again with `hab index`."
 
 
 @frozen(kw_only=True)
 class IndexRow:
-    """One task. Its pool is the recipe's, without the `missing` trials (no record) and the `dropped` (doubtful).
+    """One task. Its pool is the recipe's, without the trials that are `missing` (no record) or `dropped` (doubtful).
 
-    `gold` and `gold_source` are from before the `corrections`, since the pool is drawn so. A file has those after.
+    `gold` and `gold_source` are the values before the `corrections`, which the pool was drawn from. The file stores
+    the values after them.
     """
 
     task_id: str
@@ -48,7 +50,7 @@ class IndexRow:
     missing: tuple[str, ...] = ()
     dropped: tuple[str, ...] = ()
     corrections: tuple[Correction, ...] = ()
-    #: The file and line that it was read from. Empty for a row that was drawn from the judgments just now.
+    #: The file and line that it was read from. Empty for a row that was drawn from the judgments by this command.
     origin: str = field(default="", eq=False)
 
     def to_json(self) -> dict[str, Any]:
@@ -81,10 +83,10 @@ def published_rows() -> tuple[IndexRow, ...]:
 
 
 def read_index(path: Path) -> list[IndexRow]:
-    """The rows of an index, each once. A row with no `source` belongs to TREC's track of its year."""
+    """The rows of an index, without duplicates. A row with no `source` belongs to TREC's track of its year."""
     rows: dict[str, IndexRow] = {}
-    for origin, fields in read_objects(path, _MEND, max_bytes=_MAX_BYTES):
-        row = load_fields(fields, _StoredRow, "row", origin, _MEND).to_row(origin)
+    for origin, fields in read_objects(path, _FIX, max_bytes=_MAX_BYTES):
+        row = load_fields(fields, _StoredRow, "row", origin, _FIX).to_row(origin)
         if (first := rows.setdefault(row.task_id, row)) != row:
             raise hab.HabError(f"{origin}: {row.task_id} has a different row at {first.origin}.", "Keep one of them.")
     if not rows:
@@ -105,8 +107,8 @@ def _hash(value: object) -> str:
 def _trials(value: object) -> tuple[str, ...]:
     listed = value if isinstance(value, list) else re.findall(r"[^\s,;]+", str(value or ""))
     trials = {str(trial).strip().upper() for trial in listed}
-    if strange := sorted(trial for trial in trials if not TRIAL_ID.fullmatch(trial)):
-        raise ValueError(f"holds {strange[0]!r}, which is not NCT and 8 digits")
+    if invalid := sorted(trial for trial in trials if not is_trial_id(trial)):
+        raise ValueError(f"holds {invalid[0]!r}, which is not NCT and 8 digits")
     return tuple(sorted(trials))
 
 
@@ -115,13 +117,13 @@ def _corrections(value: object) -> tuple[Correction, ...]:
         corrections = load_json(value or [], tuple[Correction, ...])
     except ValueError as error:
         raise ValueError(f"must each have a trial, a grade and a reviewer ({error})") from None
-    grades = {grade for each in corrections for grade in (each.grade, each.was or 0)}
+    grades = {grade for correction in corrections for grade in (correction.grade, correction.was or 0)}
     return checked(corrections, grades <= recipe.GRADE_NAMES.keys())
 
 
 @frozen(kw_only=True)
 class _StoredRow:
-    """A row as a file has it."""
+    """A row as it is stored in the file."""
 
     task_id: Annotated[str, _name]
     source: Annotated[str, lambda value: _name(value) if value else ""] = ""
@@ -155,7 +157,9 @@ class _StoredRow:
         same = {name: value for name, value in asdict(self, recurse=False).items() if name in fields_dict(IndexRow)}
         same |= {"source": self.source or f"trec-{self.year}", "year": self.year or None}
         if self.corrections:
-            same["gold"] = gold_with(self.gold, {each.trial: each.was for each in reversed(self.corrections)})
+            same["gold"] = gold_with(
+                self.gold, {correction.trial: correction.was for correction in reversed(self.corrections)}
+            )
             same["gold_source"] = self.gold_source.removeprefix(CORRECTED).removeprefix("+") or NO_GOLD
         return IndexRow(**same, topic=self.topic_id, origin=origin)
 
@@ -163,29 +167,31 @@ class _StoredRow:
 def read_objects(path: Path, fix: str, *, max_bytes: int, torn_start: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
     """Each object with its file and line, and with its keys in lower case."""
     for line, value in json_objects(path, read_text(path, max_bytes=max_bytes), fix, torn_start=torn_start):
-        yield f"{path}, line {line}", {key.strip().lower(): each for key, each in value.items()}
+        yield place(path, line), {key.strip().lower(): item for key, item in value.items()}
 
 
 def load_fields[T](fields: hab.Json, kind: type[T], noun: str, origin: str, fix: str) -> T:
-    """An instance of the attrs class `kind`. A null counts as a missing field."""
+    """An instance of the attrs class `kind`. A null counts as a missing field.
+
+    A field of the type `Annotated[T, function]` is parsed by that function, which raises `ValueError` to refuse it.
+    """
     import cattrs
 
     given = {name: value for name, value in fields.items() if value is not None}
-    if as_text(given.get("format", FORMAT)) not in ("1", "1.0"):
-        raise hab.HabError(f"{origin}: a newer hab wrote this {noun} (format {fields['format']}).", "Upgrade hab.")
+    check_row_format(given, origin)
     try:
         return _converter().structure(given, kind)
     except cattrs.ClassValidationError as errors:
-        of_fields, of_the_whole = errors.group_exceptions()
+        field_errors, row_errors = errors.group_exceptions()
         causes = [
             f"not a {noun}: {note.name} is missing" if isinstance(error, KeyError) else f"{note.name} {error}"
-            for error, note in of_fields
+            for error, note in field_errors
         ]
-        raise hab.HabError(f"{origin}: {[*causes, *of_the_whole][0]}.", fix) from errors
+        raise hab.HabError(f"{origin}: {[*causes, *row_errors][0]}.", fix) from errors
 
 
 def as_text(value: object) -> str:
-    """A spreadsheet or a data frame makes 7.0 of 7."""
+    """A value as text. A spreadsheet or a data frame turns 7 into 7.0, which this undoes."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
 
 

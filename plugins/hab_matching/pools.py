@@ -1,4 +1,4 @@
-"""A source as trial matching uses it: rows drawn from its judgments, and pools rebuilt from rows."""
+"""Pools of trials: drawing index rows from a source's judgments, and rebuilding a row's pool."""
 
 import functools
 from collections.abc import Collection, Iterable, Mapping
@@ -7,17 +7,15 @@ import attrs
 from attrs import frozen
 
 import hab
-from hab_matching import recipe
+from hab_matching import recipe, upgrade
 from hab_matching.corrections import gold_with, new_grades
-from hab_matching.index import NO_GOLD, TRIAL_ID, UNAUDITED, IndexRow
-
-#: Retrieval to this size was once the default, and the rows of those indexes do not say so.
-_FORMER_POOL_SIZE = 500
+from hab_matching.ids import is_trial_id
+from hab_matching.index import NO_GOLD, UNAUDITED, IndexRow
 
 
 @frozen
 class Pool:
-    """A row, and the records of exactly the trials that it stands for."""
+    """An index row, and the records of the trials in its pool."""
 
     row: IndexRow
     records: Mapping[str, bytes]
@@ -45,20 +43,20 @@ class JudgedSource:
         return {t: judgments[t] for t in sorted(self.notes, key=recipe.topic_order) if judgments.get(t)}
 
     def picked(self, topic: str) -> Collection[str] | None:
-        """The pool that the source itself gives a topic, if it does."""
+        """The pool that the source picks for a topic. None if the pool is to be drawn from the judgments."""
         if topic not in self._picked:
             self._picked[topic] = self.source.pick_pool(self.notes[topic]) if topic in self.notes else None
         return self._picked[topic]
 
     def picked_for(self, row: IndexRow) -> Collection[str] | None:
-        """What the source picked when this row was made."""
+        """The pool that the source picked when this row was written."""
         size = row.n_pool + len(row.missing) + len(row.dropped)
-        if size == _FORMER_POOL_SIZE < self._whole_pool_size() and row.origin and row.topic in self.notes:
+        if upgrade.was_retrieved_by_default(size, self.source) and row.origin and row.topic in self.notes:
             return self.source.retrieve(self.notes[row.topic], size)
         return self.picked(row.topic)
 
     def retrieval_facts(self, row: IndexRow) -> hab.Json:
-        """If the row's pool is not all the source's trials: how many of the eligible ones retrieval found."""
+        """Metadata on the eligible trials that retrieval found and missed. Empty unless retrieval picked the pool."""
         picked = self.picked_for(row)
         if not picked or len(picked) >= self.source.task_metadata().get("n_corpus", 0):
             return {}
@@ -71,16 +69,11 @@ class JudgedSource:
     def with_records(self, trials: Collection[str]) -> set[str]:
         return set(self.source.documents(trials)) if trials else set()
 
-    def _whole_pool_size(self) -> int:
-        """0 unless the source gives every patient all its trials."""
-        facts = self.source.task_metadata()
-        return int(facts.get("n_corpus", 0)) if facts.get("pool_source") == "all" else 0
-
     def eligible(self, topic: str) -> list[str]:
         return recipe.eligible(self.grades.get(topic, {}))
 
     def unaudited_topics(self) -> list[str]:
-        """Those that have a task without an index. A source that states `pool_source` picks every topic's pool."""
+        """The topics that have a task without an index. A source with `pool_source` picks a pool for every topic."""
         topics = sorted(self.notes, key=recipe.topic_order)
         if "pool_source" in self.source.task_metadata():
             return topics
@@ -101,7 +94,7 @@ class JudgedSource:
         doubtful: Collection[str] = (),
         missing: Collection[str] = (),
     ) -> IndexRow:
-        """The row whose gold comes from `candidates`. A picked pool gains the eligible trials that it lacks."""
+        """The row whose gold comes from `candidates`. Eligible trials that a picked pool lacks are added to it."""
         if picked := self.picked(topic):
             put_back = self.with_records(set(self.eligible(topic)).difference(picked))
             drawn = put_back.union(picked).difference(missing)
@@ -142,28 +135,28 @@ class JudgedSource:
         """The ids of a row's pool, rebuilt from the judgments and checked against its hash."""
         grades, picked = self.grades.get(row.topic, {}), self.picked_for(row)
         if not grades and not picked:
-            raise _misfit(row, f"{self.source.name} has no judged topic {row.topic}")
-        if strays := [trial for trial in row.gold if grades.get(trial) != recipe.ELIGIBLE]:
-            raise _misfit(row, f"{self.source.name} does not judge its gold trial {strays[0]} eligible")
+            raise _cannot_rebuild(row, f"{self.source.name} has no judged topic {row.topic}")
+        if not_eligible := [trial for trial in row.gold if grades.get(trial) != recipe.ELIGIBLE]:
+            raise _cannot_rebuild(row, f"{self.source.name} does not judge its gold trial {not_eligible[0]} eligible")
         distractors = picked or recipe.draw_distractors(row.topic, grades, len(row.gold))
         reviewed = new_grades(row.corrections) if picked else ()
         trials = sorted({*row.gold, *reviewed, *set(distractors).difference(row.missing, row.dropped)})
         if len(trials) != row.n_pool or not recipe.digest(trials).startswith(row.pool_sha256):
-            raise _misfit(
+            raise _cannot_rebuild(
                 row,
                 f"its pool should have {row.n_pool} trials and the hash {row.pool_sha256[:12]}, but the "
                 f"{'records' if picked else 'judgments'} of {self.source.name} give {len(trials)} and "
                 f"{recipe.digest(trials)[:12]}",
             )
-        if strange := [trial for trial in trials if not TRIAL_ID.fullmatch(trial)]:
+        if invalid := [trial for trial in trials if not is_trial_id(trial)]:
             raise hab.HabError(
-                f"{self.source.name} judges {strange[0]!r} for topic {row.topic}, and no answer could name it.",
+                f"{self.source.name} judges {invalid[0]!r} for topic {row.topic}, and no answer could name it.",
                 "A trial's id must be NCT and 8 digits.",
             )
         return trials
 
     def pool(self, row: IndexRow) -> Pool:
-        """A row's records. One from an index is rebuilt exactly or refused; an unaudited one adapts to the corpus."""
+        """A row's records. A row from an index is rebuilt exactly or refused; an unaudited row adapts to the corpus."""
         if not row.origin:
             pool = self.unaudited_pool(row.topic)
             if len(pool.row.gold) < recipe.MIN_GOLD and not self.picked(row.topic):
@@ -173,11 +166,11 @@ class JudgedSource:
                 )
             return pool
         trials = self.trials(row)
-        settled = {*row.gold, *(each.trial for each in row.corrections)}
-        if late := set(self.eligible(row.topic)).intersection(trials) - settled:
+        settled = {*row.gold, *(correction.trial for correction in row.corrections)}
+        if newly_eligible := set(self.eligible(row.topic)).intersection(trials) - settled:
             raise hab.HabError(
-                f"{row.origin}: {self.source.name} now judges {min(late)} eligible for topic {row.topic}, and the "
-                "index does not have it as gold.",
+                f"{row.origin}: {self.source.name} now judges {min(newly_eligible)} eligible for topic {row.topic}, "
+                "and the index does not have it as gold.",
                 "Write the index again with `hab index`, and give it the same --corrections, if there were any.",
             )
         records = self.source.documents(trials)
@@ -185,13 +178,13 @@ class JudgedSource:
             raise hab.HabError(
                 f"{row.origin}: {row.task_id} needs {absent[0]}, and {self.source.name} has no such record "
                 f"({len(absent)} absent in all).",
-                "Use the corpus that the index was made from, or let `hab index` record what this one lacks.",
+                "Use the corpus that the index was made from, or let `hab index` record what this corpus lacks.",
             )
         return Pool(attrs.evolve(row, pool_sha256=recipe.digest(trials)), {trial: records[trial] for trial in trials})
 
 
 def fetch_together(wanted: Iterable[tuple[JudgedSource, Iterable[str]]]) -> None:
-    """Fetch once for each snapshot, so that sources which share one can plan their requests together."""
+    """Fetch once for each snapshot, so that sources which share a snapshot also share requests."""
     plans: dict[str, tuple[hab.Source, set[str]]] = {}
     for judged, trials in wanted:
         source = judged.source
@@ -200,8 +193,8 @@ def fetch_together(wanted: Iterable[tuple[JudgedSource, Iterable[str]]]) -> None
         source.fetch(ids)
 
 
-def _misfit(row: IndexRow, reason: str) -> hab.HabError:
+def _cannot_rebuild(row: IndexRow, reason: str) -> hab.HabError:
     return hab.HabError(
         f"{row.origin}: cannot rebuild {row.task_id}: {reason}.",
-        "Use the data that the index was made from. If this is it, this Python samples differently: try 3.12.",
+        "Use the data that the index was made from. If it is the same data, this Python samples differently: try 3.12.",
     )

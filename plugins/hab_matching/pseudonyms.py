@@ -19,34 +19,34 @@ from hab_matching.pools import JudgedSource
 
 type _SourceOf = Callable[[IndexRow], JudgedSource]
 
-#: Stands for the name of a source or a reviewer. No folder's source can have this name.
+#: Replaces the name of a source or a reviewer. No folder's source can have this name.
 WITHHELD = "(restricted)"
 NEEDS_SOURCE = "Give their folder with --source. If a note or its name has changed since, write the index again."
 
 
-def code_of(judged: JudgedSource, topic: str) -> str:
-    """The note is part of the hash, since anyone could try all names or record numbers."""
+def pseudonym(judged: JudgedSource, topic: str) -> str:
+    """A patient's pseudonym. The note is hashed too, since names or record numbers alone could be brute-forced."""
     if topic not in judged.notes:
         raise hab.HabError(f"{judged.source.name} has no patient {topic}.", "Remove that row, or restore the note.")
     words = " ".join((topic, *judged.notes[topic].casefold().split()))
     return f"patient-{hashlib.sha256(words.encode(errors='replace')).hexdigest()[:16]}"
 
 
-def by_code(sources: Iterable[JudgedSource]) -> dict[str, tuple[JudgedSource, str]]:
-    return {code_of(judged, topic): (judged, topic) for judged in sources for topic in judged.notes}
+def by_pseudonym(sources: Iterable[JudgedSource]) -> dict[str, tuple[JudgedSource, str]]:
+    return {pseudonym(judged, topic): (judged, topic) for judged in sources for topic in judged.notes}
 
 
 def conceal(row: IndexRow, judged: JudgedSource) -> IndexRow:
-    code = code_of(judged, row.topic)
-    corrections = tuple(attrs.evolve(each, reviewer=WITHHELD, reason="") for each in row.corrections)
+    code = pseudonym(judged, row.topic)
+    corrections = tuple(attrs.evolve(correction, reviewer=WITHHELD, reason="") for correction in row.corrections)
     return attrs.evolve(row, task_id=code, source=WITHHELD, year=None, topic=code, corrections=corrections)
 
 
 def reveal(rows: Sequence[IndexRow], sources: Iterable[JudgedSource]) -> list[IndexRow]:
-    """The rows with their patients' names. One whose patient is in none of the sources stays as it is."""
+    """The rows with pseudonyms replaced by patient ids. A row whose patient is in none of the sources is unchanged."""
     if all(row.source != WITHHELD for row in rows):
         return list(rows)
-    patients = by_code(sources)
+    patients = by_pseudonym(sources)
 
     def named(row: IndexRow) -> IndexRow:
         if row.source != WITHHELD or row.topic not in patients:
@@ -58,8 +58,8 @@ def reveal(rows: Sequence[IndexRow], sources: Iterable[JudgedSource]) -> list[In
     return sorted(map(named, rows), key=lambda row: (row.source, recipe.topic_order(row.topic)))
 
 
-def usable(rows: Sequence[IndexRow], sources: Iterable[JudgedSource]) -> list[IndexRow]:
-    """As `reveal`, but the rows that stay concealed are reported and left out."""
+def reveal_or_drop(rows: Sequence[IndexRow], sources: Iterable[JudgedSource]) -> list[IndexRow]:
+    """Like `reveal`, but the rows that stay concealed are reported and left out."""
     revealed = reveal(rows, sources)
     if unknown := [row for row in revealed if row.source == WITHHELD]:
         cause = f"{unknown[0].origin}: no source here has the restricted patients of {count(len(unknown), 'row')}."
@@ -89,15 +89,15 @@ def write_votes(
     def shared(vote: StoredVote) -> StoredVote:
         if share_restricted or not (judged := sources[vote.source]).source.restricted:
             return vote
-        return attrs.evolve(vote, source=WITHHELD, year=None, topic_id=code_of(judged, vote.topic_id))
+        return attrs.evolve(vote, source=WITHHELD, year=None, topic_id=pseudonym(judged, vote.topic_id))
 
     has_names = share_restricted and any(judged.source.restricted for judged in sources.values())
     write_provenance(path, map(shared, votes), private=has_names)
 
 
-def named_votes(votes: Sequence[StoredVote], sources: Iterable[JudgedSource]) -> list[StoredVote]:
-    """The votes with their patients' names, where a provenance file has"""
-    patients = by_code(sources) if any(vote.source == WITHHELD for vote in votes) else {}
+def reveal_votes(votes: Sequence[StoredVote], sources: Iterable[JudgedSource]) -> list[StoredVote]:
+    """The votes with a provenance file's pseudonyms replaced by patient ids."""
+    patients = by_pseudonym(sources) if any(vote.source == WITHHELD for vote in votes) else {}
 
     def named(vote: StoredVote) -> StoredVote:
         if vote.source != WITHHELD:
@@ -121,9 +121,9 @@ def _is_restricted(row: IndexRow, source_of: _SourceOf, share_restricted: bool) 
 
 
 def _refuse_loss(path: Path, restricted: set[IndexRow]) -> None:
-    """The index that is replaced may be the only place that has the reviewers' words."""
+    """Refuse to overwrite an index that may hold the only copy of the reviewers' names and reasons."""
     sources = {row.source for row in restricted}
     old = read_index(path) if path.exists() and path.stat().st_size else []
-    if any(each.reviewer != WITHHELD for row in old if row.source in sources for each in row.corrections):
+    if any(correction.reviewer != WITHHELD for row in old if row.source in sources for correction in row.corrections):
         cause = f"{path} has reviewers' names and reasons, which the new index would lack."
         raise hab.HabError(cause, f"Give another --out, or keep them with {SHARE_FLAG}.")

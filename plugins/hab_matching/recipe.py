@@ -1,4 +1,4 @@
-"""How a topic's judgments become a task. Every draw is seeded, so every machine makes the same one."""
+"""How a topic's judgments become a task. Every draw is seeded, so every machine builds the same task."""
 
 import hashlib
 import math
@@ -25,7 +25,7 @@ def draw_gold(topic: str, candidates: Collection[str]) -> tuple[str, ...]:
 
 
 def draw_distractors(topic: str, grades: Grades, n_gold: int) -> list[str]:
-    """With less gold, the draw only gains trials: it loses none."""
+    """The draw for less gold is a superset of the draw for more."""
     number = as_number(topic)
     seed = SEED + number if isinstance(number, int) else f"{SEED}:pool:{topic}"
     return sorted(_at_most(POOL_SIZE - n_gold, [t for t, grade in grades.items() if grade != ELIGIBLE], seed=seed))
@@ -56,7 +56,7 @@ def chance(n_gold: int, n_pool: int, cutoff: int, *, n_rejected: int = 0) -> flo
 
 
 def as_number(topic: str) -> int | str:
-    """A topic's id as a number where it is plainly one. `007` stays text, so that it cannot be taken for `7`."""
+    """A topic's id as a number, if it is written as a plain integer. `007` stays text, so that it differs from `7`."""
     return int(topic) if re.fullmatch(r"0|[1-9][0-9]{0,14}", topic) else topic
 
 
@@ -73,5 +73,5 @@ def task_name(edition: int | str, topic: str) -> str:
 
 def file_safe(text: str) -> str:
     safe = re.sub(r"[^A-Za-z0-9_-]+", "-", text)[:48]
-    # The hash keeps apart two ids that differ only in what was replaced.
+    # The hash distinguishes ids that differ only in the replaced characters.
     return safe if safe == text else f"{safe.strip('-')}-{hashlib.sha256(text.encode()).hexdigest()[:6]}".lstrip("-")

@@ -41,7 +41,7 @@ def score(task: hab.Task, submission: hab.Submission) -> hab.Score:
 
 
 def measures(task: hab.Task, submission: hab.Submission) -> hab.Json:
-    """With no eligible trial, a list that has a rejected one scores 0, though nDCG would reward its excluded ones."""
+    """TREC's measures. With no gold, a list with a judged trial scores 0, though nDCG rewards excluded trials."""
     ranking, grades = read_ranking(task, submission.answer), read_grades(task)
     if read_gold(task):
         return trec_measures(ranking, grades)
@@ -62,12 +62,15 @@ def _by_grades(task: hab.Task, submission: hab.Submission) -> dict[str, Any]:
         has_finished = submission.answer is not None and submission.stop_reason in (None, hab.Ending.COMPLETED)
         metrics["passed"] = int(has_finished and not metrics["n_predicted_raw"])
     elif metrics["passed"]:
-        metrics["passed"] = None  # Any trial that it lists may be eligible, or none.
+        metrics["passed"] = None  # It lists only unjudged trials, which may or may not be eligible.
     return metrics
 
 
 def trec_measures(ranking: Sequence[str], grades: recipe.Grades) -> dict[str, float]:
-    """nDCG takes the grade as the gain. The others count only eligible trials. A trial with no grade has 0."""
+    """The four measures of TREC's Clinical Trials track, as trec_eval computes them.
+
+    nDCG uses the grade as the gain, and the others count only eligible trials. An unjudged trial has grade 0.
+    """
     gains = [grades.get(trial, 0) for trial in ranking]
     hits = [gain == recipe.ELIGIBLE for gain in gains]
     n_eligible = len(recipe.eligible(grades))
@@ -85,16 +88,16 @@ def _dcg(gains: Iterable[int]) -> float:
 
 
 def graded_reward(task: hab.Task, score: hab.Score) -> float | None:
-    """The F1 of the answer's list, with the hits that luck would bring taken out, and never below 0.
+    """The reward for training: the answer's F1, corrected for chance hits, and never below 0.
 
     This is Cohen's kappa between the list and the gold. Only the gold itself earns 1, and every wrong line costs,
     even one that names no trial of the pool.
     """
     if score.reward is None:
         return None
-    metrics, n_pool = score.metrics, len(task.private("pool_ncts.txt").split())
-    lucky = metrics["n_predicted"] * metrics["n_gold_eligible"] / n_pool
+    metrics, n_pool = score.metrics, len(read_pool(task))
+    chance_hits = metrics["n_predicted"] * metrics["n_gold_eligible"] / n_pool
     possible = (metrics["n_predicted_raw"] + metrics["n_gold_eligible"]) / 2
-    if possible == lucky:  # The whole pool is gold, and the answer lists it.
+    if possible == chance_hits:  # The whole pool is gold, and the answer lists it.
         return score.reward
-    return max(float(metrics["n_true_positives"] - lucky) / float(possible - lucky), 0.0)
+    return max(float(metrics["n_true_positives"] - chance_hits) / float(possible - chance_hits), 0.0)

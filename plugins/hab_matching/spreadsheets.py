@@ -15,7 +15,7 @@ from hab.files import read_text, write_atomic
 from hab.files.tables import FORMULA, find_column, find_header, inert, read_rows
 from hab.files.text import place
 from hab.terminal import printable
-from hab_matching.sources.notes import has_columns
+from hab_matching.text import has_columns
 
 type Cell = str | int | float | None
 #: For each column, the headings that it may have, in lower case and without punctuation.

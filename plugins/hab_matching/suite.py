@@ -1,4 +1,4 @@
-"""Trial matching's cases and its scorer."""
+"""The trial-matching suite: its columns in reports, and how it lists, builds and scores tasks."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -16,6 +16,7 @@ from hab_matching.corrections import corrected
 from hab_matching.index import UNAUDITED, IndexRow, published_rows
 from hab_matching.pools import JudgedSource, Pool, fetch_together
 from hab_matching.task_files import JUDGED, AnswerKey, read_gold
+from hab_matching.upgrade import same_notes
 
 ANSWER_PATH = "/workspace/submission/eligible_trials.txt"
 _LISTED = ("source", "year", "topic_id", "gold_source", "n_gold", "n_pool", "gold_sha256", "pool_sha256")
@@ -124,21 +125,19 @@ class TrialMatching(hab.Suite):
             judged = catalog.source(row)
             pool = judged.pool(row)
             if pool.row.missing != row.missing:
-                say(f"{row.task_id}: left out, for want of a record: {_some(pool.row.missing)}")
+                say(f"{row.task_id}: left out, as there is no record: {_first_five(pool.row.missing)}")
             if row.source not in has_criteria:  # Parsing every record would take far longer than building.
                 sample = list(pool.records.values())[:_CRITERIA_SAMPLE]
-                has_criteria[row.source] = any(parse_trial(each).has_criteria for each in sample)
+                has_criteria[row.source] = any(parse_trial(record).has_criteria for record in sample)
             built.append(attrs.evolve(pool.row, corrections=row.corrections))
             yield corrected(self._case(judged, pool), row.corrections)
-        for name, own in split(built, lambda row: row.source).items():
-            for remark in task_remarks(catalog.source(own[0]), own):
+        for name, source_rows in split(built, lambda row: row.source).items():
+            for remark in task_remarks(catalog.source(source_rows[0]), source_rows):
                 say(remark)
             if not has_criteria[name]:
                 say(f"Warning: {no_criteria_warning(name)}")
 
     def is_same_input(self, old: bytes, new: bytes) -> bool:
-        from hab_matching.sources.notes import same_notes
-
         return old == new or old in map(str.encode, same_notes(new.decode(errors="replace")))
 
     def relabel(self, tasks: Sequence[hab.Task], corrections: Sequence[Path]) -> Iterator[hab.Case]:
@@ -165,7 +164,7 @@ class TrialMatching(hab.Suite):
         return explain(task, submission, trajectory)
 
     def _case(self, judged: JudgedSource, pool: Pool) -> hab.Case:
-        """The case as it is before the row's corrections."""
+        """The case before the row's corrections are applied."""
         from hab_matching.trials import task_file
 
         row, is_picked = attrs.evolve(pool.row, corrections=()), bool(judged.picked_for(pool.row))
@@ -216,5 +215,5 @@ def _terms(source: hab.Source, row: IndexRow) -> dict[str, str]:
     return {name: text for name, text in terms.items() if text}
 
 
-def _some(trials: Sequence[str]) -> str:
+def _first_five(trials: Sequence[str]) -> str:
     return ", ".join(trials[:5]) + (f" and {len(trials) - 5} more" if len(trials) > 5 else "")

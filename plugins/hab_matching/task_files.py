@@ -14,7 +14,7 @@ import hab
 from hab_matching import recipe
 from hab_matching.task import verify, verify_judged
 
-#: The `scoring` of a task whose answers are held to every grade, and not to the gold alone.
+#: The `scoring` of a task whose answers are scored by every grade, and not by the gold alone.
 JUDGED = "judged"
 #: Metadata that a change of labels makes stale.
 KEY_FACTS = ("eval_criterion", "gt_event", "chance", "scoring", "n_judged")
@@ -23,7 +23,7 @@ _BLOCK = tarfile.BLOCKSIZE
 
 @frozen
 class AnswerKey:
-    """What a task's answers are scored by. `is_picked` says that the pool was not drawn from its judgments."""
+    """A task's gold and grades. `is_picked` means that the source picked the pool, instead of the recipe drawing it."""
 
     gold: Collection[str]
     pool: Collection[str]
@@ -37,12 +37,12 @@ class AnswerKey:
 
     @property
     def is_by_grades(self) -> bool:
-        """Recall at the cut shows little where the gold is a reviewer's, is empty, or does not fit above the cut."""
+        """Recall at the cutoff says little if the gold comes from a review, is empty, or is longer than the cutoff."""
         return bool(self.n_judged) and (self.is_picked or not verify_judged.is_cut(len(self.gold), self.cutoff))
 
     @property
     def verifier(self) -> str | None:
-        """With no gold, some answers have no verdict, and a verifier must always give one."""
+        """None with no gold: some answers then have no verdict, and a verifier must always give a verdict."""
         if not self.gold:
             return None
         return "verify_judged.py" if self.is_by_grades else "verify.py"
@@ -60,7 +60,7 @@ class AnswerKey:
         }
 
     def facts(self) -> hab.Json:
-        """With no grades, nothing is said of what passes."""
+        """The task's metadata. A task with no grades has no pass criterion."""
         n_gold, n_pool, cutoff = len(self.gold), len(self.pool), self.cutoff
         facts = {
             "n_gold": n_gold,
@@ -92,7 +92,7 @@ class AnswerKey:
 
 
 class Inputs:
-    """The members of a `data.tar`. `tarfile` would take fifty times as long to list them."""
+    """The members of a `data.tar`. `tarfile` lists them fifty times slower, and every attempt reads them."""
 
     def __init__(self, archive: mmap.mmap) -> None:
         self._archive = archive
@@ -122,6 +122,10 @@ def open_inputs(task_path: Path) -> Iterator[Inputs]:
         raise hab.HabError(f"Cannot read the task's data in {path} ({error!r}).", "Restore or rebuild it.") from error
 
 
+def read_topic(task: hab.Task) -> str:
+    return str(task.metadata["topic_id"])
+
+
 def read_pool(task: hab.Task) -> list[str]:
     return task.private("pool_ncts.txt").decode().split()
 
@@ -142,8 +146,16 @@ def is_scored_by_grades(task: hab.Task) -> bool:
     return task.metadata.get("scoring") == JUDGED
 
 
+def counted_trials(task: hab.Task, ranking: list[str]) -> list[str]:
+    """The part of a ranking that decides whether the answer passes."""
+    cutoff = read_cutoff(task)
+    if is_scored_by_grades(task):
+        return verify_judged.counted(ranking, len(read_gold(task)), cutoff)
+    return ranking[:cutoff]
+
+
 def read_gold(task: hab.Task) -> list[str]:
-    """It is empty in a task that has no right answer yet."""
+    """The gold trials. Empty if the task has no right answer yet."""
     return task.private("gold.txt").decode().split()
 
 

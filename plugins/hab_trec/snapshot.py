@@ -9,7 +9,7 @@ from pathlib import Path
 import hab
 from hab.files.downloads import cache_folder, disk_faults, write_cached
 from hab.terminal import say
-from hab_matching.ids import TRIAL_ID
+from hab_matching.ids import is_trial_id
 
 _CRC_BYTES = 4
 
@@ -20,7 +20,7 @@ def record_name(trial: str) -> str:
 
 
 class SnapshotCache:
-    """Named byte strings, one a file. Each ends in a CRC, so that a spoiled one counts as missing."""
+    """Named byte strings, one per file. Each file ends in a CRC, so that a corrupt file counts as missing."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -42,7 +42,7 @@ class SnapshotCache:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """One writer at a time, so that processes neither fetch a record twice nor add up their connections."""
+        """One writer at a time, so that processes neither fetch a record twice nor exceed the connection limit."""
         import filelock
 
         lock = filelock.FileLock(self.folder / "lock")
@@ -64,7 +64,7 @@ def _crc(name: str, data: bytes) -> bytes:
 
 
 class Snapshot:
-    """One trial can have different text in two snapshots, so each has a cache of its own."""
+    """One trial can have different text in two snapshots, so each snapshot has a separate cache."""
 
     def __init__(self, urls: Sequence[str]) -> None:
         self._urls = tuple(urls)
@@ -76,7 +76,7 @@ class Snapshot:
         return f"the snapshot {self._label}".strip()
 
     def fetch(self, ids: Collection[str]) -> set[str]:
-        """Cache these records, replace any that are damaged, and return the ids that have one."""
+        """Cache these records, replace any that are corrupt, and return the ids that have a record."""
         cache, trials = self._cache(), self._candidates(ids)
         self._download(cache, {trial for trial in trials if cache.get(record_name(trial)) is None})
         return set(trials) - self._absent
@@ -96,7 +96,7 @@ class Snapshot:
         return SnapshotCache(cache_folder("corpus", self._label, *self._urls))
 
     def _candidates(self, ids: Collection[str]) -> list[str]:
-        return [trial for trial in ids if TRIAL_ID.fullmatch(trial) and trial.isupper() and trial not in self._absent]
+        return [trial for trial in ids if is_trial_id(trial) and trial not in self._absent]
 
     def _download(self, cache: SnapshotCache, trials: set[str]) -> None:
         if not trials:

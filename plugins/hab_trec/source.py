@@ -3,27 +3,21 @@
 import functools
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 import hab
 from hab.files.downloads import Download
 
 if TYPE_CHECKING:
     from hab_matching.sources.qrels import Judgments
-
-
-class _Trials(Protocol):
-    """Trial records, in a folder or in a remote snapshot."""
-
-    def fetch(self, ids: Collection[str]) -> set[str]: ...
-
-    def read(self, ids: Collection[str]) -> dict[str, bytes]: ...
+    from hab_matching.sources.record_files import LocalTrials
+    from hab_trec.snapshot import Snapshot
 
 
 class TrecSource(hab.Source):
-    """A collection in the manner of TREC's Clinical Trials track. Nothing is read until it is needed.
+    """A collection laid out like TREC's Clinical Trials track. Nothing is read until it is needed.
 
-    `trials` is a folder of records or zips, or else the addresses of a snapshot's zips, from which only the records
+    `trials` is a folder of records or zips, or else the URLs of a snapshot's zips, from which only the records
     that are asked for are fetched. `index` is a file of index rows that ships with the source.
     """
 
@@ -89,7 +83,7 @@ class TrecSource(hab.Source):
         return Judgments([_on_disk(self._qrels_place)], self._topics, self._topics_file)
 
     @functools.cached_property
-    def _trials(self) -> _Trials:
+    def _trials(self) -> "LocalTrials | Snapshot":
         from hab_matching.sources.record_files import LocalTrials
         from hab_trec.snapshot import Snapshot
 

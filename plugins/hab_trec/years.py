@@ -1,10 +1,10 @@
 """The years of TREC's Clinical Trials track."""
 
 import functools
-from importlib.resources import files
 from pathlib import Path
 
 from hab.files.downloads import Download
+from hab_matching.index import PUBLISHED
 from hab_trec.source import TrecSource
 
 _NIST = "https://trec.nist.gov/data/trials"
@@ -17,8 +17,8 @@ class _Year(TrecSource):
 
     @functools.cached_property
     def _topics(self) -> dict[str, str]:
-        from hab_matching.sources.notes import collapse
         from hab_matching.sources.topics import QUESTIONNAIRE, read_topics
+        from hab_matching.text import collapse
 
         return {
             topic: "\n".join(map(collapse, text.split("\n"))) if text.startswith(QUESTIONNAIRE) else collapse(text)
@@ -42,21 +42,20 @@ def _year(year: int, *, topics: str, qrels: str, zips: list[str], index: Path | 
 
 
 def years() -> list[TrecSource]:
-    published = Path(str(files("hab_matching.task") / "index.jsonl"))
     return [
         _year(
             2021,
             topics="94bda921ce7c40a0353f251abb2ea938c77331759a9f83a36abd145ab5840aca",
             qrels="ba7a2cddc90285e75cd76adcd483394a6c9bacf7017113222058ba6537e6d8ac",
             zips=_ZIPS_2021,
-            index=published,
+            index=PUBLISHED,
         ),
         _year(
             2022,
             topics="c5d37709ba14f6cb341b0bea35a7f43bd1cf93647f939659667975229a7abe91",
             qrels="e569a531489e03f7b1fab03fe169c8ea66f4a59e8180fa9858b1a6e4bdcb0c5c",
             zips=_ZIPS_2021,
-            index=published,
+            index=PUBLISHED,
         ),
         _year(
             2023,

@@ -49,7 +49,7 @@ def test_files_as_people_save_them(tmp_path, data):
         (changed(task_id="../up"), "line 2: the task_id '../up' cannot be a folder's name"),
         (changed(task_id=ROWS[0].task_id), "line 2: .* has a different row at .*line 1"),
         (changed(source=None, year=None), "line 2: it has neither a source nor a year"),
-        (changed(format=2), "line 2: a newer hab"),
+        (changed(format=2), "line 2 has format 2, which a newer hab"),
         ("[]", "has no rows"),
     ],
     ids=lambda value: value[:30],

@@ -107,7 +107,3 @@ def store_location(run: hab.Run, found: Location) -> None:
 def _path(run: hab.Run, attempt_id: str) -> str:
     """A string, since making a `Path` for each of thousands of fails is slow."""
     return f"{run.path}/{FOLDER}/{quote(attempt_id, safe='')}.json"
-
-
-def counts_in_pass_rate(attempt: hab.Attempt) -> bool:
-    return attempt.lineage is None

@@ -25,9 +25,9 @@ from hab_matching.audit.planning import (
     Topic,
     VoteRequest,
     check_criteria,
+    estimate_calls,
     fetch,
     missing_votes,
-    rehearse,
 )
 from hab_matching.audit.votes import NO_VERDICTS, VERDICTS, StoredVote, Voter, appending, read_votes
 from hab_matching.catalog import Catalog, open_sources
@@ -49,11 +49,11 @@ class AuditorSetup:
 
 @frozen(kw_only=True)
 class Audit:
-    """What the flags of `hab audit` ask for."""
+    """The settings of one `hab audit`."""
 
     choice: Choice
     topics: Sequence[Topic]
-    #: For each source that is a folder, where it is, so that `hab index` finds it again.
+    #: The path of each folder source, so that `hab index` can find it again.
     folders: dict[str, str]
     setup: AuditorSetup
     sampling: Sampling
@@ -92,7 +92,7 @@ def choose_topics(choice: Choice, wanted: str | None) -> tuple[list[Topic], dict
 def show_plan(audit: Audit, out: Path | None) -> None:
     settings = audit.setup.settings
     n_votes = sum(len(audit.sampling.trials(topic)) for topic in audit.topics) * audit.sampling.votes
-    n_open, calls = _foresee(audit, read_votes([out]) if out and out.exists() else [])
+    n_open, calls = _estimate(audit, read_votes([out]) if out and out.exists() else [])
     calls = [attrs.evolve(call, cost_usd=hab_models.cost(settings, call)) for call in calls] if settings else []
     total = sum(calls, hab.Usage())
     if audit.as_json:
@@ -105,8 +105,8 @@ def show_plan(audit: Audit, out: Path | None) -> None:
         click.echo(f"That allows {USUAL_CALL.output_tokens} output tokens a call. A model that reasons will use more.")
 
 
-def _foresee(audit: Audit, votes: Sequence[StoredVote]) -> tuple[int, list[hab.Usage]]:
-    """How many votes are open, and the tokens of each call that they would take."""
+def _estimate(audit: Audit, votes: Sequence[StoredVote]) -> tuple[int, list[hab.Usage]]:
+    """How many votes are missing, and the estimated tokens of each call for them."""
     setup, sampling = audit.setup, audit.sampling
     try:
         fetch(audit.topics, sampling)
@@ -119,11 +119,11 @@ def _foresee(audit: Audit, votes: Sequence[StoredVote]) -> tuple[int, list[hab.U
     check_criteria(audit.topics, sampling, setup.voter)
     n_open = sum(1 for _ in missing_votes(audit.topics, sampling, setup.voter, votes))
     requests = missing_votes(audit.topics, sampling, setup.voter, votes)
-    return n_open, asyncio.run(rehearse(setup.auditor, setup.settings, requests)) if setup.settings else []
+    return n_open, asyncio.run(estimate_calls(setup.auditor, setup.settings, requests)) if setup.settings else []
 
 
 def run_audit(audit: Audit, out: Path, *, concurrency: int, max_cost: float | None) -> bool:
-    """Ask for what is open, and print the summary. Returns whether nothing is left."""
+    """Ask for the missing votes, and print the summary. Returns whether the audit is complete."""
     settings = audit.setup.settings
     budget = budget_for(settings, max_cost)
     if settings:
@@ -137,7 +137,7 @@ def run_audit(audit: Audit, out: Path, *, concurrency: int, max_cost: float | No
         batch = asyncio.run(_ask_all(audit, votes, n_open, append, concurrency, budget))
     keys = {topic.key for topic in audit.topics}
     outcomes = topic_outcomes(
-        (each for each in read_votes([out]) if (each.source, each.topic_id) in keys), audit.min_confidence
+        (vote for vote in read_votes([out]) if (vote.source, vote.topic_id) in keys), audit.min_confidence
     )
     summary = summarise(outcomes, known, min_gold=audit.min_gold, min_confidence=audit.min_confidence)
     n_left = n_open - batch.n_done
@@ -147,8 +147,8 @@ def run_audit(audit: Audit, out: Path, *, concurrency: int, max_cost: float | No
     say(f"{count(batch.n_done, 'new vote')} in {out}" + (f": {_describe(batch.usage)}." if settings else "."))
     if n_left:
         say(f"{count(n_left, 'vote')} still to ask for. {batch.why_unfinished}")
-        say("Run the same command again to go on.")
-    elif any(each.clean for each in outcomes):
+        say("Run the same command again to continue.")
+    elif any(outcome.clean for outcome in outcomes):
         say(f"Next: hab index --audit {shlex.quote(str(out))} --out index.jsonl")
     return not n_left
 
@@ -209,7 +209,7 @@ def _describe(usage: hab.Usage) -> str:
 async def ask(
     auditor: hab.Auditor, request: VoteRequest, provider: hab_models.Provider | None, meter: hab_models.Meter
 ) -> hab.Vote:
-    """A vote that is fit to store. Raises `Fault` if the auditor or its model fails, so the request stays open."""
+    """A validated vote. Raises `Fault` if the auditor or its model fails, so that the vote is asked for again later."""
     if request.record is None:
         return hab.Vote("abstain", reason="The corpus has no record of this trial.")
     try:

@@ -7,6 +7,7 @@ import re
 from attrs import frozen
 
 import hab
+from hab_matching.audit.votes import VERDICTS
 from hab_matching.trials import Trial, parse_trial
 from hab_models.asking import objects_in
 
@@ -31,7 +32,6 @@ _FIELDS = (
     *("id", "title", "official_title", "conditions", "interventions", "summary", "population", "criteria"),
     *("sex", "gender_based", "minimum_age", "maximum_age", "healthy_volunteers"),
 )
-_VERDICTS = ("eligible", "borderline", "not_eligible")
 _MINUTES = {"minute": 1, "hour": 60, "day": 1440, "week": 10_080, "month": 43_830, "year": 525_960}
 _UNIT = "|".join(_MINUTES)
 _LIMIT = re.compile(rf"(\d{{1,6}}) ({_UNIT})s?", re.IGNORECASE)
@@ -39,7 +39,7 @@ _STATED_AGE = (
     rf"(?P<number>\d{{1,3}})[ -]?(?:(?P<unit>{_UNIT})s?[ -]old\b|(?:yrs?[ -]old|yo|y/o|y\.o\.?)(?![a-z])"
     r"|(?:years? )?(?=(?-i:[MF])\b|(?:wo)?man\b|(?:fe)?male\b))"
 )
-# Only an age that opens the note is surely the patient's: a later one may be a relative's.
+# Only an age that opens the note is certainly the patient's: a later age may be a relative's.
 _OPENING = re.compile(
     rf"(?:(?:(?:the )?patients?(?: \w)?|pt|this|\w+) is |(?:patient|pt):? )?(?:an? )?{_STATED_AGE}", re.IGNORECASE
 )
@@ -50,13 +50,13 @@ _SEXES = {
     **dict.fromkeys(("m", "male", "man", "boy", "gentleman"), "male"),
     **dict.fromkeys(("f", "female", "woman", "girl", "lady"), "female"),
 }
-_SEX_IS_NOT_PLAIN = re.compile(
+_SEX_IS_AMBIGUOUS = re.compile(
     r"\btrans(?:gender|sexual|[ -](?:wo)?man)|non-?binary|intersex|\bassigned (?:fe)?male", re.I
 )
 
 
 class ModelAuditor(hab.Auditor):
-    """Asks a model whether the patient is eligible for the trial."""
+    """Asks a model whether the patient is eligible for the trial. The model is not told the existing grade."""
 
     name = "model"
     version = hashlib.sha256("\n".join([_PROMPT, *_FIELDS]).encode()).hexdigest()
@@ -69,7 +69,7 @@ class ModelAuditor(hab.Auditor):
             return hab.Vote("abstain", reason="The record has no criteria, so there is nothing to judge by.")
         trial = {name: value for name in _FIELDS if (value := getattr(record, name))}
         trial["criteria"] = record.whole_criteria
-        # As JSON strings, the record's words cannot end their own quotation.
+        # As JSON, the record's text cannot break out of its quotation marks.
         material = json.dumps({"patient": topic, "trial": trial}, ensure_ascii=False, indent=1)
         reply = await model.complete([hab.Message("system", _PROMPT), hab.Message("user", material)])
         if reply.finish != "end":
@@ -78,8 +78,8 @@ class ModelAuditor(hab.Auditor):
 
 
 def read_vote(reply: str) -> hab.Vote:
-    """Prose or a code fence around the object is fine. Two objects that differ are not: one may be a quotation."""
-    votes = [_vote(each) for each in objects_in(reply) if "verdict" in each]
+    """Accepts prose or a code fence around the object. Refuses two objects that differ, since one may be quoted."""
+    votes = [_vote(fields) for fields in objects_in(reply) if "verdict" in fields]
     if len({vote and (vote.verdict, vote.confidence) for vote in votes}) == 1 and votes[-1]:
         return votes[-1]
     return hab.Vote("parse_error", reason=f"Unreadable reply: {reply}")
@@ -91,13 +91,13 @@ def _vote(fields: hab.Json) -> hab.Vote | None:
         confidence = float(str(fields.get("confidence")))
     except ValueError:
         return None
-    usable = verdict in _VERDICTS and 0 <= confidence <= 1
+    usable = verdict in VERDICTS and 0 <= confidence <= 1
     return hab.Vote(verdict, confidence, str(fields.get("reason") or "")) if usable else None
 
 
 @frozen
 class Age:
-    """Whole units: someone of 17 years is anywhere from 17 up to 18."""
+    """An age in whole units: 17 years means anything from 17 up to 18."""
 
     number: int
     unit: str
@@ -116,7 +116,7 @@ class Age:
 
 @frozen
 class Demographics:
-    """The age and sex that a note plainly states."""
+    """The age and sex that a note states unambiguously."""
 
     age: Age | None = None
     sex: str | None = None
@@ -137,10 +137,10 @@ class AgeSexAuditor(hab.Auditor):
 
 
 def read_patient(note: str) -> Demographics:
-    """What the note's opening, or a questionnaire's fields, plainly say."""
+    """The age and sex in the note's opening, or in a questionnaire's fields."""
     text = " ".join(note.split())
     patient = _from_opening(text) or _from_fields(note)
-    return Demographics(patient.age) if _SEX_IS_NOT_PLAIN.search(text) else patient
+    return Demographics(patient.age) if _SEX_IS_AMBIGUOUS.search(text) else patient
 
 
 def _from_opening(text: str) -> Demographics | None:

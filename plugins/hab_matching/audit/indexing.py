@@ -41,7 +41,7 @@ class IndexOptions:
 
 @frozen
 class _Draft:
-    """A topic's gold candidates, before the corpus has had its say."""
+    """A topic's gold candidates, before checking which of them have a record."""
 
     topic: Topic
     candidates: Collection[str]
@@ -51,7 +51,7 @@ class _Draft:
 
 def write(options: IndexOptions) -> None:
     _check(options)
-    votes = pseudonyms.named_votes(read_votes(options.audits), open_sources(options.choice.selection.sources))
+    votes = pseudonyms.reveal_votes(read_votes(options.audits), open_sources(options.choice.selection.sources))
     names = _source_names(options, votes)
     base = pseudonyms.reveal(read_index(options.merge), open_sources(names)) if options.merge else []
     rows = _audited_rows(options, votes, base) if options.audits else _given_rows(options)
@@ -60,7 +60,7 @@ def write(options: IndexOptions) -> None:
             f"No topic has {count(options.min_gold, 'gold trial')}, so there is no row to write.",
             "Audit a larger --sample-per-topic with a model, or lower --min-gold or --min-confidence.",
         )
-    merged = _fold(base, rows)
+    merged = _merge(base, rows)
     catalog = Catalog(hab.Selection(sources=names))
     if options.corrections:
         merged = correct_rows(merged, catalog, options.corrections)
@@ -75,12 +75,12 @@ def _check(options: IndexOptions) -> None:
     planning.check_suite(options.choice)
     if not options.audits and (options.provenance or options.drop_doubtful or options.min_confidence is not None):
         raise hab.HabError(
-            "--provenance, --drop-doubtful and --min-confidence are about an audit.", "Add --audit FILE."
+            "--provenance, --drop-doubtful and --min-confidence apply only to an audit.", "Add --audit FILE."
         )
     _check_replaceable(options.out, "an index", read_index)
     if provenance := options.provenance:
         if provenance.resolve() in {path.resolve() for path in (options.out, *options.audits)}:
-            raise hab.HabError(f"{provenance} is also given as --out or --audit.", "Give --provenance its own file.")
+            raise hab.HabError(f"{provenance} is also given as --out or --audit.", "Give --provenance a separate file.")
         _check_replaceable(provenance, "provenance", _read_provenance)
 
 
@@ -98,7 +98,7 @@ def _read_provenance(path: Path) -> None:
 
 
 def _given_rows(options: IndexOptions) -> list[IndexRow]:
-    """The rows that `hab build` would use, with what the corpus lacks written into the unaudited ones."""
+    """The rows that `hab build` would use, with missing records noted in the unaudited rows."""
     # --limit counts among the --topics.
     catalog = Catalog(options.choice.selection if options.topics else options.choice.narrowed)
     rows = {(row.source, row.topic): row for row in catalog.rows.values()}
@@ -116,10 +116,10 @@ def _given_rows(options: IndexOptions) -> list[IndexRow]:
         or catalog.source(row).picked_for(row)
     ]
     drafts = [_Draft(topic, topic.judged.eligible(topic.id), UNAUDITED) for topic in topics if topic.key not in fixed]
-    # A patient with few eligible trials, or none, counts too.
-    own = [draft for draft in drafts if draft.topic.judged.picked(draft.topic.id)]
+    # A picked pool gets a row even with few eligible trials, or none.
+    picked = [draft for draft in drafts if draft.topic.judged.picked(draft.topic.id)]
     drawn = [draft for draft in drafts if not draft.topic.judged.picked(draft.topic.id)]
-    return [*kept, *_draw(own, 0), *_draw(drawn, options.min_gold)]
+    return [*kept, *_draw(picked, 0), *_draw(drawn, options.min_gold)]
 
 
 def _audited_rows(options: IndexOptions, votes: Sequence[StoredVote], base: Sequence[IndexRow]) -> list[IndexRow]:
@@ -130,26 +130,26 @@ def _audited_rows(options: IndexOptions, votes: Sequence[StoredVote], base: Sequ
     _check_grades(votes, topics)
     min_confidence = votes[-1].min_confidence if options.min_confidence is None else options.min_confidence
     outcomes = topic_outcomes(votes, min_confidence)
-    if options.drop_doubtful and not any(each.negatives for each in outcomes):
+    if options.drop_doubtful and not any(outcome.negatives for outcome in outcomes):
         raise hab.HabError("The audit has no votes on distractors.", "Run `hab audit` again with --negatives.")
     known = base or planning.known_rows(list(topics.values()), options.choice)
     show_summary(
         summarise(outcomes, known, min_gold=options.min_gold, min_confidence=min_confidence), as_json=options.as_json
     )
-    if pending := sum(each.pending for each in outcomes):
+    if pending := sum(outcome.pending for outcome in outcomes):
         say(f"Warning: the audit is unfinished. Votes are lacking for {count(pending, 'trial')}, and none is gold.")
     if options.provenance:
-        stamped = [attrs.evolve(each, min_confidence=min_confidence) for each in votes]
+        stamped = [attrs.evolve(vote, min_confidence=min_confidence) for vote in votes]
         sources = {topic.judged.source.name: topic.judged for topic in topics.values()}
         pseudonyms.write_votes(options.provenance, stamped, sources, options.share_restricted)
     drafts = [
         _Draft(
-            topics[each.source, each.topic],
-            each.clean,
-            each.gold_source,
-            each.doubtful_negatives if options.drop_doubtful else (),
+            topics[outcome.source, outcome.topic],
+            outcome.clean,
+            outcome.gold_source,
+            outcome.doubtful_negatives if options.drop_doubtful else (),
         )
-        for each in outcomes
+        for outcome in outcomes
     ]
     return list(_draw(drafts, options.min_gold))
 
@@ -184,8 +184,8 @@ def _check_grades(votes: Sequence[StoredVote], topics: dict[tuple[str, str], Top
 def _draw(drafts: Sequence[_Draft], min_gold: int) -> Iterator[IndexRow]:
     drafts = [draft for draft in drafts if len(draft.candidates) >= min_gold]
     for judged in {draft.topic.judged.source.name: draft.topic.judged for draft in drafts}.values():
-        own = [draft for draft in drafts if draft.topic.judged is judged]
-        rows = [judged.draw(d.topic.id, d.candidates, d.gold_source, doubtful=d.doubtful) for d in own]
+        source_drafts = [draft for draft in drafts if draft.topic.judged is judged]
+        rows = [judged.draw(d.topic.id, d.candidates, d.gold_source, doubtful=d.doubtful) for d in source_drafts]
         wanted = {trial for row in rows for trial in judged.trials(row)}
         try:
             judged.source.fetch(wanted)
@@ -194,8 +194,8 @@ def _draw(drafts: Sequence[_Draft], min_gold: int) -> Iterator[IndexRow]:
             say("A task with a missing record will refuse to build until `hab index` has seen the corpus.")
             yield from rows
             continue
-        with progress("Checking records", len(own)) as advance:
-            for draft in own:
+        with progress("Checking records", len(source_drafts)) as advance:
+            for draft in source_drafts:
                 row = judged.draw_from_corpus(
                     draft.topic.id, draft.candidates, draft.gold_source, doubtful=draft.doubtful
                 ).row
@@ -206,8 +206,8 @@ def _draw(drafts: Sequence[_Draft], min_gold: int) -> Iterator[IndexRow]:
                     say(f"{row.task_id} gets no row: only {len(row.gold)} of its gold trials have a record.")
 
 
-def _fold(base: Sequence[IndexRow], rows: Sequence[IndexRow]) -> list[IndexRow]:
-    """A new row replaces the one of its name, unless that is a published task or would lose its audit or review."""
+def _merge(base: Sequence[IndexRow], rows: Sequence[IndexRow]) -> list[IndexRow]:
+    """A new row replaces the row of its name, unless that is a published task or would lose its audit or review."""
     merged = {row.task_id: row for row in base}
     kept = 0
     for row in rows:

@@ -3,13 +3,14 @@
 import itertools
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 import click
 from attrs import frozen
 
 import hab
+from hab.record.query import split
 from hab.terminal import count, print_table, printable
 from hab_matching import recipe
 from hab_matching.audit.votes import VERDICTS, StoredVote, Voter
@@ -50,7 +51,7 @@ class TopicOutcome:
 
 @frozen
 class Agreement:
-    """Over the pairs that both decided. `kappa` is Cohen's, and None where both always say the same one thing."""
+    """Agreement of two voters on the pairs that both decided. Cohen's `kappa` is None if no verdict ever varies."""
 
     first: str
     second: str
@@ -60,15 +61,15 @@ class Agreement:
 
 
 def topic_outcomes(votes: Iterable[StoredVote], min_confidence: float) -> list[TopicOutcome]:
-    topics = _split(votes, lambda vote: (vote.source, vote.topic_id))
+    topics = split(votes, lambda vote: (vote.source, vote.topic_id))
     ordered = sorted(topics, key=lambda key: (key[0], recipe.topic_order(key[1])))
     return [_outcome(*key, topics[key], min_confidence) for key in ordered]
 
 
 def agreements(outcomes: Sequence[TopicOutcome]) -> list[Agreement]:
     answers: dict[tuple[Voter, Voter], list[tuple[bool, bool]]] = defaultdict(list)
-    for each in outcomes:
-        for graded_eligible, trials in ((True, each.positives), (False, each.negatives)):
+    for outcome in outcomes:
+        for graded_eligible, trials in ((True, outcome.positives), (False, outcome.negatives)):
             for opinions in trials.values():
                 for a, b in itertools.combinations(sorted(opinions, key=repr), 2):
                     answers[a, b].append((opinions[a] == graded_eligible, opinions[b] == graded_eligible))
@@ -76,14 +77,14 @@ def agreements(outcomes: Sequence[TopicOutcome]) -> list[Agreement]:
 
 
 def _outcome(source: str, topic: str, votes: Sequence[StoredVote], min_confidence: float) -> TopicOutcome:
-    def opinions(some: Sequence[StoredVote]) -> _Opinions:
+    def opinions(group: Sequence[StoredVote]) -> _Opinions:
         return {
             trial: {
                 voter: upholds
-                for voter, votes in _split(of_trial, lambda vote: vote.voter).items()
+                for voter, votes in split(of_trial, lambda vote: vote.voter).items()
                 if (upholds := _upholds(votes, min_confidence)) is not None
             }
-            for trial, of_trial in _split(some, lambda vote: vote.nct_id).items()
+            for trial, of_trial in split(group, lambda vote: vote.nct_id).items()
         }
 
     positives = [vote for vote in votes if vote.grade == recipe.ELIGIBLE]
@@ -92,22 +93,21 @@ def _outcome(source: str, topic: str, votes: Sequence[StoredVote], min_confidenc
         topic=topic,
         positives=opinions(positives),
         negatives=opinions([vote for vote in votes if vote.grade != recipe.ELIGIBLE]),
-        pending=max(map(_pending, _split(positives, lambda vote: vote.voter).values()), default=0),
+        pending=max(map(_pending, split(positives, lambda vote: vote.voter).values()), default=0),
         unreadable=sum(vote.verdict == "parse_error" for vote in votes),
     )
 
 
 def _upholds(votes: Sequence[StoredVote], min_confidence: float) -> bool | None:
-    """One dissent decides. Assent needs every vote that was asked for."""
-    graded = "eligible" if votes[0].grade == recipe.ELIGIBLE else "not_eligible"
+    """False if any vote disagrees or lacks confidence, True if all requested votes agree, and otherwise None."""
     verdicts = [vote for vote in votes if vote.verdict in VERDICTS]
-    if any(vote.verdict != graded or vote.confidence < min_confidence for vote in verdicts):
+    if any(not vote.agrees_with_grade or vote.confidence < min_confidence for vote in verdicts):
         return False
     return True if verdicts and len(verdicts) >= max(vote.votes for vote in votes) else None
 
 
 def _pending(votes: Sequence[StoredVote]) -> int:
-    by_trial = _split(votes, lambda vote: vote.nct_id).values()
+    by_trial = split(votes, lambda vote: vote.nct_id).values()
     whole = sum(len(votes) >= max(vote.votes for vote in votes) for votes in by_trial)
     return max(len(by_trial), *(vote.sampled for vote in votes)) - whole
 
@@ -128,13 +128,6 @@ def _agreement(first: str, second: str, pairs: Sequence[tuple[bool, bool]]) -> A
     return Agreement(first, second, len(pairs), observed, kappa)
 
 
-def _split[K](votes: Iterable[StoredVote], key: Callable[[StoredVote], K]) -> dict[K, list[StoredVote]]:
-    groups = defaultdict(list)
-    for vote in votes:
-        groups[key(vote)].append(vote)
-    return groups
-
-
 def summarise(
     outcomes: Sequence[TopicOutcome], known: Iterable[IndexRow], *, min_gold: int, min_confidence: float
 ) -> hab.Json:
@@ -144,20 +137,20 @@ def summarise(
         "min_confidence": min_confidence,
         "topics": [
             {
-                "source": each.source,
-                "topic_id": recipe.as_number(each.topic),
-                "n_audited": len(each.positives),
-                "n_clean": len(each.clean),
-                "n_pending": each.pending,
-                "n_parse_errors": each.unreadable,
-                "n_distractors_audited": len(each.negatives),
-                "short": len(each.clean) < min_gold,
-                "doubtful_eligible": each.doubtful_positives,
-                "doubtful_distractors": each.doubtful_negatives,
+                "source": outcome.source,
+                "topic_id": recipe.as_number(outcome.topic),
+                "n_audited": len(outcome.positives),
+                "n_clean": len(outcome.clean),
+                "n_pending": outcome.pending,
+                "n_parse_errors": outcome.unreadable,
+                "n_distractors_audited": len(outcome.negatives),
+                "short": len(outcome.clean) < min_gold,
+                "doubtful_eligible": outcome.doubtful_positives,
+                "doubtful_distractors": outcome.doubtful_negatives,
             }
-            for each in outcomes
+            for outcome in outcomes
         ],
-        "auditor_agreement": [attrs.asdict(each) for each in agreements(outcomes)],
+        "auditor_agreement": [attrs.asdict(pair) for pair in agreements(outcomes)],
         "index_agreement": _against_index(outcomes, known),
     }
 
@@ -194,10 +187,10 @@ def _remarks(summary: hab.Json) -> Iterable[str]:
     if short := [f"{topic['source']} {topic['topic_id']}" for topic in summary["topics"] if topic["short"]]:
         wanted = f"{count(summary['min_gold'], 'clean trial')} at confidence {summary['min_confidence']:g}"
         yield f"Short of {wanted}: {', '.join(short)}."
-    for each in summary["auditor_agreement"]:
-        kappa = "" if each["kappa"] is None else f" (kappa {each['kappa']:.2f})"
-        pairs = f"{each['agreement']:.0%} of {count(each['n_pairs'], 'pair')}"
-        yield f"{each['first']} and {each['second']} agree on {pairs} that both decided{kappa}."
+    for agreement in summary["auditor_agreement"]:
+        kappa = "" if agreement["kappa"] is None else f" (kappa {agreement['kappa']:.2f})"
+        pairs = f"{agreement['agreement']:.0%} of {count(agreement['n_pairs'], 'pair')}"
+        yield f"{agreement['first']} and {agreement['second']} agree on {pairs} that both decided{kappa}."
     if index := summary["index_agreement"]:
         yield (
             f"The existing index has {count(index['n_gold'], 'gold trial')} in these topics. This audit decided "
@@ -207,14 +200,18 @@ def _remarks(summary: hab.Json) -> Iterable[str]:
 
 def _against_index(outcomes: Sequence[TopicOutcome], known: Iterable[IndexRow]) -> hab.Json | None:
     gold = {(row.source, row.topic): set(row.gold) for row in known if row.gold_source != UNAUDITED}
-    both = [(each, gold[each.source, each.topic]) for each in outcomes if (each.source, each.topic) in gold]
+    both = [
+        (outcome, gold[outcome.source, outcome.topic])
+        for outcome in outcomes
+        if (outcome.source, outcome.topic) in gold
+    ]
     if not both:
         return None
-    clean = sum(len(trials.intersection(each.clean)) for each, trials in both)
+    clean = sum(len(trials.intersection(outcome.clean)) for outcome, trials in both)
     doubted = [
-        {"source": each.source, "topic_id": recipe.as_number(each.topic), "nct_id": trial}
-        for each, trials in both
-        for trial in sorted(trials.intersection(each.doubtful_positives))
+        {"source": outcome.source, "topic_id": recipe.as_number(outcome.topic), "nct_id": trial}
+        for outcome, trials in both
+        for trial in sorted(trials.intersection(outcome.doubtful_positives))
     ]
     n_gold = sum(len(trials) for _, trials in both)
     return {"n_gold": n_gold, "n_decided": clean + len(doubted), "n_clean": clean, "doubtful": doubted}

@@ -16,9 +16,9 @@ from hab_matching.audit.votes import StoredVote, Voter
 from hab_matching.catalog import Catalog, no_criteria_warning, shipped_rows
 from hab_matching.index import IndexRow, read_index
 from hab_matching.pools import JudgedSource, fetch_together
-from hab_matching.sources.notes import same_notes
 from hab_matching.suite import TrialMatching
 from hab_matching.trials import parse_trial
+from hab_matching.upgrade import same_notes
 
 _RANGE = re.compile(r"([0-9]{1,15})\s*-\s*([0-9]{1,15})")
 _CHARS_PER_TOKEN = 4
@@ -48,7 +48,7 @@ def check_suite(choice: Choice) -> None:
 
 
 def topics_of(catalog: Catalog) -> list[Topic]:
-    """Raises `HabError` for a row that its source's judgments do not give."""
+    """The catalog's topics. Raises `HabError` for a row that cannot be rebuilt from its source's judgments."""
     rows = catalog.rows.values()
     for row in rows:
         catalog.source(row).trials(row)
@@ -60,7 +60,7 @@ def narrow(topics: Sequence[Topic], wanted: str | None, choice: Choice) -> list[
     if wanted is not None:
         ids = {topic.id for topic in topics}
         parts = [part.strip() for part in wanted.split(",") if part.strip()] or [wanted]
-        chosen = {each for part in parts for each in _matching(part, ids)}
+        chosen = {topic_id for part in parts for topic_id in _matching(part, ids)}
         topics = [topic for topic in topics if topic.id in chosen]
     names = {listing.id for listing in choice.narrow([hab.Listing(topic.task_id) for topic in topics])}
     return [topic for topic in topics if topic.task_id in names]
@@ -78,8 +78,8 @@ def _matching(part: str, ids: set[str]) -> set[str]:
     if part in ids:
         return {part}
     span = _RANGE.fullmatch(part)
-    numbered = (each for each in ids if re.fullmatch(r"[0-9]{1,15}", each))
-    if found := {each for each in numbered if span and int(span[1]) <= int(each) <= int(span[2])}:
+    numbered = (topic_id for topic_id in ids if re.fullmatch(r"[0-9]{1,15}", topic_id))
+    if found := {topic_id for topic_id in numbered if span and int(span[1]) <= int(topic_id) <= int(span[2])}:
         return found
     raise hab.unknown("judged topic", part, ids, "--topics takes ids and ranges, such as 1-5,9.")
 
@@ -106,9 +106,9 @@ class Sampling:
         if not self.negatives:
             return self.positives(topic)
         grades = topic.judged.grades[topic.id]
-        # The gold is not known yet. The draw for the least gold holds every other draw.
+        # The gold is not known yet. The draw for the least gold contains every other draw.
         distractors = recipe.draw_distractors(topic.id, grades, n_gold=1)
-        # An excluded trial is on the patient's subject, so it is the likelier to be misjudged.
+        # An excluded trial is about the patient's condition, so it is more likely to be misjudged.
         likeliest = sorted(distractors, key=lambda trial: (-grades[trial], recipe.digest([trial])))
         return [*self.positives(topic), *likeliest[: self.negatives_per_topic]]
 
@@ -133,10 +133,12 @@ def fetch(topics: Sequence[Topic], sampling: Sampling) -> None:
 
 
 def check_criteria(topics: Sequence[Topic], sampling: Sampling, voter: Voter) -> None:
-    """Say which records have no criteria. Our model auditor skips them, so a source with no others is refused."""
+    """Warn of records with no criteria. The model auditor skips them, so it refuses a source that has only those."""
     skips = voter.auditor == ModelAuditor.name
-    for name, own in split(topics, lambda topic: topic.judged.source.name).items():
-        records = (pair for topic in own for pair in topic.judged.source.documents(sampling.trials(topic)).items())
+    for name, source_topics in split(topics, lambda topic: topic.judged.source.name).items():
+        records = (
+            pair for topic in source_topics for pair in topic.judged.source.documents(sampling.trials(topic)).items()
+        )
         has = {trial: parse_trial(record).has_criteria for trial, record in records}
         if has and skips and not any(has.values()):
             raise hab.HabError(no_criteria_warning(name), "A title alone cannot be audited. Convert the records.")
@@ -148,7 +150,7 @@ def check_criteria(topics: Sequence[Topic], sampling: Sampling, voter: Voter) ->
 def missing_votes(
     topics: Sequence[Topic], sampling: Sampling, voter: Voter, votes: Iterable[StoredVote]
 ) -> Iterator[VoteRequest]:
-    """One topic's records at a time. A vote on a note or a record that has since changed is asked for again."""
+    """The votes to ask for, including those whose note or record has changed. Loads one topic's records at a time."""
     cast = {vote.slot: vote.input_sha256 for vote in votes if sampling.accepts(vote)}
     for topic in topics:
         trials = sampling.trials(topic)
@@ -158,7 +160,7 @@ def missing_votes(
             record = records.get(trial)
             digests = [hashlib.sha256(note.encode() + b"\0" + (record or b"")).hexdigest() for note in notes]
             if record and voter.auditor == ModelAuditor.name and not parse_trial(record).has_criteria:
-                # An audit may hold a vote on the title alone, which must not stand.
+                # Invalidate any stored vote that was based on the title alone.
                 digests = [hashlib.sha256(f"{digest} no criteria".encode()).hexdigest() for digest in digests]
             for number in range(sampling.votes):
                 if cast.get((voter, *topic.key, trial, number)) not in digests:
@@ -169,12 +171,12 @@ class _NotSent(Exception):
     """Ends a vote at its first request."""
 
 
-class _Rehearsal(hab.Model):
+class _DryRunModel(hab.Model):
     """Measures the first request of each vote, and ends the vote there."""
 
     def __init__(self, settings: hab.ModelSettings) -> None:
         self._settings = settings
-        self.requests: list[hab.Usage] = []
+        self.calls: list[hab.Usage] = []
 
     @property
     def settings(self) -> hab.ModelSettings:
@@ -182,7 +184,7 @@ class _Rehearsal(hab.Model):
 
     async def complete(self, history: Sequence[hab.Event], tools: Sequence[hab.Tool] = ()) -> hab.Reply:
         chars = sum(len(event.text) for event in history)
-        self.requests.append(hab.Usage(chars // _CHARS_PER_TOKEN, USUAL_CALL.output_tokens))
+        self.calls.append(hab.Usage(chars // _CHARS_PER_TOKEN, USUAL_CALL.output_tokens))
         raise _NotSent
 
     async def gateway(self, sandbox: hab.Sandbox | None = None) -> hab.Gateway:
@@ -191,15 +193,15 @@ class _Rehearsal(hab.Model):
         )
 
 
-async def rehearse(
+async def estimate_calls(
     auditor: hab.Auditor, settings: hab.ModelSettings, requests: Iterable[VoteRequest]
 ) -> list[hab.Usage]:
-    """The tokens of each call that the requests would lead to."""
-    model = _Rehearsal(settings)
+    """The estimated tokens of each call, found by letting the auditor write its prompts without sending them."""
+    model = _DryRunModel(settings)
     for request in requests:
         try:
             if request.record is not None:
                 await auditor.vote(request.note, request.record, model)
         except _NotSent:
             continue
-    return model.requests
+    return model.calls

@@ -1,4 +1,4 @@
-"""The audit file: JSON Lines, with one vote a line, appended as it arrives."""
+"""The audit file: JSON Lines, with one vote per line, appended as it arrives."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -12,14 +12,16 @@ from attrs import frozen
 import hab
 from hab.files import lock_folder, touch, write_atomic
 from hab_matching import recipe
-from hab_matching.index import FORMAT, TRIAL_ID, as_text, checked, load_fields, number, read_objects, whole_number
+from hab_matching.ids import is_trial_id
+from hab_matching.index import as_text, checked, load_fields, number, read_objects, whole_number
+from hab_matching.upgrade import FORMAT
 
 VERDICTS = ("eligible", "borderline", "not_eligible")
 NO_VERDICTS = ("abstain", "parse_error")
 _MAX_BYTES = 1 << 30
-_MEND = "Restore or remove that line. If this is no audit file, give another path."
+_FIX = "Restore or remove that line. If this is not an audit file, give another path."
 _PRIVATE = ("reason", "folder", "input_tokens", "output_tokens", "cost_usd")
-_TrialId = Annotated[str, lambda value: checked(text := as_text(value).upper(), TRIAL_ID.fullmatch(text))]
+_TrialId = Annotated[str, lambda value: checked(text := as_text(value).upper(), is_trial_id(text))]
 _Grade = Annotated[int, lambda value: checked(grade := whole_number(value), grade in recipe.GRADE_NAMES)]
 _Verdict = Annotated[str, lambda value: checked(text := as_text(value).lower(), text in VERDICTS + NO_VERDICTS)]
 _Share = Annotated[float, lambda value: checked(share := number(value), 0 <= share <= 1)]
@@ -42,7 +44,7 @@ class Voter:
 
 @frozen(kw_only=True)
 class StoredVote:
-    """One line of the file. docs/audit.md describes each field."""
+    """One line of the file. docs/guides/audit.md describes each field."""
 
     source: str
     year: int | None = None
@@ -72,8 +74,12 @@ class StoredVote:
         return Voter(self.auditor, self.version, self.model, self.settings)
 
     @property
+    def agrees_with_grade(self) -> bool:
+        return self.verdict == ("eligible" if self.grade == recipe.ELIGIBLE else "not_eligible")
+
+    @property
     def slot(self) -> tuple[Voter, str, str, str, int]:
-        """What a later line replaces."""
+        """The key of a vote. A later line with the same key replaces it."""
         return self.voter, self.source, self.topic_id, self.nct_id, self.vote
 
     def to_json(self) -> dict[str, Any]:
@@ -81,16 +87,16 @@ class StoredVote:
 
 
 def read_votes(paths: Iterable[Path]) -> list[StoredVote]:
-    """The votes that stand: the last line for each slot."""
+    """The current votes: the last line for each slot."""
     votes = (
-        load_fields(fields, StoredVote, "vote", origin, _MEND) for path in paths for origin, fields in _objects(path)
+        load_fields(fields, StoredVote, "vote", origin, _FIX) for path in paths for origin, fields in _objects(path)
     )
     return list({vote.slot: vote for vote in votes}.values())
 
 
 @contextmanager
 def appending(path: Path) -> Iterator[Callable[[StoredVote], None]]:
-    """Hold the file against other processes, and yield the function that adds a vote to it."""
+    """Lock the file, and yield a function that appends a vote to it."""
     refusal = "Another audit is writing it."
     try:
         touch(path, private=True)  # A reason may quote the note.
@@ -99,7 +105,7 @@ def appending(path: Path) -> Iterator[Callable[[StoredVote], None]]:
     with ExitStack() as held:
         held.enter_context(lock_folder(path, refusal))
         read_votes([path])
-        # An editor's encoding or a crash's half line would spoil whatever came after it.
+        # Rewrite it first: an editor's formatting or a torn last line would corrupt what is appended.
         if (plain := b"".join(_line(fields) for _, fields in _objects(path))) != path.read_bytes():
             write_atomic(path, plain, sync=True, private=True)
             held.enter_context(lock_folder(path, refusal))
@@ -128,4 +134,4 @@ def _line(fields: hab.Json) -> bytes:
 
 
 def _objects(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    return read_objects(path, _MEND, max_bytes=_MAX_BYTES, torn_start='{"format": 1, "source"')
+    return read_objects(path, _FIX, max_bytes=_MAX_BYTES, torn_start='{"format": 1, "source"')

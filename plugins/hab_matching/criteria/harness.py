@@ -1,4 +1,4 @@
-"""The harness and its options. Every command loads this file, so the work is in `matching`."""
+"""The harness and its options. Listing the harnesses loads this file, so the heavy work is in `matching`."""
 
 from typing import Annotated
 

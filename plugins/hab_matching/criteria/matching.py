@@ -1,4 +1,4 @@
-"""One patient's way through the pool: screen, judge and rank."""
+"""Matching one patient: screen the pool, judge each criterion, and rank."""
 
 import asyncio
 import io
@@ -24,7 +24,7 @@ _UNSURE = 1
 
 
 async def read_task(sandbox: hab.Sandbox) -> tuple[str, dict[str, Trial], str]:
-    """The note, the pool and the answer's path. One archive spares a remote sandbox hundreds of round trips."""
+    """The note, the pool and the answer's path. One archive saves a remote sandbox hundreds of round trips."""
     packed = await sandbox.run(_PACK)
     if packed.exit_code:
         problem = "The harness criteria needs topic.txt and trials/ in /workspace/data, so it only matches trials."
@@ -32,14 +32,14 @@ async def read_task(sandbox: hab.Sandbox) -> tuple[str, dict[str, Trial], str]:
     if (data := await sandbox.get(_ARCHIVE, max_bytes=_MAX_DATA_BYTES)) is None:
         raise hab.Fault(hab.Ending.HARNESS, f"The task's data is over {_MAX_DATA_BYTES >> 30} GiB.")
     with tarfile.open(fileobj=io.BytesIO(data)) as archive:
-        files = {each.name: file.read() for each in archive if (file := archive.extractfile(each))}
+        files = {member.name: file.read() for member in archive if (file := archive.extractfile(member))}
     note = files.pop("topic.txt").decode()
     return note, {PurePosixPath(name).stem: parse_trial(files[name]) for name in sorted(files)}, packed.text
 
 
 @define
 class Matching:
-    """What the model has said of each trial so far."""
+    """The model's ratings and verdicts so far."""
 
     instruction: str
     note: str
@@ -54,7 +54,7 @@ class Matching:
     unread: dict[str, str] = Factory(dict)
 
     async def screen(self, batch_size: int) -> None:
-        """A batch whose replies cannot be read goes on whole, so that no trial is lost that way."""
+        """Rate every trial. If a batch gets no readable reply, all its trials pass the screen."""
 
         async def rate(names: tuple[str, ...]) -> None:
             question = questions.screening(self.instruction, self.note, {name: self.trials[name] for name in names})
@@ -67,7 +67,7 @@ class Matching:
             raise self._giving_up(len(self.unread), len(batches))
 
     async def judge(self, save: Callable[[], Awaitable[None]]) -> None:
-        """The likeliest trials go first, and `save` is called as they are done, so a limit leaves the best of them."""
+        """Judge the best-rated trials first, and call `save` periodically, so that a limit leaves a useful answer."""
         saved_at, saving = 0.0, asyncio.Lock()
 
         async def judge_one(name: str) -> None:
@@ -91,14 +91,14 @@ class Matching:
 
     def answer(self) -> bytes:
         """The trials that no criterion rules out, surest first, and then every verdict as a comment."""
-        possible = [name for name, each in self.verdicts.items() if not any(v.rules_out for v in each or ())]
+        possible = [name for name, found in self.verdicts.items() if not any(v.rules_out for v in found or ())]
         if self._is_mostly_unread():  # The answer would be the pool in no order, and could pass by luck.
             possible = [name for name in possible if self.verdicts[name]]
         lines = sorted(possible, key=self._rank)
         lines.append(f"# Of {len(self.trials)} trials, {sum(map(bool, self.ratings.values()))} passed the screen.")
         for name, verdicts in sorted(self.verdicts.items()):
             why = json.dumps(self.unread.get(name, "Its record has no criteria."))
-            lines += [each.to_line() for each in verdicts] if verdicts else [f"# {name} was not judged: {why}"]
+            lines += [v.to_line() for v in verdicts] if verdicts else [f"# {name} was not judged: {why}"]
         return "".join(f"{line}\n" for line in lines).encode()
 
     def _rank(self, name: str) -> tuple[bool, int, float, float, str]:
@@ -106,17 +106,21 @@ class Matching:
         verdicts = self.verdicts[name]
 
         def settled(kind: str) -> float:
-            own = [
-                each.verdict
-                for each in verdicts or ()
-                if each.kind in (kind, "whole") and each.verdict != "not_applicable"
+            applicable = [
+                verdict.verdict
+                for verdict in verdicts or ()
+                if verdict.kind in (kind, "whole") and verdict.verdict != "not_applicable"
             ]
-            return 1 - own.count("not_enough_information") / len(own) if own else float(kind == "exclusion")
+            return (
+                1 - applicable.count("not_enough_information") / len(applicable)
+                if applicable
+                else float(kind == "exclusion")
+            )
 
         return verdicts is None, -self.ratings[name], -settled("inclusion"), -settled("exclusion"), name
 
     async def _ask[T](self, question: questions.Question[T], about: str) -> T | None:
-        """Ask until the reply can be read, saying each time what was wrong. None if it never can."""
+        """Ask until the reply can be read, saying each time what was wrong. None if every try fails."""
         history: list[hab.Event] = list(question.messages)
         for _ in range(self.max_asks):
             reply = await self.model.complete(history)
@@ -133,7 +137,7 @@ class Matching:
         return None
 
     async def _for_each[T](self, items: Iterable[T], work: Callable[[T], Awaitable[None]]) -> None:
-        """After a failure nothing more starts. Calls under way are paid for, so they are left to finish."""
+        """After a failure nothing more starts. Calls in flight are already paid for, so they finish."""
         queue = iter(items)
         errors: list[Exception] = []
 
@@ -146,7 +150,7 @@ class Matching:
 
         await asyncio.gather(*(work_through() for _ in range(self.parallel_calls)))
         if errors:
-            # A fault comes before a limit, since it means that the answer must not be scored.
+            # A fault takes priority over a limit, since it means that the answer must not be scored.
             raise min(errors, key=lambda error: isinstance(error, hab.Stop))
 
     def _is_mostly_unread(self) -> bool:

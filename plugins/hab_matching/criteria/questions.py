@@ -59,7 +59,7 @@ _ANY = ("", "all", "both", "n/a")
 
 
 class Unreadable(Exception):
-    """What is wrong with a reply, in words that the model is then sent."""
+    """What is wrong with a reply, in a message that is sent to the model."""
 
 
 @frozen
@@ -79,7 +79,7 @@ def screening(instruction: str, note: str, trials: Mapping[str, Trial]) -> Quest
             raise Unreadable(f"The rating of {odd[0]} is not 0, 1 or 2.")
         return {name: int(rating) for name, rating in ratings.items()}
 
-    # Where a record says nothing of its subject, its criteria do.
+    # A record with no summary is described by its criteria.
     shown = {
         name: _subject(trial) | {"summary": (trial.summary or trial.criteria)[:_SUMMARY_CHARS]}
         for name, trial in trials.items()
@@ -89,8 +89,7 @@ def screening(instruction: str, note: str, trials: Mapping[str, Trial]) -> Quest
 
 def judging(instruction: str, note: str, name: str, trial: Trial) -> Question[list[CriterionVerdict]]:
     """A verdict on each criterion, and on the limits of age and sex."""
-    limits = {"Sex": trial.sex, "Minimum age": trial.minimum_age, "Maximum age": trial.maximum_age}
-    inclusion = [f"{what}: {limit}" for what, limit in limits.items() if limit.lower() not in _ANY]
+    inclusion = [f"{what}: {limit}" for what, limit in trial.limits.items() if limit.lower() not in _ANY]
     items = {"inclusion": inclusion}
     if not trial.split_doubt:
         items = {"inclusion": [*inclusion, *trial.inclusion], "exclusion": [*trial.exclusion]}
@@ -128,7 +127,7 @@ def judging(instruction: str, note: str, name: str, trial: Trial) -> Question[li
 
 
 def _deciding_words(entry: Mapping[str, object], trial: Trial) -> str:
-    """What a verdict on the whole text is recorded under: the part that the model quoted, if the record has it."""
+    """The criterion to record for a verdict on the whole text: the part that the model quoted, if the record has it."""
     words = entry.get("criterion")
     if isinstance(words, str) and is_quoted(words, trial.criteria):
         return words
@@ -140,7 +139,7 @@ def _subject(trial: Trial) -> dict[str, object]:
 
 
 def _messages(instruction: str, step: str, material: hab.Json) -> tuple[hab.Message, ...]:
-    # As JSON strings, a record's words cannot end their own quotation.
+    # As JSON, a record's text cannot break out of its quotation marks.
     return (
         hab.Message("system", _ROLE.format(instruction=instruction.strip()) + step),
         hab.Message("user", json.dumps(material, ensure_ascii=False, indent=1)),
@@ -149,10 +148,10 @@ def _messages(instruction: str, step: str, material: hab.Json) -> tuple[hab.Mess
 
 def _entries(reply: str, wanted: Mapping[str, object]) -> dict[str, Any]:
     """The reply's entry for each wanted key. Two objects that differ are refused, since one may be a quotation."""
-    objects = [each for each in objects_in(reply) if not wanted.keys().isdisjoint(each)]
+    objects = [found for found in objects_in(reply) if not wanted.keys().isdisjoint(found)]
     if not objects:
         raise Unreadable("It holds no JSON object with the keys that were asked for.")
-    if any(each != objects[0] for each in objects):
+    if any(found != objects[0] for found in objects):
         raise Unreadable("It holds several JSON objects that differ.")
     if lacking := [key for key in wanted if key not in objects[0]]:
         raise Unreadable(f"It has no entry for {', '.join(lacking)}.")

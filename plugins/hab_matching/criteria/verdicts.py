@@ -1,4 +1,4 @@
-"""An agent's verdict on each criterion of a trial. It is kept in the answer, as comment lines that no scorer reads."""
+"""An agent's verdict on each criterion of a trial, stored in the answer as comments that no scorer reads."""
 
 import json
 import re
@@ -9,14 +9,14 @@ import attrs
 from attrs import field, frozen, validators
 
 from hab.files import decode, load_json
+from hab_matching.task.verify import MAX_ANSWER_BYTES
 
 VERDICTS = ("met", "not_met", "not_enough_information", "not_applicable")
-_MAX_ANSWER_BYTES = 16 << 20
 _COMMENT = re.compile(r"^[ \t]*#[ \t]*(\{.*)", re.MULTILINE)
 # Punctuation counts, or "Smoker: no. Diabetes: yes" would hold "no diabetes". Quotation marks and emphasis do not.
 _TOKEN = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d_]+|[^\w\s\"'`*\u2018-\u201f]")
 _DASH = re.compile(r"[\u2010-\u2015\u2212]")
-# These scripts put no space between words.
+# Thai, Japanese and Chinese put no space between words.
 _UNSPACED = re.compile(r"([\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff])")
 
 
@@ -32,7 +32,7 @@ def _name(text: str) -> str:
 class CriterionVerdict:
     """`met` says that the criterion is true of the patient, whichever its kind. `evidence` quotes the note.
 
-    The kind `whole` is all of a trial's criteria as one, which a patient who is eligible meets.
+    The kind `whole` is all of a trial's criteria taken together, which an eligible patient meets.
     """
 
     trial: str = field(converter=_upper)
@@ -45,8 +45,12 @@ class CriterionVerdict:
     def rules_out(self) -> bool:
         return self.verdict == ("met" if self.kind == "exclusion" else "not_met")
 
+    def quotes(self, note: str) -> list[str]:
+        """The evidence in quotation marks, with a remark on any passage that the note lacks."""
+        return [f'"{words}"' + ("" if is_quoted(words, note) else " (not in the note)") for words in self.evidence]
+
     def to_line(self) -> str:
-        # In ASCII, so that no character of a record can end the comment and begin an answer's line.
+        # In ASCII, so that no character of a record can end the comment and start a line that is scored.
         return f"# {json.dumps(attrs.asdict(self))}"
 
     @classmethod
@@ -57,8 +61,8 @@ class CriterionVerdict:
 
 
 def read_verdicts(answer: bytes) -> Iterator[CriterionVerdict]:
-    """Those of an answer's comments that are verdicts."""
-    for comment in _COMMENT.findall(decode(answer) if len(answer) <= _MAX_ANSWER_BYTES else ""):
+    """The verdicts in an answer's comments."""
+    for comment in _COMMENT.findall(decode(answer) if len(answer) <= MAX_ANSWER_BYTES else ""):
         try:
             yield CriterionVerdict.from_json(json.loads(comment))
         except (ValueError, RecursionError):

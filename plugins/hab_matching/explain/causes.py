@@ -8,13 +8,12 @@ from pathlib import PurePosixPath
 import hab
 from hab.record.query import split
 from hab_matching import recipe
-from hab_matching.criteria.verdicts import CriterionVerdict, is_quoted, read_verdicts
+from hab_matching.criteria.verdicts import CriterionVerdict, read_verdicts
 from hab_matching.explain.reading import Reading, find_readings
-from hab_matching.task import verify, verify_judged
+from hab_matching.task import verify
 from hab_matching.task_files import (
-    is_scored_by_grades,
+    counted_trials,
     open_inputs,
-    read_cutoff,
     read_gold,
     read_grades,
     read_pool,
@@ -22,18 +21,18 @@ from hab_matching.task_files import (
 )
 from hab_matching.trials import Trial, parse_trial
 
-_EXTRAS = {0: "judged not relevant to the patient", 1: "judged relevant, but the patient is excluded"}
+_FALSE_POSITIVE_GRADES = {0: "judged not relevant to the patient", 1: "judged relevant, but the patient is excluded"}
 
 
 def explain(task: hab.Task, submission: hab.Submission, trajectory: hab.Trajectory) -> list[hab.Finding]:
+    """A finding for each miss, with the first cause in `miss` that applies, and for each false positive."""
     gold, pool, grades = read_gold(task), set(read_pool(task)), read_grades(task)
     ranking = read_ranking(task, submission.answer)
     ranks = {trial: rank for rank, trial in enumerate(ranking, 1)}
-    cutoff = read_cutoff(task)
-    top = verify_judged.counted(ranking, len(gold), cutoff) if is_scored_by_grades(task) else ranking[:cutoff]
+    top = counted_trials(task, ranking)
     missed = [trial for trial in gold if trial not in top]
     # A pick that nobody has judged, or that is judged eligible, is not known to be wrong.
-    extras = [trial for trial in ranking if trial not in gold and grades.get(trial) in _EXTRAS]
+    extras = [trial for trial in ranking if trial not in gold and grades.get(trial) in _FALSE_POSITIVE_GRADES]
     if not missed and not extras:
         return []
     with open_inputs(task.path) as inputs:
@@ -46,8 +45,10 @@ def explain(task: hab.Task, submission: hab.Submission, trajectory: hab.Trajecto
     def miss(trial: str) -> hab.Finding:
         reading = readings.get(trial)
         against = ruled_out.get(trial, [])
-        # The harness criteria is given our split of the record. Any other agent makes its own.
-        sound = [each for each in against if trajectory.agent != "criteria" or _is_as_written(each, trials[trial])]
+        # Only the `criteria` harness relies on our split of the record, which may be wrong.
+        sound = [
+            verdict for verdict in against if trajectory.agent != "criteria" or _is_in_record(verdict, trials[trial])
+        ]
         why = _why_ruled_out(sound, note) if sound else ""
         if trial in ranks:
             cause, detail = "ranked_too_low", f"It is at rank {ranks[trial]} of {len(ranks)}. {why}".strip()
@@ -58,7 +59,7 @@ def explain(task: hab.Task, submission: hab.Submission, trajectory: hab.Trajecto
         elif trial in unusable:
             cause, detail = "no_submission", unusable[trial]
         else:
-            cause, detail = _how_far_read(reading, trials[trial], trajectory)
+            cause, detail = _cause_from_reading(reading, trials[trial], trajectory)
         return hab.Finding(
             item=trial,
             cause=cause,
@@ -73,7 +74,7 @@ def explain(task: hab.Task, submission: hab.Submission, trajectory: hab.Trajecto
             item=trial,
             kind="extra",
             cause=recipe.GRADE_NAMES[grades[trial]],
-            detail=f"It is at rank {ranks[trial]}, and was {_EXTRAS[grades[trial]]}.",
+            detail=f"It is at rank {ranks[trial]}, and was {_FALSE_POSITIVE_GRADES[grades[trial]]}.",
             context=_context(note, trials[trial]) if trial in trials else {},
         )
 
@@ -87,12 +88,15 @@ def _context(note: str, trial: Trial) -> Mapping[str, str]:
 def _ruled_out(submission: hab.Submission, trials: Sequence[str]) -> dict[str, list[CriterionVerdict]]:
     """The verdicts that the agent recorded against each of these trials."""
     verdicts = read_verdicts(submission.answer or b"") if trials else ()
-    return split((each for each in verdicts if each.rules_out and each.trial in trials), lambda each: each.trial)
+    return split(
+        (verdict for verdict in verdicts if verdict.rules_out and verdict.trial in trials),
+        lambda verdict: verdict.trial,
+    )
 
 
 def _why_ruled_out(verdicts: Sequence[CriterionVerdict], note: str) -> str:
     first = verdicts[0]
-    quotes = [f'"{words}"' + ("" if is_quoted(words, note) else " (not in the note)") for words in first.evidence]
+    quotes = first.quotes(note)
     evidence = f"citing {', '.join(quotes)}" if quotes else "citing nothing"
     more = f" It held {len(verdicts) - 1} more against the patient." if verdicts[1:] else ""
     verdict = first.verdict.replace("_", " ")
@@ -101,13 +105,13 @@ def _why_ruled_out(verdicts: Sequence[CriterionVerdict], note: str) -> str:
     return f'The agent judged the {first.kind} criterion "{first.criterion}" to be {verdict}, {evidence}.{more}'
 
 
-def _is_as_written(verdict: CriterionVerdict, trial: Trial) -> bool:
-    """Whether the criterion is surely one of that kind in the record. An earlier release split records otherwise."""
-    if verdict.kind == "whole" or verdict.criterion.startswith(("Sex: ", "Minimum age: ", "Maximum age: ")):
+def _is_in_record(verdict: CriterionVerdict, trial: Trial) -> bool:
+    """Whether the record certainly has this criterion, of this kind. Older releases split records differently."""
+    if verdict.kind == "whole" or verdict.criterion.startswith(tuple(f"{label}: " for label in trial.limits)):
         return True
     items = trial.inclusion if verdict.kind == "inclusion" else trial.exclusion
     given = verdict.criterion
-    # The two may differ in the heading or number that they start with. The end of a list is not the list, though.
+    # Allow a different leading heading or number, but do not match a list by its last item.
     fits = (given.endswith(item) or (item.endswith(given) and "\n" not in item) for item in items)
     return not trial.split_doubt and any(fits)
 
@@ -120,7 +124,7 @@ def _why_misread(verdict: CriterionVerdict, trial: Trial) -> str:
     )
 
 
-def _how_far_read(reading: Reading | None, trial: Trial, trajectory: hab.Trajectory) -> tuple[str, str]:
+def _cause_from_reading(reading: Reading | None, trial: Trial, trajectory: hab.Trajectory) -> tuple[str, str]:
     if reading is None and (trajectory.model is None or not trajectory.turns):
         return "never_opened", "No model took part, so none was shown the record."
     if reading is None:
@@ -141,17 +145,19 @@ def _unusable(
     missed: Sequence[str],
     ranking: Sequence[str],
 ) -> dict[str, str]:
-    """For each missed trial that the answer's form is to blame for, the reason."""
+    """The reason for each miss that was caused by a missing or malformed answer."""
     if not ranking:
         # An agent that recorded its verdicts, and found no trial, has answered.
         is_answer = not any(verify.answer_lines(submission.answer)) and any(read_verdicts(submission.answer or b""))
         if is_answer and submission.stop_reason in (None, hab.Ending.COMPLETED):
             return {}
         return dict.fromkeys(missed, _why_no_answer(task, submission, trajectory))
-    crowded = [ids for ids in map(verify.TRIAL_ID.findall, verify.answer_lines(submission.answer)) if len(ids) > 1]
-    uncounted = {trial.upper() for ids in crowded for trial in ids[1:]}
-    # A remark on one line of many is not a list in the wrong form.
-    if 2 * len(crowded) <= len(ranking):
+    multi_id_lines = [
+        ids for ids in map(verify.TRIAL_ID.findall, verify.answer_lines(submission.answer)) if len(ids) > 1
+    ]
+    uncounted = {trial.upper() for ids in multi_id_lines for trial in ids[1:]}
+    # A few lines with several ids are remarks, not a wrongly formatted list.
+    if 2 * len(multi_id_lines) <= len(ranking):
         return {}
     reason = "Wrong format: the answer has several ids on a line, and only the first id of a line counts."
     return {trial: reason for trial in missed if trial in uncounted}

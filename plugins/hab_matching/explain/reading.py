@@ -31,9 +31,9 @@ _CUT = re.compile(
     rb" (?:char\w*|bytes|lines|tokens) (?:\w+ ){0,2}(?:truncated|omitted|elided|left out|not shown)"
     rb"| output (?:was )?truncated|\[(?:showing l|truncated|output truncated)"
 )
-#: The share of the criteria's words from which they count as read.
-_READ = 0.5
-#: In a passage that the trial's id does not head, one phrase can be chance, as where two fields are printed in a row.
+#: The criteria count as read if at least this share of their words reached the model.
+_MIN_SHARE_READ = 0.5
+#: Phrases needed in a passage without the trial's id. One may match by chance, as when two fields are adjacent.
 _UNHEADED_PHRASES = 3
 _TITLE_WORDS = 4
 _TEXT_NODE = re.compile(rb">([^<]{%d,})" % (3 * PHRASE_WORDS))
@@ -44,7 +44,7 @@ _EXCERPT = re.compile(rb"\S[^\n]{0,299}")
 
 @frozen
 class Passage:
-    """A stretch of one output. `trial` is the pool's id that heads it; `cut` says that truncation began or ended it."""
+    """Part of one output. `trial` is the trial id that it starts with; `cut` means that it borders on a truncation."""
 
     step: int
     trial: str | None
@@ -60,7 +60,7 @@ def words(text: bytes) -> list[bytes]:
 
 
 def phrases(words: Sequence[bytes]) -> Iterator[int]:
-    """One for each word that has enough words after it."""
+    """The hash of each run of `PHRASE_WORDS` words."""
     return map(hash, zip(*(words[start:] for start in range(PHRASE_WORDS)), strict=False))
 
 
@@ -73,7 +73,7 @@ def texts_shown(trajectory: hab.Trajectory) -> Iterator[tuple[int, str]]:
 
 
 def passages(step: int, output: str, pool: Collection[str]) -> Iterator[Passage]:
-    """Split an output wherever it turns to another of the pool's trials, and wherever it was cut."""
+    """Split an output wherever it names another trial of the pool, and wherever it was truncated."""
     text = output.encode("utf-8", "replace")
     lower = text.lower()
     cuts: list[tuple[int, str | None]] = [(found.start(), None) for found in _CUT.finditer(lower)]
@@ -90,7 +90,7 @@ def passages(step: int, output: str, pool: Collection[str]) -> Iterator[Passage]
 
 @frozen(kw_only=True)
 class Reading:
-    """`step` and `evidence` are of the passage that completed the criteria, else of the first sight of the record."""
+    """`step` and `evidence` come from the passage that took the criteria past half, else from the first passage."""
 
     step: int
     evidence: str
@@ -99,11 +99,11 @@ class Reading:
 
     @property
     def has_criteria(self) -> bool:
-        return self.criteria_share >= _READ
+        return self.criteria_share >= _MIN_SHARE_READ
 
 
 @frozen
-class _Sight:
+class _Match:
     """A passage, and the gold trials' phrases that it holds."""
 
     passage: Passage
@@ -118,45 +118,47 @@ def find_readings(
     pool: Collection[str],
     trajectory: hab.Trajectory,
 ) -> dict[str, Reading]:
-    """The readings of those of the gold `trials` of which any text reached the model."""
+    """A reading for each of the gold `trials` from which any text reached the model."""
     shown = [(step, text) for step, text in texts_shown(trajectory) if text.strip() != task.instruction.strip()]
     if not shown or not trials:
         return {}
     texts = {name: _phrases_of(inputs.record(name)) for name in trials}
     wanted: set[int] = set().union(*texts.values())
     every = (passage for step, text in shown for passage in passages(step, text, pool))
-    sights = [_Sight(passage, wanted.intersection(phrases(words(passage.text)))) for passage in every]
-    sights = [sight for sight in sights if sight.found or sight.passage.trial in trials]
+    matches = [_Match(passage, wanted.intersection(phrases(words(passage.text)))) for passage in every]
+    matches = [match for match in matches if match.found or match.passage.trial in trials]
     shared: frozenset[int] = frozenset()
-    if any(sight.found for sight in sights):
+    if any(match.found for match in matches):
         stamp = (task.path / "environment" / "data.tar").stat().st_mtime_ns
         shared = _boilerplate(task.path, stamp, " ".join(gold), " ".join(pool))
-    readings = {name: _reading(name, trial, texts[name] - shared, sights) for name, trial in trials.items()}
+    readings = {name: _reading(name, trial, texts[name] - shared, matches) for name, trial in trials.items()}
     return {name: reading for name, reading in readings.items() if reading}
 
 
-def _reading(name: str, trial: Trial, own: set[int], sights: Sequence[_Sight]) -> Reading | None:
-    """`own` holds the phrases that no other record has."""
+def _reading(name: str, trial: Trial, unique: set[int], matches: Sequence[_Match]) -> Reading | None:
+    """`unique` holds the phrases that no other record has."""
     criteria_words = words(trial.criteria.encode())
     criteria = list(phrases(criteria_words))
-    own_criteria = own.intersection(criteria)
+    unique_criteria = unique.intersection(criteria)
     seen: set[int] = set()
     reading = None
-    for sight in sights:
-        passage, headed = sight.passage, sight.passage.trial == name
-        telling = sight.found & own
-        if not headed and len(telling) < _UNHEADED_PHRASES:
+    for match in matches:
+        passage, headed = match.passage, match.passage.trial == name
+        unique_found = match.found & unique
+        if not headed and len(unique_found) < _UNHEADED_PHRASES:
             continue
-        seen |= sight.found
+        seen |= match.found
         share = _share_covered(criteria, seen) if criteria else float(_has_run(words(passage.text), criteria_words))
-        # Criteria that are nearly all boilerplate could be a neighbour's, unless their few own words came too.
-        if share >= _READ and (len(own_criteria) < PHRASE_WORDS or seen & own_criteria):
-            evidence = _excerpt(passage, sight.found & own_criteria or set(criteria))
+        # Criteria that are nearly all boilerplate could be a neighbour's, unless their unique words came too.
+        if share >= _MIN_SHARE_READ and (len(unique_criteria) < PHRASE_WORDS or seen & unique_criteria):
+            evidence = _excerpt(passage, match.found & unique_criteria or set(criteria))
             return Reading(step=passage.step, evidence=evidence, criteria_share=share)
-        if reading is None and (telling or _has_headline(passage, trial)):
-            reading = Reading(step=passage.step, evidence=_excerpt(passage, telling))
+        if reading is None and (unique_found or _has_headline(passage, trial)):
+            reading = Reading(step=passage.step, evidence=_excerpt(passage, unique_found))
         if reading:
-            reading = evolve(reading, criteria_share=share if share < _READ else 0.0, cut=reading.cut or passage.cut)
+            reading = evolve(
+                reading, criteria_share=share if share < _MIN_SHARE_READ else 0.0, cut=reading.cut or passage.cut
+            )
     return reading
 
 

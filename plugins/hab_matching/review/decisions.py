@@ -19,7 +19,7 @@ from hab_matching.index import IndexRow
 from hab_matching.pools import JudgedSource
 from hab_matching.sources.qrels import read_qrels
 from hab_matching.spreadsheets import read_sheet
-from hab_matching.task_files import read_gold, read_grades, read_pool
+from hab_matching.task_files import read_gold, read_grades, read_pool, read_topic
 
 #: Each trial of a pool, with its grade if it has one.
 type Labels = Mapping[str, int | None]
@@ -35,7 +35,7 @@ _PRIVATE = ("gold.txt", "pool_ncts.txt", "grades.txt", "cutoff.txt", "verify.py"
 
 @frozen(kw_only=True)
 class Decision:
-    """The grade that one reviewer gave one trial for one patient. `task` tells apart topics that share an id."""
+    """The grade that one reviewer gave one trial for one patient. `task` distinguishes topics that share an id."""
 
     where: str
     topic: str
@@ -46,16 +46,12 @@ class Decision:
     task: str = ""
 
 
-def topic_of(task: hab.Task) -> str:
-    return str(task.metadata["topic_id"])
-
-
 def read_labels(task: hab.Task) -> Labels:
     return {**dict.fromkeys(read_pool(task)), **read_grades(task)}
 
 
 def read_decisions(paths: Sequence[Path]) -> list[Decision]:
-    """The rows that have a grade. A file without one is refused, as it was most likely not saved."""
+    """The rows that have a grade. A file with no grade is refused, as it was most likely not saved."""
     decisions: list[Decision] = []
     for path in dict.fromkeys(paths):
         found = list(_from_qrels(path) if path.name.lower().startswith("qrels") else _from_sheet(path))
@@ -70,31 +66,31 @@ def settle(
 ) -> dict[str, list[Correction]]:
     """The changed labels of each task that a decision is about. `topics` has each task's topic.
 
-    It names every change, every conflict and the decisions that cannot be used.
+    Prints every change, every conflict and the decisions that cannot be used.
     """
     by_task = by_tasks(decisions, topics)
     unused = by_task.pop(None, [])
     corrections: dict[str, list[Correction]] = {}
     n_confirmed = n_conflicts = 0
-    for task, own in by_task.items():
+    for task, task_decisions in by_task.items():
         assert task
         labels, corrections[task] = labels_of(task), []
-        for trial, votes in split(own, lambda decision: decision.trial).items():
+        for trial, votes in split(task_decisions, lambda decision: decision.trial).items():
             if trial not in labels:
                 unused += votes
             elif not is_agreed(votes):
                 n_conflicts += 1
                 say(f"Conflict in {task}: {trial} stays {grade_name(labels[trial])}, as its reviewers disagree.")
-                for each in votes:
-                    say(one_line(f"  {each.reviewer}: {grade_name(each.grade)} ({each.where}). {each.reason}").rstrip())
+                for vote in votes:
+                    say(one_line(f"  {vote.reviewer}: {grade_name(vote.grade)} ({vote.where}). {vote.reason}").rstrip())
             elif votes[0].grade == labels[trial]:
                 n_confirmed += 1
             else:
                 corrections[task].append(change := _correction(votes, labels[trial]))
                 say(one_line(f"{task}: {change}"))
     if unused:
-        some = listed([f"{each.trial} for topic {each.topic} ({each.where})" for each in unused])
-        say(f"Warning: left out, as no task here has that topic and trial: {count(len(unused), 'row')}: {some}.")
+        examples = listed([f"{vote.trial} for topic {vote.topic} ({vote.where})" for vote in unused])
+        say(f"Warning: left out, as no task here has that topic and trial: {count(len(unused), 'row')}: {examples}.")
     n_changed = sum(map(len, corrections.values()))
     say(f"{count(n_changed, 'label')} changed, {n_confirmed} confirmed, {n_conflicts} in conflict.")
     return corrections
@@ -105,7 +101,7 @@ def is_agreed(votes: Sequence[Decision]) -> bool:
 
 
 def by_tasks(decisions: Sequence[Decision], topics: Mapping[str, str]) -> dict[str | None, list[Decision]]:
-    """The decisions on each task. Those on no task here are under None."""
+    """The decisions on each task. Decisions that match no task are under None."""
     tasks_of = split(topics, lambda task: topic_key(topics[task]))
     spelled = {task.casefold(): task for task in topics}
 
@@ -113,10 +109,11 @@ def by_tasks(decisions: Sequence[Decision], topics: Mapping[str, str]) -> dict[s
         tasks = tasks_of.get(topic_key(decision.topic), [])
         if decision.task:
             named = spelled.get(decision.task.casefold())
-            # A topic that is nobody's may be one that a spreadsheet took for a date.
+            # Trust Task if the topic is unknown: a spreadsheet may have turned the id into a date.
             if named and tasks and named not in tasks:
                 raise hab.HabError(
-                    f"{decision.where}: {named} is not the task of topic {decision.topic}.", "Mend or empty its Task."
+                    f"{decision.where}: {named} is not the task of topic {decision.topic}.",
+                    "Fix or clear the Task cell.",
                 )
             return named
         if len(tasks) > 1:
@@ -174,22 +171,26 @@ def _grade(cell: str, where: str) -> int:
 
 
 def _from_qrels(path: Path) -> Iterator[Decision]:
-    for each in read_qrels(path):
+    for judgment in read_qrels(path):
         yield Decision(
-            where=place(path, each.line), topic=each.topic, trial=each.trial, grade=each.grade, reviewer=path.name
+            where=place(path, judgment.line),
+            topic=judgment.topic,
+            trial=judgment.trial,
+            grade=judgment.grade,
+            reviewer=path.name,
         )
 
 
 def relabel(tasks: Sequence[hab.Task], files: Sequence[Path]) -> Iterator[hab.Case]:
     """A corrected case for each task that the files are about."""
     by_id = {task.id: task for task in tasks}
-    topics = {task.id: topic_of(task) for task in tasks}
+    topics = {task.id: read_topic(task) for task in tasks}
     for name, corrections in settle(read_decisions(files), topics, lambda name: read_labels(by_id[name])).items():
         yield corrected(_as_case(by_id[name]), corrections)
 
 
 def correct_rows(rows: Sequence[IndexRow], catalog: Catalog, files: Sequence[Path]) -> list[IndexRow]:
-    """The rows, each with the corrections that the files make to it after those that it has."""
+    """The rows, with the files' corrections appended to their existing corrections."""
     by_id, decisions = {row.task_id: row for row in rows}, read_decisions(files)
     topics = {row.task_id: row.topic for row in rows}
     decided = by_tasks(decisions, topics)
@@ -199,7 +200,7 @@ def correct_rows(rows: Sequence[IndexRow], catalog: Catalog, files: Sequence[Pat
         grades = {**judged.grades.get(row.topic, {}), **new_grades(row.corrections)}
         trials = set(judged.trials(row))
         if judged.source.task_metadata().get("pool_source") == "retrieval":
-            eligible = {each.trial for each in decided[name] if each.grade == recipe.ELIGIBLE}
+            eligible = {decision.trial for decision in decided[name] if decision.grade == recipe.ELIGIBLE}
             trials |= judged.with_records(eligible.difference(trials, row.dropped))
         return {trial: grades.get(trial) for trial in trials}
 
@@ -213,7 +214,7 @@ def correct_rows(rows: Sequence[IndexRow], catalog: Catalog, files: Sequence[Pat
 
 
 def _with_corrections(row: IndexRow, corrections: Sequence[Correction], judged: JudgedSource) -> IndexRow:
-    """The pool gains any eligible trial that retrieval missed."""
+    """Also adds to the pool any eligible trial that retrieval missed."""
     pool = {*judged.trials(row), *new_grades(corrections)}
     if len(pool) > row.n_pool:
         row = attrs.evolve(row, n_pool=len(pool), pool_sha256=recipe.digest(pool))

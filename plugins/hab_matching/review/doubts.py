@@ -1,4 +1,4 @@
-"""Which labels are most worth a reviewer's time. docs/review.md gives the rules."""
+"""Which labels are most worth a reviewer's time. docs/guides/audit.md gives the rules."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
@@ -16,11 +16,18 @@ from hab_matching.criteria.verdicts import CriterionVerdict, read_verdicts
 from hab_matching.rankings import open_first, read_trial, tier
 from hab_matching.review.decisions import read_labels
 from hab_matching.task import verify_judged
-from hab_matching.task_files import is_scored_by_grades, open_inputs, read_cutoff, read_gold, read_ranking
+from hab_matching.task_files import (
+    counted_trials,
+    is_scored_by_grades,
+    open_inputs,
+    read_cutoff,
+    read_gold,
+    read_ranking,
+)
 
-#: An agent is strong from this share of the best one's mean average precision.
+#: An agent is strong if its mean average precision is at least this share of the best agent's.
 _STRONG = 0.75
-#: Of a list that fills every place, only this many count as the agent's picks.
+#: If an answer is padded to the cutoff, only this many trials count as the agent's picks.
 _PICKS_IF_PADDED = 10
 
 
@@ -33,10 +40,10 @@ class Doubt:
     grade: int | None
     n_verdicts: int
     reasons: Sequence[str]
-    #: The strong agents' attempts and the auditors that go against the label.
+    #: How many auditors and attempts of strong agents disagree with the label.
     n_against: int
     mean_rank: float
-    #: Among trials with no grade yet, open ones come first. It is 0 for any other.
+    #: Sorts open trials first among those with no grade. 0 for a graded trial.
     tier: int
     #: By agent, its verdicts on the trial's criteria in its last attempt that has any.
     verdicts: Mapping[str, Sequence[CriterionVerdict]]
@@ -44,7 +51,7 @@ class Doubt:
 
 @frozen
 class _Answer:
-    """One attempt's trials, those above the cut, and the labels that it was scored by."""
+    """One attempt's ranking, its part above the cutoff, and the labels that it was scored by."""
 
     entry: Entry
     task: hab.Task
@@ -75,7 +82,7 @@ class _Answer:
 
 
 def find_doubts(entries: Sequence[Entry], votes: Sequence[StoredVote]) -> list[Doubt]:
-    """The labels that agents or auditors go against, with those first that would change most verdicts."""
+    """The labels that agents or auditors disagree with, sorted by how many verdicts they would change."""
     if any(vote.source == pseudonyms.WITHHELD for vote in votes):
         raise hab.HabError("These votes name restricted patients by codes.", "Give --audit the file from `hab audit`.")
     answers = list(_answers(entries))
@@ -83,7 +90,11 @@ def find_doubts(entries: Sequence[Entry], votes: Sequence[StoredVote]) -> list[D
     by_task = split(answers, lambda answer: answer.task.id)
     if votes and by_task.keys().isdisjoint(map(_task_of, votes)):
         raise hab.HabError("The audit has no vote on a task of these runs.", "Check --audit.")
-    doubts = [doubt for name, own in by_task.items() for doubt in _doubts(own, strong, objections.get(name, {}))]
+    doubts = [
+        doubt
+        for name, task_answers in by_task.items()
+        for doubt in _doubts(task_answers, strong, objections.get(name, {}))
+    ]
     return sorted(doubts, key=lambda d: (d.tier, -d.n_verdicts, -d.n_against, d.mean_rank, d.task.id, d.trial))
 
 
@@ -98,26 +109,28 @@ def _answers(entries: Sequence[Entry]) -> Iterator[_Answer]:
                 say(f"Warning: attempt {entry.attempt.attempt_id[:8]} is left out. {error}")
                 continue
             ranking = read_ranking(task, answer)
-            top = verify_judged.counted(ranking, len(gold), cutoff) if is_scored_by_grades(task) else ranking[:cutoff]
+            top = counted_trials(task, ranking)
             picks = top[:_PICKS_IF_PADDED] if len(top) >= min(cutoff, len(labels)) else top
             if None in labels.values():
                 with open_inputs(task.path) as inputs:
                     shortlist = open_first(ranking, inputs, _PICKS_IF_PADDED)
                 picks = [*picks, *(trial for trial in shortlist if labels[trial] is None)]
-            verdicts = split(read_verdicts(answer or b""), lambda each: each.trial)
+            verdicts = split(read_verdicts(answer or b""), lambda verdict: verdict.trial)
             yield _Answer(entry, task, gold, labels, ranking, top, picks, verdicts)
 
 
 def _strong_agents(answers: Sequence[_Answer]) -> set[Variant]:
-    """An agent that has met no gold yet counts as strong."""
+    """An agent whose tasks have no gold yet counts as strong."""
     agents = split((answer for answer in answers if answer.top), lambda a: a.entry.agent)
-    precisions = {agent: [a.average_precision() for a in own if a.gold] for agent, own in agents.items()}
-    best = max((fmean(each) for each in precisions.values() if each), default=0)
-    return {agent for agent, each in precisions.items() if not each or fmean(each) >= _STRONG * best}
+    precisions = {
+        agent: [a.average_precision() for a in agent_answers if a.gold] for agent, agent_answers in agents.items()
+    }
+    best = max((fmean(values) for values in precisions.values() if values), default=0)
+    return {agent for agent, values in precisions.items() if not values or fmean(values) >= _STRONG * best}
 
 
 def _doubts(answers: Sequence[_Answer], strong: set[Variant], objections: Mapping[str, list[str]]) -> Iterator[Doubt]:
-    # Runs may differ in a task's labels. Those of the last run that was named are the ones in question.
+    # Runs may differ in a task's labels. Review the labels of the last run given.
     last = answers[-1]
     witnesses = [answer for answer in answers if answer.top and answer.entry.agent in strong]
     candidates = {*last.gold, *objections, *(trial for answer in witnesses for trial in answer.picks)}
@@ -151,11 +164,11 @@ def _tier(task: hab.Task, trial: str) -> int:
 
 
 def _objections(votes: Sequence[StoredVote]) -> dict[str, dict[str, list[str]]]:
-    """By task and trial, what each auditor said who doubts the label."""
+    """By task and trial, the objection of each auditor that doubts the label."""
     found: dict[str, dict[str, list[str]]] = {}
-    for task, own in split(votes, _task_of).items():
-        by_voter = split(own, lambda vote: (vote.nct_id, vote.voter))
-        for outcome in topic_outcomes(own, own[-1].min_confidence):
+    for task, task_votes in split(votes, _task_of).items():
+        by_voter = split(task_votes, lambda vote: (vote.nct_id, vote.voter))
+        for outcome in topic_outcomes(task_votes, task_votes[-1].min_confidence):
             for trial, opinions in {**outcome.positives, **outcome.negatives}.items():
                 said = [_objection(by_voter[trial, voter]) for voter, upholds in opinions.items() if not upholds]
                 found.setdefault(task, {})[trial] = said
@@ -164,8 +177,7 @@ def _objections(votes: Sequence[StoredVote]) -> dict[str, dict[str, list[str]]]:
 
 def _objection(votes: Sequence[StoredVote]) -> str:
     """The vote that is furthest from upholding the grade."""
-    graded = "eligible" if votes[0].grade == recipe.ELIGIBLE else "not_eligible"
-    vote = min((v for v in votes if v.verdict in VERDICTS), key=lambda v: (v.verdict == graded, v.confidence))
+    vote = min((v for v in votes if v.verdict in VERDICTS), key=lambda v: (v.agrees_with_grade, v.confidence))
     verdict = vote.verdict.replace("_", " ")
     return f"The auditor {vote.voter} says {verdict}, with confidence {vote.confidence:g}. {vote.reason}".strip()
 

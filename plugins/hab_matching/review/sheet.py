@@ -7,17 +7,16 @@ from pathlib import Path
 import click
 
 import hab
-from hab.record.labels import counts_in_pass_rate
 from hab.record.query import read, split
 from hab.terminal import count, one_line, print_table, printable, say
 from hab_matching.audit.votes import read_votes
 from hab_matching.corrections import grade_name
-from hab_matching.rankings import spelled_out, tally
-from hab_matching.review.decisions import by_tasks, is_agreed, read_decisions, topic_of
+from hab_matching.rankings import describe_verdicts, tally
+from hab_matching.review.decisions import by_tasks, is_agreed, read_decisions
 from hab_matching.review.doubts import Doubt, find_doubts
 from hab_matching.spreadsheets import Cell, write_sheet
 from hab_matching.suite import TrialMatching
-from hab_matching.task_files import open_inputs
+from hab_matching.task_files import open_inputs, read_topic
 from hab_matching.trials import parse_trial
 
 _TO_FILL = ("Grade", "Reviewer", "Reason")
@@ -26,7 +25,7 @@ _HEADER = (
     *("Agents on the criteria", "Label now", "Verdicts at stake", "Why", "Task"),
 )
 _ROWS_PRINTED = 10
-#: These know the gold or ignore the records.
+#: Harnesses that know the gold or ignore the records, so say nothing about a label.
 _CONTROLS = ("oracle", "random", "nop")
 
 
@@ -50,8 +49,8 @@ def write_review(
     print_table(
         ("topic", "trial", "label now", "verdicts", "why"),
         (
-            (topic_of(each.task), each.trial, grade_name(each.grade), each.n_verdicts, one_line(each.reasons[0]))
-            for each in chosen[:_ROWS_PRINTED]
+            (read_topic(doubt.task), doubt.trial, grade_name(doubt.grade), doubt.n_verdicts, one_line(doubt.reasons[0]))
+            for doubt in chosen[:_ROWS_PRINTED]
         ),
     )
     more = f" A higher --limit adds {len(doubts) - limit:,} more." if len(doubts) > limit else ""
@@ -62,22 +61,22 @@ def write_review(
 
 def _is_evidence(attempt: hab.Attempt) -> bool:
     is_ours = attempt.suite == TrialMatching.name and attempt.status == "scored"
-    return is_ours and counts_in_pass_rate(attempt) and attempt.harness not in _CONTROLS
+    return is_ours and not attempt.lineage and attempt.harness not in _CONTROLS
 
 
 def _undecided(doubts: Sequence[Doubt], files: Sequence[Path]) -> list[Doubt]:
     """A label on which reviewers disagree is still undecided."""
     decided = {
         (task, trial)
-        for task, own in by_tasks(read_decisions(files), {d.task.id: topic_of(d.task) for d in doubts}).items()
-        for trial, votes in split(own, lambda decision: decision.trial).items()
+        for task, decisions in by_tasks(read_decisions(files), {d.task.id: read_topic(d.task) for d in doubts}).items()
+        for trial, votes in split(decisions, lambda decision: decision.trial).items()
         if is_agreed(votes)
     }
     return [doubt for doubt in doubts if (doubt.task.id, doubt.trial) not in decided]
 
 
 def _nested(text: str) -> str:
-    """A dot for each level of nesting, since a sheet sets text with wide gaps as a table."""
+    """Replaces indentation with a dot per level, since `write_sheet` formats text with wide gaps as a table."""
     lines = [(len(line) - len(line.lstrip()), " ".join(line.split())) for line in text.split("\n")]
     levels = {indent: level for level, indent in enumerate(sorted({indent for indent, _ in lines}))}
     return "\n".join("· " * levels[indent] + words for indent, words in lines)
@@ -86,21 +85,23 @@ def _nested(text: str) -> str:
 def _row(doubt: Doubt) -> list[Cell]:
     with open_inputs(doubt.task.path) as inputs:
         note, trial = inputs.note, parse_trial(inputs.record(doubt.trial))
-    limits = {"Sex": trial.sex, "Minimum age": trial.minimum_age, "Maximum age": trial.maximum_age}
     criteria = [
-        *(f"{name}: {limit}" for name, limit in limits.items() if limit),
+        *(f"{name}: {limit}" for name, limit in trial.limits.items() if limit),
         trial.population,
         _nested(trial.whole_criteria),
     ]
     return [
-        topic_of(doubt.task),
+        read_topic(doubt.task),
         doubt.trial,
         trial.status,
         note.rstrip(),
         "\n\n".join(filter(None, (trial.title, ", ".join(trial.conditions), trial.summary))),
         "\n".join(filter(None, criteria)),
         *(None for _ in _TO_FILL),
-        "\n\n".join(f"{agent}: {tally(own)}\n{spelled_out(own, note)}" for agent, own in doubt.verdicts.items()),
+        "\n\n".join(
+            f"{agent}: {tally(verdicts)}\n{describe_verdicts(verdicts, note)}"
+            for agent, verdicts in doubt.verdicts.items()
+        ),
         grade_name(doubt.grade),
         doubt.n_verdicts,
         "\n".join(doubt.reasons),

@@ -1,4 +1,4 @@
-"""What was fetched from the registry, and when. The registry changes daily, so this is kept beside the notes."""
+"""Fetching studies from ClinicalTrials.gov. The registry changes daily, so the result is pinned in the folder."""
 
 import hashlib
 from datetime import UTC, datetime
@@ -28,7 +28,7 @@ class Query:
 
 @define(kw_only=True)
 class Pin:
-    """The query, its pages so far, and where to go on. It is whole once it has a `date`."""
+    """The query, the pages fetched so far, and where to resume. The fetch is complete once it has a `date`."""
 
     format: int = 1
     query: Query
@@ -37,14 +37,14 @@ class Pin:
     n_studies: int = 0
     #: Each page's file, and its SHA-256.
     pages: dict[str, str] = Factory(dict)
-    #: Those of the query's ids that have not come.
+    #: The query's ids for which no study has arrived.
     absent: list[str] = Factory(lambda self: list(self.query.ids), takes_self=True)
     next_search: int = 0
     next_token: str = ""
 
 
 def fetch(folder: Path, query: Query) -> Pin:
-    """The pin of this query, for which the registry is asked only if it is absent or unfinished."""
+    """The pin of this query. The registry is asked only if the pin is absent or incomplete."""
     if (pin := _read(folder, query)).date:
         return pin
     from hab.files.web import with_host
@@ -86,14 +86,14 @@ async def _finish(folder: Path, pin: Pin, host: "Host") -> Pin:
 
     client, searches = api.Client(host), api.searches(pin.query)
     token_is_old = bool(pin.next_token)
-    say(f"{'Going on with the fetch' if pin.pages else 'Fetching'} from ClinicalTrials.gov into {folder}")
+    say(f"{'Resuming the fetch' if pin.pages else 'Fetching'} from ClinicalTrials.gov into {folder}")
     while pin.next_search < len(searches):
         try:
             page = await client.page(searches[pin.next_search], pin.next_token)
         except api.Refused:
             if not token_is_old:
                 raise
-            say("The registry no longer knows where that fetch stopped, so it starts again.")
+            say("The registry's page token has expired, so the fetch starts again.")
             _discard(folder)
             return await _finish(folder, Pin(query=pin.query), host)
         token_is_old = False

@@ -1,4 +1,4 @@
-"""Asking ClinicalTrials.gov's API v2 for pages of studies, one at a time."""
+"""A client for ClinicalTrials.gov's API v2. It is apart from `ctgov` because it imports aiohttp."""
 
 import asyncio
 import json
@@ -15,11 +15,11 @@ from hab_matching.sources.ctgov import Query
 URL = "https://clinicaltrials.gov/api/v2/studies"
 #: The registry is reported to allow about 50 requests a minute.
 INTERVAL_SEC = 1.5
-#: All the tries together then outlast a minute.
+#: The wait after HTTP 429. The retries then span more than a minute.
 AFTER_REFUSAL_SEC = 10.0
 PAGE_SIZE = 1000
-#: More would make an address too long for many servers.
-IDS_A_SEARCH = 200
+#: More ids would make the URL too long for many servers.
+IDS_PER_SEARCH = 200
 _MAX_PAGE_BYTES = 512 << 20
 
 
@@ -29,7 +29,7 @@ class Refused(hab.HabError):
 
 @frozen
 class Page:
-    """One reply. It may hold no study and still not be the last, which alone has no `next_token`."""
+    """One response. The last page has no `next_token`; an earlier page may be empty."""
 
     body: bytes
     ids: list[str]
@@ -37,14 +37,14 @@ class Page:
 
 
 def searches(query: Query) -> list[dict[str, str]]:
-    """The parameters of each search that the query takes."""
+    """The parameters of each search that the query needs."""
     shared = {"query.cond": query.condition, "filter.overallStatus": ",".join(query.status)}
-    batches = [query.ids[at : at + IDS_A_SEARCH] for at in range(0, len(query.ids), IDS_A_SEARCH)]
+    batches = [query.ids[at : at + IDS_PER_SEARCH] for at in range(0, len(query.ids), IDS_PER_SEARCH)]
     return [shared | {"filter.ids": ",".join(batch)} for batch in batches] or [shared]
 
 
 class Client:
-    """Keeps its requests apart, retries included."""
+    """Waits between requests, including retries."""
 
     def __init__(self, host: Host) -> None:
         if isinstance(place := mirrored(URL), Path):
@@ -70,7 +70,7 @@ class Client:
             self._next_at = time.monotonic() + pause
         if response.status == 400:
             said = body[:300].decode(errors="replace").strip()
-            raise Refused(f"{display_url(url)} refuses the search: {said}.", "Mend [ctgov] in source.toml.")
+            raise Refused(f"{display_url(url)} refuses the search: {said}.", "Fix [ctgov] in source.toml.")
         try:
             reply = json.loads(body)
             ids = [study["protocolSection"]["identificationModule"]["nctId"] for study in reply["studies"]]

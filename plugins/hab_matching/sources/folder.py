@@ -23,7 +23,7 @@ from hab_matching.sources.record_files import LocalTrials, read_studies, record_
 from hab_matching.sources.record_store import RecordStore
 from hab_matching.sources.topics import read_topics
 
-#: Each task holds a copy of its pool, so a larger one has to be asked for.
+#: Each task holds a copy of its pool, so a larger pool needs an explicit `pool_size`.
 MAX_WHOLE_POOL = 10_000
 _TEXT_SUFFIXES = ("", ".xml", ".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".tab", ".txt", ".qrels", ".trec")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".xlsx", ".xls")
@@ -45,7 +45,7 @@ _STATUSES = (
 
 
 class FolderSource(hab.Source):
-    """With notes, one's own patients, whose pools need no judgments. With a topics file, a judged collection."""
+    """A folder of patients' notes, whose pools need no judgments, or a judged collection with a topics file."""
 
     def __init__(self, folder: Path) -> None:
         entries = _entries(folder)
@@ -57,15 +57,15 @@ class FolderSource(hab.Source):
             topics = [path for path in topics if path.name.lower() == _BEIR_QUERIES or "topic" in path.name.lower()]
         folders = [path for path in entries if path.name.lower() == "notes" and path.is_dir()]
         tables = [path for path in files if path.stem.lower() == "notes" and path.suffix.lower() in _TABLE_SUFFIXES]
-        self._is_own = bool(folders or tables) and not topics
-        if self._is_own:
+        self._has_notes = bool(folders or tables) and not topics
+        if self._has_notes:
             self._patients = (folders or _choose(tables, "notes", folder))[0]
         else:
             self._patients = _choose(topics, "topics", folder)[0]
-        if self._patients not in tables:  # A table may have the workbook that it was saved from beside it.
+        if self._patients not in tables:  # Do not warn about the workbook that a table was saved from.
             for unread in (path for path in (*folders, *tables) if path != self._patients):
                 say_once(f"Warning: {unread} is not read, since {self._patients.name} gives the patients.")
-        self._qrels = _choose(qrels, "qrels", folder) if qrels or not self._is_own else []
+        self._qrels = _choose(qrels, "qrels", folder) if qrels or not self._has_notes else []
         self._folder = folder
         self._settings = read_settings(folder)
         self.dataset = Path(os.path.abspath(folder)).name  # noqa: PTH100 - a link keeps the name that the user knows
@@ -81,17 +81,19 @@ class FolderSource(hab.Source):
 
     def fetch(self, ids: Collection[str]) -> None:
         absent = set(ids) - self._trials.fetch(ids)
-        self._report_absent(absent - self._beside_xml.fetch(absent) if absent and self._beside_xml else absent)
+        self._report_absent(
+            absent - self._json_beside_xml.fetch(absent) if absent and self._json_beside_xml else absent
+        )
 
     def documents(self, ids: Collection[str]) -> Mapping[str, bytes]:
         found = self._trials.read(ids)
-        if (absent := set(ids) - found.keys()) and self._beside_xml:
-            found |= self._beside_xml.read(absent)
+        if (absent := set(ids) - found.keys()) and self._json_beside_xml:
+            found |= self._json_beside_xml.read(absent)
         self._report_absent(set(ids) - found.keys())
         return found
 
     def pick_pool(self, note: str) -> Sequence[str] | None:
-        if not self._is_own:
+        if not self._has_notes:
             return None
         if size := self._settings.pool_size:
             return self.retrieve(note, size)
@@ -99,7 +101,7 @@ class FolderSource(hab.Source):
             raise hab.HabError(
                 f"{self._folder} has {self._store.size:,} trials, and the limit for a pool is {MAX_WHOLE_POOL:,}.",
                 "Narrow the download by condition and status. Or write pool_size = N in source.toml, to give each "
-                "patient the N trials that share most words with the note.",
+                "patient the N trials that share pool_size words with the note.",
             )
         return self._store.ids
 
@@ -108,9 +110,9 @@ class FolderSource(hab.Source):
 
     def task_metadata(self) -> hab.Json:
         facts: dict[str, object] = {"registry_date": self._pin.date} if self._pin else {}
-        if self._is_own:
-            size, most = self._store.size, self._settings.pool_size
-            facts |= {"n_corpus": size, "pool_source": "retrieval" if most and size > most else "all"}
+        if self._has_notes:
+            size, pool_size = self._store.size, self._settings.pool_size
+            facts |= {"n_corpus": size, "pool_source": "retrieval" if pool_size and size > pool_size else "all"}
         return facts
 
     @functools.cached_property
@@ -119,8 +121,8 @@ class FolderSource(hab.Source):
 
     @functools.cached_property
     def _judgments(self) -> Judgments:
-        # A file with no digit names no trial. It is waiting for its first judgment.
-        filled = [path for path in self._qrels if not self._is_own or re.search("[0-9]", read_text(path))]
+        # A file with no digit is a placeholder that has no judgments yet.
+        filled = [path for path in self._qrels if not self._has_notes or re.search("[0-9]", read_text(path))]
         return Judgments(filled, self._topics, self._patients)
 
     @functools.cached_property
@@ -136,10 +138,10 @@ class FolderSource(hab.Source):
     def _trials(self) -> LocalTrials | RecordStore:
         """A judged collection asks for records by id alone, and XML files can be found by their names."""
         in_xml = LocalTrials(self._folder)
-        return in_xml if not self._is_own and not self._settings.ctgov and in_xml.ids() else self._store
+        return in_xml if not self._has_notes and not self._settings.ctgov and in_xml.ids() else self._store
 
     @functools.cached_property
-    def _beside_xml(self) -> RecordStore | None:
+    def _json_beside_xml(self) -> RecordStore | None:
         """The records in JSON, where a judged collection has those as well as XML."""
         studies = (study for path in record_files(self._folder) for study in read_studies(path, self._folder))
         is_mixed = isinstance(self._trials, LocalTrials) and any(studies)
@@ -151,7 +153,7 @@ class FolderSource(hab.Source):
 
 
 def _entries(folder: Path) -> list[Path]:
-    """What the folder holds, and what a `qrels/` does as BEIR has it, without what editors leave behind."""
+    """The entries of the folder and of a BEIR-style `qrels/`, without hidden files and editors' backups."""
     try:
         paths = sorted(folder.iterdir())
         paths += [inner for path in paths if path.name.lower() == "qrels" for inner in sorted(path.glob("*"))]
@@ -161,7 +163,7 @@ def _entries(folder: Path) -> list[Path]:
 
 
 def _choose(paths: list[Path], kind: str, folder: Path) -> list[Path]:
-    """The one readable file, or all those of a `qrels/`, which are BEIR's splits."""
+    """The only readable file, or all the files in `qrels/`, which are BEIR's splits."""
     examples = _EXAMPLES[kind]
     readable = [path for path in paths if path.suffix.lower() in _TEXT_SUFFIXES]
     if len(readable) == 1 or (readable and all(path.parent != folder for path in readable)):
@@ -177,14 +179,14 @@ def _choose(paths: list[Path], kind: str, folder: Path) -> list[Path]:
 
 
 def _safe_name(title: str) -> str:
-    letters = "".join(each for each in unicodedata.normalize("NFKD", title) if not unicodedata.combining(each))
+    letters = "".join(char for char in unicodedata.normalize("NFKD", title) if not unicodedata.combining(char))
     name = "-".join(re.findall(r"[A-Za-z0-9_]+", letters))[:64]
     return name or f"folder-{zlib.crc32(os.fsencode(title)):08x}"
 
 
 @frozen(kw_only=True)
 class Settings:
-    """What the file may set."""
+    """The settings in `source.toml`."""
 
     restricted: bool = True
     cutoff: int = hab.Source.cutoff
@@ -217,21 +219,21 @@ def _query(given: Any, path: Path) -> Query:
 
     def listed(name: str) -> list[str]:
         value = given.get(name, [])
-        return [str(each).strip() for each in (value if isinstance(value, list) else [value]) if str(each).strip()]
+        return [str(item).strip() for item in (value if isinstance(value, list) else [value]) if str(item).strip()]
 
     conditions = listed("condition")
-    ids = {each.upper() for text in listed("ids") for each in re.findall(r"[^\s,;]+", text)}
-    statuses = {re.sub(r"\W+", "_", each.upper()) for each in listed("status")}
-    if strange := sorted(statuses.difference(_STATUSES)):
-        raise hab.unknown(f"status of the registry in {path}", strange[0], _STATUSES)
-    if strange := sorted(each for each in ids if not TRIAL_ID.fullmatch(each)):
-        raise hab.HabError(f"{path}: {strange[0]!r} is not a trial's id.", "An id is NCT and 8 digits.")
+    ids = {item.upper() for text in listed("ids") for item in re.findall(r"[^\s,;]+", text)}
+    statuses = {re.sub(r"\W+", "_", item.upper()) for item in listed("status")}
+    if invalid := sorted(statuses.difference(_STATUSES)):
+        raise hab.unknown(f"status of the registry in {path}", invalid[0], _STATUSES)
+    if invalid := sorted(item for item in ids if not TRIAL_ID.fullmatch(item)):
+        raise hab.HabError(f"{path}: {invalid[0]!r} is not a trial's id.", "An id is NCT and 8 digits.")
     if not conditions and not ids and not statuses:
         raise hab.HabError(f"{path}: [ctgov] does not say what to fetch.", "Give a condition, a status or ids.")
-    condition = conditions[0] if len(conditions) == 1 else " OR ".join(f"({each})" for each in conditions)
+    condition = conditions[0] if len(conditions) == 1 else " OR ".join(f"({item})" for item in conditions)
     return Query(condition=condition, status=tuple(sorted(statuses)), ids=tuple(sorted(ids)))
 
 
 def _check_names(given: dict[str, Any], kind: Any, called: str, hint: str = "") -> None:
-    if strange := sorted(given.keys() - fields_dict(kind)):
-        raise hab.unknown(called, strange[0], fields_dict(kind), hint)
+    if invalid := sorted(given.keys() - fields_dict(kind)):
+        raise hab.unknown(called, invalid[0], fields_dict(kind), hint)

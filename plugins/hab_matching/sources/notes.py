@@ -13,40 +13,14 @@ from hab.terminal import count, listed, one_line
 from hab_matching.ids import natural_order, topic_id, topic_key
 from hab_matching.sources import say_once
 from hab_matching.sources.record_files import files_under
-from hab_matching.trials.trial import clean
+from hab_matching.text import as_written, collapse
 
 _ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
-#: Such a time does not sort as text.
+#: A time such as 9:05 or 2 pm, which does not sort as text.
 _SHORT_TIME = re.compile(r"(?i) [0-9]:|[0-9] ?[ap]\.?m\b")
 MAX_NOTE_BYTES = 1 << 20
 _OTHER_FORMATS = ("%PDF-", "{\\rtf")
 _TABLES = (".csv", ".tsv")
-
-
-def as_written(text: str) -> str:
-    """Without control characters and the blank lines around it. Spacing stays: it shows a table's blank cells."""
-    text = clean(text).replace("\N{NO-BREAK SPACE}", " ")
-    text = "\n".join(text.splitlines()).rstrip()
-    start = len(text) - len(text.lstrip())
-    # The first line's indentation matters only beside other lines.
-    return text[text.rfind("\n", 0, start) + 1 if "\n" in text[start:] else start :]
-
-
-def collapse(text: str) -> str:
-    return " ".join(text.split())
-
-
-def has_columns(text: str) -> bool:
-    """Whether the text is laid out in columns, so that its spacing carries meaning."""
-    return re.search(r"\t|[^\S\n]{3}", text) is not None
-
-
-def same_notes(note: str) -> list[str]:
-    """The note, and the two ways in which earlier releases collapsed it, unless that could change its meaning."""
-    if has_columns(note):
-        return [note]
-    by_line = re.sub(r"\n{3,}", "\n\n", "\n".join(map(collapse, note.split("\n")))).strip()
-    return list(dict.fromkeys((note, collapse(note), by_line)))
 
 
 def _label(text: str) -> str:
@@ -63,26 +37,28 @@ class Document:
 
 
 def chart(documents: Iterable[Document]) -> str:
-    """Each document once, under a heading. They are sorted by date if every date is like 2030-01-31."""
-    ordered = _unrepeated(documents)
-    if all(_ISO_DATE.match(each.date) for each in ordered):
-        by_day = any(_SHORT_TIME.search(each.date) for each in ordered)
-        ordered.sort(key=lambda each: each.date[:10] if by_day else each.date)
+    """The distinct documents as one text with headings, sorted by date if every date is like 2030-01-31."""
+    ordered = _distinct(documents)
+    if all(_ISO_DATE.match(document.date) for document in ordered):
+        by_day = any(_SHORT_TIME.search(document.date) for document in ordered)
+        ordered.sort(key=lambda document: document.date[:10] if by_day else document.date)
     parts = []
-    for number, each in enumerate(ordered, 1):
-        about = ", ".join(filter(None, (each.name, each.date)))
-        parts.append(f"=== Document {number} of {len(ordered)}{about and ': '}{about} ===\n{each.text}")
+    for number, document in enumerate(ordered, 1):
+        about = ", ".join(filter(None, (document.name, document.date)))
+        parts.append(f"=== Document {number} of {len(ordered)}{about and ': '}{about} ===\n{document.text}")
     return "\n\n".join(parts)
 
 
-def _unrepeated(documents: Iterable[Document]) -> list[Document]:
-    """With no date, the same words after another document may be a later finding."""
-    return list({(each, each.date or at): each for at, (each, _) in enumerate(groupby(documents))}.values())
+def _distinct(documents: Iterable[Document]) -> list[Document]:
+    """Drops duplicates. An undated repeat that follows another document is kept, since it may be a later finding."""
+    return list(
+        {(document, document.date or at): document for at, (document, _) in enumerate(groupby(documents))}.values()
+    )
 
 
 def say_charts(path: Path, charts: Mapping[str, Sequence[Document]]) -> None:
     """Show what was joined, so that a folder or an id that several patients share is noticed."""
-    sizes = sorted(((len(_unrepeated(own)), name) for name, own in charts.items()), key=lambda pair: -pair[0])
+    sizes = sorted(((len(_distinct(documents)), name) for name, documents in charts.items()), key=lambda pair: -pair[0])
     if several := [f"{name} has {size:,}" for size, name in sizes if size > 1]:
         say_once(f"{path}: {count(len(several), 'patient')} with several documents ({listed(several)}).")
 
@@ -101,7 +77,7 @@ def read_notes(folder: Path) -> dict[str, str]:
         if (first := owners.setdefault(topic_key(name), owner)) != owner:
             fix = "Put one patient's documents in one folder, or rename one."
             raise hab.HabError(f"{first} and {owner} are both the note of {name}.", fix)
-        charts[name] = sorted(documents, key=lambda each: natural_order(each.name))
+        charts[name] = sorted(documents, key=lambda document: natural_order(document.name))
         notes[name] = chart(charts[name]) if is_chart else documents[0].text
     if not notes:
         raise hab.HabError(f"{folder} has no notes.", "Save each patient's note there as plain text, in ID.txt.")
@@ -110,7 +86,7 @@ def read_notes(folder: Path) -> dict[str, str]:
 
 
 def _documents(folder: Path) -> Iterator[tuple[Path, Document]]:
-    """Each document, with the file or folder that stands for its patient."""
+    """Each document, with the file or folder that identifies its patient."""
     for path in files_under(folder):
         top, *inside = path.relative_to(folder).parts
         if path.name[0] in "~#" or path.name[-1] == "~" or top == "__MACOSX":

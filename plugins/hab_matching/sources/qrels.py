@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 from attrs import frozen
@@ -38,9 +39,9 @@ class Judgment:
 
 
 def read_qrels(*paths: Path) -> list[Judgment]:
-    """The files' judgments in their order, each pair once."""
+    """The files' judgments in order, without duplicates."""
     found: dict[tuple[str, str], Judgment] = {}
-    for judgment in (each for path in paths for each in _judgments(path, read_text(path, max_bytes=MAX_BYTES))):
+    for judgment in chain.from_iterable(_judgments(path, read_text(path, max_bytes=MAX_BYTES)) for path in paths):
         first = found.setdefault((topic_key(judgment.topic), judgment.trial), judgment)
         if first.grade != judgment.grade:
             earlier = f"line {first.line}" + ("" if first.path == judgment.path else f" of {first.path}")
@@ -61,7 +62,7 @@ def _judgments(path: Path, text: str) -> Iterator[Judgment]:
     for row in read_rows(path, text, _delimiter(text)):
         if columns is None and not _could_be_judgment(row):
             above.append(row)
-        elif not any(row.cells == each.cells for each in above[-_HEADER_ROWS:]):
+        elif not any(row.cells == title.cells for title in above[-_HEADER_ROWS:]):
             columns = columns or _columns(path, above[-_HEADER_ROWS:], row)
             yield _judgment(path, row, *columns)
 
@@ -79,7 +80,7 @@ def _delimiter(text: str) -> str:
 
 
 def _could_be_judgment(row: CsvRow) -> bool:
-    """Tells a first judgment with a slip in it from a title or a header, so that it is not skipped in silence."""
+    """Distinguishes a first judgment with a typo from a title or a header, so that it is not silently skipped."""
     filled = [cell for cell in row.cells if cell]
     has_id = any(re.search(r"(?i)NCT\W?[0-9]", cell) for cell in filled)
     return has_id or (len(filled) > 1 and filled[-1] in _GRADES and re.search("[0-9]", filled[0]) is not None)
@@ -117,7 +118,7 @@ def _judgment(path: Path, row: CsvRow, topic: int, trial: int, grade: int) -> Ju
 
 
 class Judgments:
-    """The judgments in some qrels files, for the topics that were read from `topics_path`."""
+    """The judgments in qrels files, matched to the topics from `topics_path`. Warns of those that cannot be used."""
 
     def __init__(self, paths: Sequence[Path], topics: Collection[str], topics_path: Path) -> None:
         self._all = read_qrels(*paths) if paths else []
@@ -127,32 +128,34 @@ class Judgments:
 
     @functools.cached_property
     def grades(self) -> dict[str, dict[str, int]]:
-        """In an order, and under a spelling, that do not depend on how the qrels file was written."""
+        """Grades by topic and trial. Their order and spelling do not depend on how the qrels file was written."""
         grades: dict[str, dict[str, int]] = {topic_key(topic): {} for topic in self._topics}
-        strays: dict[str, Judgment] = {}
+        unknown_topics: dict[str, Judgment] = {}
         for judgment in self._all:
             if (key := topic_key(judgment.topic)) in grades:
                 grades[key][judgment.trial] = judgment.grade
             else:
-                strays.setdefault(key, judgment)
-        problems = [(each, f"topic {each.topic} is not in {self._topics_path}") for each in strays.values()]
+                unknown_topics.setdefault(key, judgment)
+        problems = [(j, f"topic {j.topic} is not in {self._topics_path}") for j in unknown_topics.values()]
         if problems and not any(grades.values()):
             first, problem = problems[0]
             raise hab.HabError(f"{place(first.path, first.line)}: {problem}, nor is any other.", "Use the same ids.")
         _warn(problems, "its judgments are skipped")
-        return {topic: dict(sorted(each.items())) for topic in self._topics if (each := grades[topic_key(topic)])}
+        return {topic: dict(sorted(found.items())) for topic in self._topics if (found := grades[topic_key(topic)])}
 
     def report_absent(self, absent: set[str], corpus: str) -> None:
-        """Warn of those of these trials that are judged, each once."""
+        """Warn once of each judged trial that has no record."""
         if fresh := absent - self._reported:
             self._reported |= fresh
-            first = {each.trial: each for each in reversed(self._all) if each.trial in fresh}
-            problems = ((each, f"{each.trial} is judged but has no record in {corpus}") for each in first.values())
+            first = {judgment.trial: judgment for judgment in reversed(self._all) if judgment.trial in fresh}
+            problems = (
+                (judgment, f"{judgment.trial} is judged but has no record in {corpus}") for judgment in first.values()
+            )
             _warn(problems, "it is left out")
 
 
 def _warn(problems: Iterable[tuple[Judgment, str]], outcome: str) -> None:
-    ordered = sorted((each.path, each.line, problem) for each, problem in problems)
+    ordered = sorted((judgment.path, judgment.line, problem) for judgment, problem in problems)
     for path, line, problem in ordered[:_WARNINGS_SHOWN]:
         say_once(f"Warning: {place(path, line)}: {problem}; {outcome}.")
     if rest := ordered[_WARNINGS_SHOWN:]:

@@ -64,7 +64,7 @@ class StoredFile:
 
 
 class LocalTrials:
-    """Finds records by their base names. Nothing is ever unpacked, so a member's path can lead nowhere."""
+    """XML records, found by their file names. Zips are never extracted, so a member's path is harmless."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -76,11 +76,11 @@ class LocalTrials:
         return self._copies.keys()
 
     def fetch(self, ids: Collection[str]) -> set[str]:
-        """Those of the ids that have a record."""
-        return self._required.keys() & set(ids)
+        """The ids that have a record."""
+        return self._copies_or_raise.keys() & set(ids)
 
     def read(self, ids: Collection[str]) -> dict[str, bytes]:
-        return {trial: self._record(trial) for trial in ids if trial in self._required}
+        return {trial: self._record(trial) for trial in ids if trial in self._copies_or_raise}
 
     @functools.cached_property
     def _copies(self) -> dict[str, list[StoredFile]]:
@@ -91,7 +91,7 @@ class LocalTrials:
         return copies
 
     @property
-    def _required(self) -> dict[str, list[StoredFile]]:
+    def _copies_or_raise(self) -> dict[str, list[StoredFile]]:
         if not self._copies:
             raise hab.HabError(
                 f"{self._folder} has no trial records.", "Put files such as NCT90000001.xml in trials/, or in a zip."
@@ -109,7 +109,7 @@ class LocalTrials:
             raise hab.HabError(f"{first} is not a trial's XML record.", "If it is a download, fetch it again.")
         if (named := _NCT_ID_TAG.search(head)) and named[1].upper() != trial:
             raise hab.HabError(f"{first} holds the record of {named[1]}.", "Rename or replace it.")
-        # The exclusions come late in a record, so one that is cut would admit patients whom the trial does not.
+        # The exclusions come late in a record, so a truncated record would admit patients whom the trial does not.
         if (root := _ROOT.search(head)) and f"</{root[1]}".encode() not in record:
             raise hab.HabError(f"{first} is cut short: it has no </{root[1]}>.", "If it is a download, fetch it again.")
         return record
@@ -133,11 +133,11 @@ def zip_members(path: Path) -> Iterator[StoredFile]:
         archive = zipfile.ZipFile(path)
     except UNREADABLE as error:
         raise hab.HabError(f"Cannot read {path}: {error}.", "If it is a download, fetch it again.") from error
-    return (StoredFile(path, (archive, each)) for each in archive.infolist())
+    return (StoredFile(path, (archive, member)) for member in archive.infolist())
 
 
 def files_under(folder: Path) -> Iterator[Path]:
-    """Regular files at any depth, through links but never round a loop, and without hidden ones."""
+    """Regular files at any depth, except hidden files. Follows links, but not in a loop."""
 
     def refuse(error: OSError) -> None:
         raise hab.HabError(f"Cannot read {error.filename}: {error.strerror}.", "Check the path.") from error
@@ -173,13 +173,13 @@ def read_studies(path: Path, folder: Path) -> Iterator[tuple[str, Trial]]:
 
 
 def _holds_studies(file: StoredFile, folder: Path) -> bool:
-    """A source's folder also has JSON of other kinds, such as topics, indexes and runs."""
+    """Whether a JSON file holds studies. A source's folder may also have topics, indexes and runs."""
     if file.name.startswith(".") or not file.name.lower().endswith(_JSON_SUFFIXES):
         return False
     if _NAMED_AS_STUDIES.match(file.name) or file.path.relative_to(folder).parts[0].lower() == "trials":
         return True
     try:
-        # A download that was saved as UTF-16 must be refused, and not passed over.
+        # A download that was saved as UTF-16 must be refused, and not skipped.
         return _SECTION.search(_head(file).replace("\0", "")) is not None
     except UNREADABLE as error:
         raise hab.HabError(f"Cannot read {file}: {error}.", "Replace it with a good copy.") from error

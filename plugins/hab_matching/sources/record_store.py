@@ -19,7 +19,7 @@ from hab_matching.sources.record_files import LocalTrials, read_studies, record_
 from hab_matching.trials import Trial, parse_trial
 from hab_matching.trials.markdown import to_markdown
 
-#: Raise it when the tables change, or what is stored for the same files.
+#: Increment this when the tables change, or the content stored for the same files.
 _FORMAT = 1
 _TABLES = """
     PRAGMA journal_mode = OFF;
@@ -32,21 +32,21 @@ _SAY_EVERY = 20_000
 
 
 class RecordStore:
-    """It is filled again whenever a file has changed. `check` is called before that."""
+    """The database is rebuilt whenever a file has changed. `check` is called before each rebuild."""
 
     def __init__(self, folder: Path, check: Callable[[], object], *, with_xml: bool = True) -> None:
         self._folder, self._check, self._with_xml = folder, check, with_xml
 
     @functools.cached_property
     def size(self) -> int:
-        return int(self._ask("SELECT count(*) FROM records")[0][0])
+        return int(self._query("SELECT count(*) FROM records")[0][0])
 
     @functools.cached_property
     def ids(self) -> Sequence[str]:
-        return [trial for (trial,) in self._ask("SELECT id FROM records ORDER BY id")]
+        return [trial for (trial,) in self._query("SELECT id FROM records ORDER BY id")]
 
     def fetch(self, ids: Collection[str]) -> set[str]:
-        """Those of the ids that have a record."""
+        """The ids that have a record."""
         return set(self._select("id", ids))
 
     def read(self, ids: Collection[str]) -> dict[str, bytes]:
@@ -56,22 +56,22 @@ class RecordStore:
             raise self._damaged(error) from error
 
     def search(self, note: str, limit: int) -> Sequence[str]:
-        """The `limit` trials that BM25 ranks first for the note's words. Those that share none come last, by id."""
+        """The `limit` trials that BM25 ranks first for the note's words. Trials that share no word come last, by id."""
         words = dict.fromkeys(re.findall(r"[^\W_]+", note.lower())) if self.size > limit else ()
         ranked = "SELECT printf('NCT%08d', rowid) FROM search WHERE search MATCH ? ORDER BY bm25(search), rowid LIMIT ?"
-        found = self._ask(ranked, " OR ".join(f'"{word}"' for word in words), limit) if words else ()
-        rest = self._ask("SELECT id FROM records ORDER BY id LIMIT ?", limit)
+        found = self._query(ranked, " OR ".join(f'"{word}"' for word in words), limit) if words else ()
+        rest = self._query("SELECT id FROM records ORDER BY id LIMIT ?", limit)
         return list(dict.fromkeys(trial for (trial,) in (*found, *rest)))[:limit]
 
     def _select(self, column: str, ids: Collection[str]) -> dict[str, Any]:
         wanted = list(ids)
         batches = (wanted[at : at + 500] for at in range(0, len(wanted), 500))
         query = f"SELECT id, {column} FROM records WHERE id IN ({{}})"
-        return dict(row for each in batches for row in self._ask(query.format(",".join("?" * len(each))), *each))
+        return dict(row for batch in batches for row in self._query(query.format(",".join("?" * len(batch))), *batch))
 
-    def _ask(self, query: str, *values: object) -> Sequence[Any]:
+    def _query(self, query: str, *values: object) -> Sequence[Any]:
         try:
-            return (_remembered if "MATCH" in query else _rows)(self._path, query, *values)
+            return (_cached_rows if "MATCH" in query else _rows)(self._path, query, *values)
         except sqlite3.Error as error:
             raise self._damaged(error) from error
 
@@ -98,7 +98,7 @@ class RecordStore:
         return path
 
     def _write(self, path: Path) -> None:
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)  # The records may be the user's own.
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)  # The records may be private.
         draft = path.with_name(f".{uuid.uuid4().hex}.part")
         try:
             with closing(sqlite3.connect(draft)) as database, database:
@@ -149,7 +149,7 @@ def _fill(database: sqlite3.Connection, records: Iterator[tuple[str, str, Trial,
             f"{folder} has no trial records.",
             "Put a download from ClinicalTrials.gov in trials/, as JSON (not CSV), or give [ctgov] in source.toml.",
         )
-    # Only now, so that a superseded record leaves no trace in any score.
+    # Index last, so that a superseded record does not affect any BM25 score.
     database.execute("INSERT INTO search (rowid, text) SELECT number, text FROM texts")
 
 
@@ -159,4 +159,4 @@ def _rows(path: Path, query: str, *values: object) -> Sequence[Any]:
 
 
 #: A command opens its source several times, and a search of the whole registry takes seconds.
-_remembered = functools.lru_cache(maxsize=1024)(_rows)
+_cached_rows = functools.lru_cache(maxsize=1024)(_rows)

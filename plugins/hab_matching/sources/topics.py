@@ -17,7 +17,8 @@ from hab.files.text import place
 from hab.terminal import listed, one_line
 from hab_matching.ids import PATIENT_HEADINGS, TOPIC_HEADINGS, natural_order, topic_id, topic_key
 from hab_matching.sources import say_once
-from hab_matching.sources.notes import Document, as_written, chart, collapse, say_charts
+from hab_matching.sources.notes import Document, chart, say_charts
+from hab_matching.text import as_written, collapse
 
 MAX_BYTES = 64 << 20
 QUESTIONNAIRE = "Patient questionnaire -- "
@@ -26,7 +27,7 @@ _TEXT_HEADINGS = (
     *("description", "summary", "narrative", "contents", "query", "topic", "patient", "case", "content", "notes"),
 )
 _DOCUMENT = ("document", "doc", "note", "report", "")
-#: The headings of what else a row may say of its document, best first.
+#: The headings of a document's optional columns, best first.
 _FACTS = {
     "title": (
         *(noun + word for word in ("title", "name", "type") for noun in _DOCUMENT if noun + word != "name"),
@@ -39,7 +40,7 @@ _FACTS = {
     ),
     "patient": PATIENT_HEADINGS,
 }
-#: With any other heading over the ids, a column such as `mrn` has to agree with them.
+#: Headings that certainly identify the patient. With any other, a column such as `mrn` must agree with the id.
 _SURE_IDS = ("topicid", "queryid", "qid", "patientid")
 _SERIAL_DATE = re.compile(r"[0-9]{5}(?:[.,][0-9]+)?")
 _JSON_EXAMPLE = 'A topic looks like {"id": "1", "text": "..."}.'
@@ -56,7 +57,7 @@ class _Entry:
     title: str = ""
     name: str = ""
     date: str = ""
-    #: From a column such as `mrn`, where the id is only a row's.
+    #: From a column such as `mrn`, where `id` may identify only the row.
     patient: str = ""
     #: The heading of its text, and the lengths of the cells that are not read, by their headings.
     heading: str = "text"
@@ -75,25 +76,31 @@ def read_topics(path: Path) -> dict[str, str]:
         entry = attrs.evolve(written, id=topic_id(written.id, where), text=as_written(written.text))
         if not entry.text:
             raise hab.HabError(f"{where}: topic {entry.id} is empty.", "Give it a text, or remove it.")
-        (own := found.setdefault(topic_key(entry.id), [])).append(entry)
+        (entries := found.setdefault(topic_key(entry.id), [])).append(entry)
         # Ids such as 007 and 7 may be two people's.
-        if own[0].text != entry.text and (parse is _from_xml or own[0].id != entry.id):
+        if entries[0].text != entry.text and (parse is _from_xml or entries[0].id != entry.id):
             fix = "Keep one." if parse is _from_xml else "Write one patient's id the same way in every row."
-            raise hab.HabError(f"{where}: topic {entry.id} has another text on line {own[0].line}.", fix)
-        if entry.patient and own[0].patient not in ("", entry.patient):
+            raise hab.HabError(f"{where}: topic {entry.id} has another text on line {entries[0].line}.", fix)
+        if entry.patient and entries[0].patient not in ("", entry.patient):
             raise hab.HabError(
-                f"{where} has the id of line {own[0].line}, but another patient.",
-                "Head the column that tells patients apart patient_id.",
+                f"{where} has the id of line {entries[0].line}, but another patient.",
+                "Name the column that identifies the patient patient_id.",
             )
         if entry.patient and (first := patients.setdefault(entry.patient, entry)).id != entry.id:
             raise hab.HabError(
                 f"{where} has the patient of line {first.line}, but another id.",
-                "Head the patients' column patient_id to join their rows, or the ids' topic_id to keep them apart.",
+                "Name the patient column patient_id to join these rows, or the id column topic_id to keep them apart.",
             )
     if not found:
         raise hab.HabError(f"{path} has no topics.", 'One looks like <topic number="1">A 58-year-old...</topic>.')
-    _check_unread(path, [entry for own in found.values() for entry in own])
-    return _texts(path, {own[0].id: own for own in sorted(found.values(), key=lambda own: natural_order(own[0].id))})
+    _check_unread(path, [entry for entries in found.values() for entry in entries])
+    return _texts(
+        path,
+        {
+            entries[0].id: entries
+            for entries in sorted(found.values(), key=lambda entries: natural_order(entries[0].id))
+        },
+    )
 
 
 def _check_unread(path: Path, entries: Sequence[_Entry]) -> None:
@@ -103,25 +110,25 @@ def _check_unread(path: Path, entries: Sequence[_Entry]) -> None:
     heading, names = entries[0].heading, [one_line(name)[:40] for name, _ in (+unread).most_common()]
     if names and find_column([heading], ("text",)) is None and max(unread.values()) > sum(len(e.text) for e in entries):
         cause = f"{path}: the notes would be read from the column {heading}, but {names[0]} holds more text."
-        raise hab.HabError(cause, "Head the notes' column text.")
+        raise hab.HabError(cause, "Rename the column of notes to text.")
     if names:
         say_once(f"{path}: the notes are in the column {heading}. No agent is given {listed(names)}.")
 
 
 def _texts(path: Path, topics: Mapping[str, Sequence[_Entry]]) -> dict[str, str]:
     """If any patient has several texts, or any text has a date, the rows are documents."""
-    if all(each.text == own[0].text and not each.date for own in topics.values() for each in own):
-        return {topic: own[0].text for topic, own in topics.items()}
-    if serial := next((e for own in topics.values() for e in own if _SERIAL_DATE.fullmatch(e.date)), None):
+    if all(entry.text == entries[0].text and not entry.date for entries in topics.values() for entry in entries):
+        return {topic: entries[0].text for topic, entries in topics.items()}
+    if serial := next((e for entries in topics.values() for e in entries if _SERIAL_DATE.fullmatch(e.date)), None):
         raise hab.HabError(
             f"{place(path, serial.line)}: the date {serial.date} is a spreadsheet's count of days.",
             "Format that column as dates, and save the table again.",
         )
     # A `name` that is the same in all of each patient's rows is the patient's, which no agent needs.
-    are_named = any(each.name != own[0].name for own in topics.values() for each in own)
+    are_named = any(entry.name != entries[0].name for entries in topics.values() for entry in entries)
     charts = {
-        topic: [Document(each.text, each.title or (each.name if are_named else ""), each.date) for each in own]
-        for topic, own in topics.items()
+        topic: [Document(entry.text, entry.title or (entry.name if are_named else ""), entry.date) for entry in entries]
+        for topic, entries in topics.items()
     }
     say_charts(path, charts)
     return {topic: chart(documents) for topic, documents in charts.items()}
@@ -152,7 +159,7 @@ def _from_xml(path: Path, text: str) -> Iterator[_Entry]:
 
 
 def _named(parent: etree._Element, name: str) -> Iterator[etree._Element]:
-    return (each for each in parent.iter("*") if etree.QName(each).localname.lower() == name)
+    return (element for element in parent.iter("*") if etree.QName(element).localname.lower() == name)
 
 
 def _attribute(element: etree._Element, *names: str) -> str:
@@ -161,12 +168,12 @@ def _attribute(element: etree._Element, *names: str) -> str:
 
 
 def _inner_text(element: etree._Element) -> str:
-    """Without the indentation that all its lines share, which is the XML's."""
+    """The element's text, without the XML's indentation."""
     return textwrap.dedent(" ".join(map(str, element.itertext())))
 
 
 def _from_json(path: Path, text: str) -> Iterator[_Entry]:
-    return (_from_object(path, *each) for each in json_objects(path, text, _JSON_EXAMPLE, numbers_as_text=True))
+    return (_from_object(path, *numbered) for numbered in json_objects(path, text, _JSON_EXAMPLE, numbers_as_text=True))
 
 
 def _from_object(path: Path, line: int, value: dict[str, object]) -> _Entry:
@@ -191,7 +198,7 @@ def _entry(headings: Sequence[str], row: CsvRow, columns: Mapping[str, int]) -> 
 
 
 def _columns(headings: Sequence[str]) -> dict[str, int]:
-    """Where each field of an entry is, or nothing without an id and a text. `topic` or `query` can head either."""
+    """Where each field of an entry is, or nothing without an id and a text. `topic` or `query` can name either."""
     found: dict[str, int] = {}
     left = list(headings)
     for name, wanted in {"id": TOPIC_HEADINGS, "text": _TEXT_HEADINGS, **_FACTS}.items():

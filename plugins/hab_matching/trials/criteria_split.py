@@ -1,7 +1,7 @@
 """Splitting a trial's criteria, which are free text, into inclusion and exclusion items.
 
 A patient must meet every inclusion item and no exclusion item. Where the text may mean something else, the split
-says that it is unsure, and the text has to be read whole. A needless doubt costs only detail, so the rules lean to it.
+says that it is unsure, and the text has to be read whole. Needless doubt costs only detail, so the rules prefer it.
 """
 
 import re
@@ -39,7 +39,7 @@ _COHORT = re.compile(
     r"|(?:cohort|(?<!Oncology )(?:sub-?)?group|arm|case|donor|recipient|caregiver)s?\b"
     r"|sub-?(?:study|population)|controls|healthy)"
 )
-# Unlike those, these words need not lead a list to be about a cohort.
+# Unlike `_COHORT`, these words suggest a cohort even where they do not introduce a list.
 _NAMES_COHORT = re.compile(
     r"(?i)\bcohorts?\b|\b(?:group|arm) (?-i:[A-D1-4])\b|\bcontrol group|\bhealthy (?:vol|control)"
 )
@@ -89,7 +89,7 @@ class Heading:
 
 
 def read_heading(line: str, *, is_listed: bool) -> Heading | None:
-    """Criteria also use the words of a heading, as in "does not meet the inclusion criteria"."""
+    """None for a criterion that only uses a heading's words, as in "does not meet the inclusion criteria"."""
     line = re.sub(r"\*\*|__", "", line).lstrip("#*[ ").rstrip("*] ")
     found = _HEADING.fullmatch(line)
     if not found or _BOTH_KINDS.match(line, found.end("kind")):
@@ -145,8 +145,8 @@ class _Section:
 
 def split_criteria(text: str) -> Split:
     found: dict[bool, list[str]] = {False: [], True: []}
-    sections = [each for each in _sections(text) if each.items]
-    doubts = list(_doubts_of_headings([each.heading for each in sections]))
+    sections = [section for section in _sections(text) if section.items]
+    doubts = list(_doubts_of_headings([section.heading for section in sections]))
     for section in sections:
         heading = section.heading or Heading(excludes=False)
         for excludes, criterion in _criteria(section.items, heading.excludes, doubts):
@@ -189,10 +189,10 @@ def _lines(text: str) -> Iterator[str]:
 def _doubts_of_headings(headings: Sequence[Heading | None]) -> Iterator[str]:
     if None in headings:
         yield "some criteria are under no heading"
-    including = [each for each in headings if each and not each.excludes]
-    if len(including) > 1 or any(_COHORT.search(each.label) for each in headings if each):
+    including = [heading for heading in headings if heading and not heading.excludes]
+    if len(including) > 1 or any(_COHORT.search(heading.label) for heading in headings if heading):
         yield _COHORTS
-    if any(_JOINS[each.excludes].search(each.label) for each in headings if each):
+    if any(_JOINS[heading.excludes].search(heading.label) for heading in headings if heading):
         yield "a heading may say how its criteria combine"
 
 
@@ -203,7 +203,7 @@ def _criteria(items: Sequence[_Item], excludes: bool, doubts: list[str]) -> Iter
         item, led = items[at], _led_by(items, at)
         is_first, at = at == 0, at + 1 + len(led)
         styles.add(item.style)
-        doubts += (doubt for each in (item, *led) for doubt in _doubts_of_item(each, excludes))
+        doubts += (doubt for entry in (item, *led) for doubt in _doubts_of_item(entry, excludes))
         if not led:
             if has_list and not item.style and not _BOILERPLATE.fullmatch(item.text):
                 doubts.append(_LOOSE_LINE)
@@ -221,9 +221,9 @@ def _criteria(items: Sequence[_Item], excludes: bool, doubts: list[str]) -> Iter
         if not (restates or item.style or is_joined):
             doubts.append(_LOOSE_LINE)
         if (restates or not (item.style or is_joined)) and len(item.text) <= _MAX_REPEATED:
-            yield from ((kind, f"{item.text} {each.text}") for each in led)
+            yield from ((kind, f"{item.text} {entry.text}") for entry in led)
         else:
-            yield kind, "\n  ".join([item.text, *("- " + each.text.replace("\n", "\n  ") for each in led)])
+            yield kind, "\n  ".join([item.text, *("- " + entry.text.replace("\n", "\n  ") for entry in led)])
 
 
 def _leads(item: _Item) -> bool:

@@ -2,7 +2,8 @@
 
 import re
 
-from hab_matching.trials.trial import Trial, clean, unescape
+from hab_matching.text import clean
+from hab_matching.trials.trial import Trial, unescape
 
 _MARKDOWN_ESCAPE = re.compile(r"\\([!-/:-@\[-`{-~])")
 _FIRST_HEADING = re.compile(r"(?i)\b(?:key )?(?:inclusion|exclusion|eligibility) criteria *:")
@@ -26,7 +27,7 @@ def _from_registry(section: object) -> Trial:
 
     def every(path: str, *keys: str) -> tuple[str, ...]:
         items = _list(_at(section, path))
-        return _lines([", ".join(_lines([_at(each, key) for key in keys])) for each in items] if keys else items)
+        return _lines([", ".join(_lines([_at(item, key) for key in keys])) for item in items] if keys else items)
 
     healthy = _at(section, "eligibilityModule.healthyVolunteers")
     return Trial(

@@ -48,7 +48,7 @@ def to_markdown(trial: Trial) -> bytes:
     for name, heading in _SECTIONS.items():
         if value := getattr(trial, name):
             text = "\n".join(f"- {item}" for item in value) if name in _LISTS else value
-            # A line of the record's own must not pass for one of our headings.
+            # Escape lines of the record that would look like our headings.
             parts += [f"## {heading}", re.sub(r"(?m)^(?=\\*#)", r"\\", text)]
     return ("\n\n".join(filter(None, parts)) + "\n").encode()
 

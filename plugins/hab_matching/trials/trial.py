@@ -3,18 +3,16 @@
 import functools
 import html
 import re
-import unicodedata
 
 from attrs import field, frozen
 
 from hab_matching.trials.criteria_split import Split, split_criteria
 
-#: The registry's statuses under which nobody can join, as XML and JSON spell them but for case and commas.
+#: The registry's statuses under which nobody can join, in lower case and without commas.
 _CLOSED = (
     *("active not recruiting", "completed", "suspended", "terminated", "withdrawn", "withheld"),
     *("no longer available", "temporarily not available", "approved for marketing"),
 )
-_UNPRINTABLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f\ufeff\ud800-\udfff]")
 _OPEN = ("recruiting", "not yet recruiting", "enrolling by invitation", "available")
 
 
@@ -59,8 +57,13 @@ class Trial:
         return self.status.lower().replace(",", "") in _CLOSED
 
     @property
+    def limits(self) -> dict[str, str]:
+        """The limits on sex and age, by their labels."""
+        return {"Sex": self.sex, "Minimum age": self.minimum_age, "Maximum age": self.maximum_age}
+
+    @property
     def inclusion(self) -> tuple[str, ...]:
-        """Each criterion that a patient must meet, with its sub-items. One under no heading counts as such."""
+        """Each criterion that a patient must meet, with its sub-items. Includes criteria under no heading."""
         return self._split.inclusion
 
     @property
@@ -80,17 +83,12 @@ class Trial:
 
     @property
     def has_criteria(self) -> bool:
-        """Headings with nothing under them are no criteria."""
+        """Headings with nothing under them do not count."""
         return bool(self.inclusion or self.exclusion)
 
     @functools.cached_property
     def _split(self) -> Split:
         return split_criteria(self.whole_criteria)
-
-
-def clean(text: str) -> str:
-    """In Unicode form NFC, without control characters or terminal colour codes."""
-    return unicodedata.normalize("NFC", _UNPRINTABLE.sub("", text))
 
 
 def unescape(text: str) -> str:

@@ -8,15 +8,15 @@ import hab
 from hab.files import web
 from hab.files.web import Host, Retryable, base_name, display_url, gather_or_cancel, mirrored, outage, with_retries
 from hab.terminal import count, progress, say
-from hab_trec.remote.ranges import REQUEST_BYTES, LocalFile, Span, WebFile, cut, open_file, plan
-from hab_trec.remote.zips import LONGEST_TAIL, MAX_DIRECTORY_BYTES, Directory, Member, directory_span
+from hab_trec.remote.ranges import REQUEST_BYTES, LocalFile, Span, WebFile, bytes_of, open_file, plan
+from hab_trec.remote.zips import MAX_DIRECTORY_BYTES, MAX_TAIL_BYTES, Directory, Member, directory_span
 from hab_trec.snapshot import SnapshotCache, record_name
 
-#: After this many failures of one record, the fault is more likely the directory's than the connection's.
+#: After this multi_range failures of one record, suspect the zip's directory instead of the connection.
 _TRIES_BEFORE_DOUBT = 4
-#: Fewer records than this are not worth the question of whether the host takes several ranges at once.
-_WORTH_ASKING = 32
-_USUAL_TAIL = 256
+#: For fewer records than this, do not probe whether the host accepts several ranges in one request.
+_MIN_RECORDS_TO_PROBE = 32
+_USUAL_TAIL_BYTES = 256
 
 
 class Fetch:
@@ -28,16 +28,16 @@ class Fetch:
         self._host = host
         self._directories: dict[str, Directory] = {}
         self._doubted: set[str] = set()
-        self._many: bool | None = None
+        self._multi_range: bool | None = None
 
     async def run(self, trials: Collection[str]) -> set[str]:
-        """Put these trials in the cache, and return the ones that the snapshot truly lacks."""
+        """Put these trials in the cache, and return those that the snapshot is confirmed to lack."""
         await self._load_directories()
         wanted = set(trials)
         while True:
             found = self._find(wanted)
             absent = wanted.difference(*found.values())
-            if absent and (unsure := [url for url, each in self._directories.items() if not each.confirmed]):
+            if absent and (unsure := [url for url, directory in self._directories.items() if not directory.confirmed]):
                 say(f"Checking that the snapshot really lacks {count(len(absent), 'trial')}")
                 await gather_or_cancel(map(self._read_again, unsure))
             elif wanted == absent or await self._download(found, wanted):
@@ -74,9 +74,9 @@ class Fetch:
         return found
 
     async def _download(self, found: dict[str, dict[str, Member]], wanted: set[str]) -> bool:
-        """Take what arrives off `wanted`. False if a directory had to be read again, so that `found` is out of date."""
+        """Remove each downloaded trial from `wanted`. False if a directory was read again, so `found` is stale."""
         total = sum(map(len, found.values()))
-        megabytes = sum(member.packed_size for each in found.values() for member in each.values()) / 1e6
+        megabytes = sum(member.packed_size for in_zip in found.values() for member in in_zip.values()) / 1e6
         say(f"Fetching {count(total, 'trial record')} ({megabytes:,.1f} MB) into {self._cache.folder}")
         with progress("Trial records", total) as advance:
 
@@ -92,11 +92,11 @@ class Fetch:
 
     async def _download_from(self, url: str, members: Collection[Member], keep: Callable[[str, bytes], None]) -> bool:
         file = self._file(url)
-        if self._many is None and len(members) >= _WORTH_ASKING:
-            self._many = await file.takes_many(self._directories[url].zip_size)
+        if self._multi_range is None and len(members) >= _MIN_RECORDS_TO_PROBE:
+            self._multi_range = await file.accepts_multi_range(self._directories[url].zip_size)
         tries = web.TRIES if url in self._doubted else _TRIES_BEFORE_DOUBT
         try:
-            await read_members(file, members, keep, many=bool(self._many), tries=tries)
+            await read_members(file, members, keep, multi_range=bool(self._multi_range), tries=tries)
         except Retryable as error:
             if url in self._doubted:
                 raise outage(file.place, str(error)) from error
@@ -107,7 +107,7 @@ class Fetch:
         return True
 
     async def _read_again(self, url: str) -> None:
-        """Replace a directory with a confirmed one, unless that would mix two editions of the zip in the cache."""
+        """Read a directory again to confirm it. Refuses to mix two versions of the zip in the cache."""
         file, old = self._file(url), self._directories[url]
         new = await read_directory(file, old)
         if new.entries != old.entries:
@@ -118,13 +118,13 @@ class Fetch:
                 if record and zlib.crc32(record) == member.crc and (trial not in now or now[trial].crc != member.crc):
                     raise hab.HabError(
                         f"{display_url(file.place)} has changed: its record of {trial} is not the one fetched before.",
-                        f"Set HAB_MIRROR to a true copy. To start over from the new one, delete {self._cache.folder}.",
+                        f"Set HAB_MIRROR to the original. To use the new zip, delete {self._cache.folder}.",
                     )
         self._keep_directory(url, new)
 
 
 async def read_directory(file: LocalFile | WebFile, earlier: Directory | None = None) -> Directory:
-    """Read it once. Given an `earlier` reading, or after damage, read each part until two copies of it agree."""
+    """Read a zip's directory. After an error, or given an `earlier` reading, read each part until two copies agree."""
 
     async def attempt() -> Directory:
         nonlocal earlier
@@ -133,7 +133,7 @@ async def read_directory(file: LocalFile | WebFile, earlier: Directory | None = 
         known = [(earlier.start, earlier.entries)] if earlier and earlier.zip_size == size else []
         spans = [(at, min(at + REQUEST_BYTES, end)) for at in range(start, end, REQUEST_BYTES)]
         parts = await gather_or_cancel(
-            _agreed(file, span, cut(known, span)) if earlier else _read(file, span) for span in spans
+            _read_confirmed(file, span, bytes_of(known, span)) if earlier else _read(file, span) for span in spans
         )
         earlier = Directory(size, start, earlier is not None, b"".join(parts))
         if len(earlier.entries) != end - start:
@@ -145,7 +145,7 @@ async def read_directory(file: LocalFile | WebFile, earlier: Directory | None = 
 
 
 async def _find_directory(file: LocalFile | WebFile, size: int) -> Span:
-    for length in (_USUAL_TAIL, LONGEST_TAIL):
+    for length in (_USUAL_TAIL_BYTES, MAX_TAIL_BYTES):
         if span := directory_span(await _read(file, (max(0, size - length), size)), size):
             if span[1] - span[0] > MAX_DIRECTORY_BYTES:
                 limit = f"{MAX_DIRECTORY_BYTES >> 20} MiB"
@@ -153,14 +153,14 @@ async def _find_directory(file: LocalFile | WebFile, size: int) -> Span:
                     f"The directory of {display_url(file.place)} is over the limit of {limit}.", "Split the zip."
                 )
             return span
-    raise Retryable("it is not a zip, or it is cut short")
+    raise Retryable("it is not a zip, or it is bytes_of short")
 
 
 async def _read(file: LocalFile | WebFile, span: Span) -> bytes:
-    return cut(await file.read([span]), span)
+    return bytes_of(await file.read([span]), span)
 
 
-async def _agreed(file: LocalFile | WebFile, span: Span, known: bytes) -> bytes:
+async def _read_confirmed(file: LocalFile | WebFile, span: Span, known: bytes) -> bytes:
     copies = [known] if known else []
     for _ in range(web.TRIES):
         if (copy := await _read(file, span)) in copies:
@@ -170,9 +170,14 @@ async def _agreed(file: LocalFile | WebFile, span: Span, known: bytes) -> bytes:
 
 
 async def read_members(
-    file: LocalFile | WebFile, members: Iterable[Member], keep: Callable[[str, bytes], None], *, many: bool, tries: int
+    file: LocalFile | WebFile,
+    members: Iterable[Member],
+    keep: Callable[[str, bytes], None],
+    *,
+    multi_range: bool,
+    tries: int,
 ) -> None:
-    """Hand each checked record to `keep` as it arrives. Raises `Retryable` once one has failed `tries` times."""
+    """Hand each checked record to `keep` as it arrives. Raises `Retryable` once a record has failed `tries` times."""
 
     async def work(requests: Iterator[tuple[list[Span], Sequence[Member]]], tries_left: int) -> None:
         for spans, wanted in requests:
@@ -180,20 +185,20 @@ async def read_members(
             failed = []
             for member in wanted:
                 try:
-                    keep(member.trial, member.unpack(cut(pieces, member.span)))
+                    keep(member.trial, member.unpack(bytes_of(pieces, member.span)))
                 except Retryable:
                     if tries_left == 1:
                         raise
                     failed.append(member)
-            await work(_requests(failed, many), tries_left - 1)
+            await work(_requests(failed, multi_range), tries_left - 1)
 
-    requests = _requests(sorted(members, key=lambda member: member.span), many)
+    requests = _requests(sorted(members, key=lambda member: member.span), multi_range)
     await gather_or_cancel(work(requests, tries) for _ in range(web.CONNECTIONS))
 
 
-def _requests(members: Sequence[Member], many: bool) -> Iterator[tuple[list[Span], Sequence[Member]]]:
+def _requests(members: Sequence[Member], multi_range: bool) -> Iterator[tuple[list[Span], Sequence[Member]]]:
     spans = [member.span for member in members]
     done = 0
-    for request in plan(spans, many=many):
+    for request in plan(spans, multi_range=multi_range):
         first, done = done, bisect.bisect_left(spans, (request[-1][1], 0))
         yield request, members[first:done]

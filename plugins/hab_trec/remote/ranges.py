@@ -12,32 +12,32 @@ import aiohttp
 import hab
 from hab.files.web import Host, Retryable, display_url, read_body, with_retries
 
-#: From a first byte up to, but without, a last.
+#: A half-open range of bytes.
 type Span = tuple[int, int]
 #: Where some bytes begin, and the bytes.
 type _Piece = tuple[int, bytes]
 
 REQUEST_BYTES = 1 << 20
 #: Apache allows 200 by default.
-_RANGES_A_REQUEST = 64
-_TIMES_ASKED = 2
+_MAX_RANGES_PER_REQUEST = 64
+_PROBE_TRIES = 2
 #: About what the headers of one more range cost.
 _FREE_GAP = 256
-_WIDEST_GAP = 64 << 10
-#: Where each request holds one range, gaps are read through to get down to this many requests a file.
-_FEW_REQUESTS = 2000
-#: The ways in which hosts say no to several ranges.
+_MAX_GAP = 64 << 10
+#: Without multi-range requests, gaps are downloaded too, to get down to this multi_range requests per file.
+_TARGET_REQUESTS = 2000
+#: The statuses with which hosts refuse several ranges.
 _REFUSALS = (400, 403, 404, 405, 406, 413, 416, 422, 431, 501)
 _CONTENT_RANGE = re.compile(r"bytes ([0-9]{1,18})-([0-9]{1,18})/([0-9]{1,18})")
 _PART = re.compile(rb"content-range: *%s *\r\n(?:[^\r\n]+\r\n)*\r\n" % _CONTENT_RANGE.pattern.encode(), re.IGNORECASE)
 _RANGES_FIX = "Download the zips into a folder and set HAB_MIRROR to that, or use a server that serves byte ranges."
 
 
-def plan(spans: Sequence[Span], *, many: bool) -> list[list[Span]]:
-    """Requests that cover these sorted spans. With `many`, a request may hold several ranges."""
+def plan(spans: Sequence[Span], *, multi_range: bool) -> list[list[Span]]:
+    """Requests that cover these sorted spans. With `multi_range`, a request may hold several ranges."""
     gaps = sorted((after[0] - before[1] for before, after in pairwise(spans)), reverse=True)
-    needed = 0 if many or len(gaps) < _FEW_REQUESTS else gaps[_FEW_REQUESTS - 1]
-    widest = min(max(needed, _FREE_GAP), _WIDEST_GAP)
+    needed = 0 if multi_range or len(gaps) < _TARGET_REQUESTS else gaps[_TARGET_REQUESTS - 1]
+    widest = min(max(needed, _FREE_GAP), _MAX_GAP)
     requests: list[list[Span]] = []
     size = 0
     for start, end in spans:
@@ -45,7 +45,9 @@ def plan(spans: Sequence[Span], *, many: bool) -> list[list[Span]]:
         if last and start - last[1] <= widest and size + end - last[1] <= REQUEST_BYTES:
             requests[-1][-1] = (last[0], max(end, last[1]))
             size += max(0, end - last[1])
-        elif last and many and len(requests[-1]) < _RANGES_A_REQUEST and size + end - start <= REQUEST_BYTES:
+        elif (
+            last and multi_range and len(requests[-1]) < _MAX_RANGES_PER_REQUEST and size + end - start <= REQUEST_BYTES
+        ):
             requests[-1].append((start, end))
             size += end - start
         else:
@@ -54,8 +56,8 @@ def plan(spans: Sequence[Span], *, many: bool) -> list[list[Span]]:
     return requests
 
 
-def cut(pieces: Sequence[_Piece], span: Span) -> bytes:
-    """The bytes of a span, or none if no piece has them all."""
+def bytes_of(pieces: Sequence[_Piece], span: Span) -> bytes:
+    """The bytes of a span, or no bytes if no piece covers it."""
     start, end = span
     return next((data[start - at : end - at] for at, data in pieces if at <= start and end <= at + len(data)), b"")
 
@@ -69,7 +71,7 @@ class LocalFile:
     async def size(self) -> int:
         return self.place.stat().st_size
 
-    async def takes_many(self, size: int) -> bool:
+    async def accepts_multi_range(self, size: int) -> bool:
         return True
 
     async def read(self, spans: Sequence[Span]) -> list[_Piece]:
@@ -78,12 +80,12 @@ class LocalFile:
 
 
 class WebFile:
-    """A file on a host that serves byte ranges. Nothing here vouches for the bytes: callers check them."""
+    """A file on a host that serves byte ranges. Callers must verify the bytes."""
 
     def __init__(self, place: str, host: Host) -> None:
         self.place = place
         self._host = host
-        self._many = True
+        self._multi_range = True
 
     async def size(self) -> int:
         # A suffix range would save this request, but some hosts answer one with 501.
@@ -95,21 +97,25 @@ class WebFile:
 
         return await with_retries(self.place, attempt)
 
-    async def takes_many(self, size: int) -> bool:
+    async def accepts_multi_range(self, size: int) -> bool:
         """Whether one request may hold several ranges.
 
-        Asked with a small one, since a no can be the whole file. It can also be an error or a dropped connection,
-        from a server that cannot parse the header.
+        Probes with a small request, since a host that refuses may send the whole file. A host that cannot parse the
+        header may also return an error or drop the connection.
         """
-        for _ in range(_TIMES_ASKED):
+        for _ in range(_PROBE_TRIES):
             with suppress(Retryable):
                 await self._read_many([(0, 1), (size - 1, size)])
-                return self._many
+                return self._multi_range
         return False
 
     async def read(self, spans: Sequence[Span]) -> list[_Piece]:
-        """The spans, but for those that the file does not have."""
-        pieces = await with_retries(self.place, lambda: self._read_many(spans)) if self._many and len(spans) > 1 else []
+        """The bytes of the spans, except those past the end of the file."""
+        pieces = (
+            await with_retries(self.place, lambda: self._read_many(spans))
+            if self._multi_range and len(spans) > 1
+            else []
+        )
         for span in spans:
             if not any(at <= span[0] and span[1] <= at + len(data) for at, data in pieces):
                 pieces += await self._read_one(*span)
@@ -132,7 +138,7 @@ class WebFile:
         ranges = ",".join(f"{start}-{end - 1}" for start, end in spans)
         async with self._host.get(self.place, ranges, allow=_REFUSALS) as response:
             if response.status != 206 or response.content_type != "multipart/byteranges":
-                self._many = False
+                self._multi_range = False
                 return []
             body = await read_body(response, sum(end - start + 4 * _FREE_GAP for start, end in spans))
         pieces, position = [], 0

@@ -1,4 +1,4 @@
-"""Just enough of the zip format to take single records out of an archive that is somewhere else.
+"""Just enough of the zip format to take single records out of a remote archive.
 
 `zipfile` makes an object of every member, which for a snapshot takes longer than fetching two tasks does.
 """
@@ -16,7 +16,7 @@ from hab.files.web import Retryable
 from hab_matching.ids import MAX_RECORD_BYTES, trial_in
 
 #: The end records and the longest comment that can follow them.
-LONGEST_TAIL = 56 + 20 + 22 + 0xFFFF
+MAX_TAIL_BYTES = 56 + 20 + 22 + 0xFFFF
 MAX_DIRECTORY_BYTES = 256 << 20
 _END = struct.Struct("<4s8xLLH")
 _END64 = struct.Struct("<4s36xQQ")
@@ -27,7 +27,7 @@ _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _STORED = struct.Struct("<QQ?")
 _IN_ZIP64_FIELD = 0xFFFFFFFF
 _NAME_BYTES = len("NCT00000000.xml")
-_LONGEST_HEADER = _LOCAL_HEADER.size + 2 * 0xFFFF
+_MAX_HEADER_BYTES = _LOCAL_HEADER.size + 2 * 0xFFFF
 _MALFORMED = "the zip's directory is damaged"
 
 
@@ -85,7 +85,7 @@ class Directory:
         return cls(zip_size, start, confirmed, stored[_STORED.size :])
 
     def find(self, trials: Iterable[str]) -> dict[str, Member]:
-        """Those of the trials that are here. Raises `Retryable` unless the entries fill the directory exactly."""
+        """The trials' members in this zip. Raises `Retryable` unless the entries fill the directory exactly."""
         try:
             positions, offsets = self._outline
             found = ((trial, positions.get(f"{trial}.XML".encode())) for trial in trials)
@@ -115,7 +115,7 @@ class Directory:
     def _member(self, trial: str, position: int, offsets: list[int]) -> Member:
         method, crc, size, packed_size, offset = self._entry(position)
         following = offsets[bisect.bisect(offsets, offset)] if offset < self.start else offset + 1
-        end = min(following, offset + min(packed_size, MAX_RECORD_BYTES) + _LONGEST_HEADER)
+        end = min(following, offset + min(packed_size, MAX_RECORD_BYTES) + _MAX_HEADER_BYTES)
         return Member(trial, (offset, end), method, crc, packed_size, size)
 
     def _entry(self, position: int) -> tuple[int, int, int, int, int]:

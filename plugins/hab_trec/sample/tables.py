@@ -2,8 +2,8 @@
 
 A condition has `treatments` and `cohorts`, and a cohort names the treatments that are tried in it: each such pair is
 one trial, with the criteria of all three. Grades are derived, never written down. A trial of another condition is not
-relevant. One of the patient's condition excludes them by age, by sex, or by a criterion written `TEXT | QUOTE`, where
-the quote is the part of the patient's note that rules them out. The patient is eligible for the rest.
+relevant. A trial of the patient's condition may exclude them by age, by sex, or by a criterion written `TEXT | QUOTE`,
+where the quote is the part of the note that rules them out. The patient is eligible for the other trials.
 """
 
 import functools
@@ -63,9 +63,9 @@ def _conditions() -> list[dict[str, Any]]:
 
 def patients() -> list[SamplePatient]:
     found = [
-        SamplePatient(condition=each["name"], **{**patient, "note": " ".join(patient["note"].split())})
-        for each in _conditions()
-        if (patient := each.get("patient"))
+        SamplePatient(condition=condition["name"], **{**patient, "note": " ".join(patient["note"].split())})
+        for condition in _conditions()
+        if (patient := condition.get("patient"))
     ]
     return sorted(found, key=lambda patient: patient.id)
 
@@ -104,7 +104,7 @@ def _trials_of(condition: dict[str, Any]) -> Iterator[SampleTrial]:
 def pool(patient: SamplePatient) -> dict[str, int]:
     """The grades of every trial of the patient's condition, and of enough others to fill the pool."""
     ranked = sorted(
-        trials().values(), key=lambda each: (each.condition != patient.condition, draw(patient.id, each.id))
+        trials().values(), key=lambda trial: (trial.condition != patient.condition, draw(patient.id, trial.id))
     )
     return dict(sorted((trial.id, _grade(patient, trial)) for trial in ranked[:_POOL_SIZE]))
 

@@ -1,4 +1,4 @@
-"""An invented trial in the XML of ClinicalTrials.gov. Whatever the table leaves open is drawn from the trial's id."""
+"""An invented trial in the XML of ClinicalTrials.gov. Details that the tables omit are derived from the trial's id."""
 
 import textwrap
 from collections.abc import Iterable, Sequence

@@ -294,7 +294,7 @@ def test_an_audit_goes_on_from_a_resaved_or_torn_file(server, resave):
         ('"verdict": "eligible"', '"verdict": "fine"', "line 1: verdict cannot be 'fine'"),
         ('"confidence": 0.9', '"confidence": 90', "line 1: confidence cannot be '90'"),
         ('"nct_id"', '"trial"', "line 1: not a vote: nct_id is missing"),
-        ('"format": 1', '"format": 2', "line 1: a newer hab"),
+        ('"format": 1', '"format": 2', "line 1 has format 2, which a newer hab"),
         ("}\n", "\n", "line 1: not a JSON object"),
         ('"grade": 2', '"grade": 0', "had grade 0 .* now gives it 2"),
     ],

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hab
-from hab_matching.sources.notes import as_written
 from hab_matching.sources.topics import read_topics
+from hab_matching.text import as_written
 from support.corpus_host import CorpusHost
 
 NOTE = 'Ménière disease, "dizzy" & age < 70'
