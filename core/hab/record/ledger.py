@@ -24,7 +24,7 @@ from hab.tasks import Task
 from hab.terminal import say
 
 if TYPE_CHECKING:
-    from hab.record.tables import Table
+    from hab.record.tables import RunTable
 
 #: Folders of a run that are runs too: copies of its attempts' parents, and the rollouts of `hab locate`.
 PARENTS, ROLLOUTS = "parents", "rollouts"
@@ -184,7 +184,7 @@ class Run:
             raise HabError(f"{self.path / str(attempt.exchanges)} is damaged ({error}).", "Restore it.") from error
         return Submission(answer=answer, exchanges=calls, stop_reason=attempt.stop_reason)
 
-    def table(self, name: Literal["attempts", "steps", "findings"]) -> "Table":
+    def table(self, name: Literal["attempts", "steps", "findings"]) -> "RunTable":
         """One row for each attempt, each model call, or each reason that an answer was wrong."""
         from hab.record.tables import table
 

@@ -1,36 +1,31 @@
 """What every format says about an attempt, beside its text."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from operator import attrgetter
+from typing import get_args
 
 import hab
 from hab.files import to_json
 from hab.record import marks, query
+from hab.record.attempt_columns import COLUMNS, AttemptColumn, ColumnType
 from hab.record.query import with_related
 from hab_analysis.export.sample import Sample
 from hab_analysis.results.columns import columns_of, is_set
 
-#: A type is Arrow's name for it, a list of one type, or a mapping of fields.
-_TYPES: hab.Json = {
-    **dict.fromkeys(("attempt_id", "trace_id", "suite", "task_id", "subject", "harness", "model"), "string"),
-    "variant": "string",
-    "passed": "bool",
-    "gt_event_identified": "bool",
-    "reward": "float64",
-    "causes": ["string"],
-    "stop_reason": "string",
-    "num_steps": "int64",
-    "hidden_from_step": "int64",
-    "injected": "bool",
-    "marks": ["json"],
-}
-#: Those that are copied from the metadata as they are.
-_METADATA_TYPES = {
-    "graded_reward": "float64",
-    **dict.fromkeys(("label_step", "branch_step", "slip_step"), "int64"),
-    **dict.fromkeys(("label_origin", "parent_attempt_id", "branch_kind", "slip"), "string"),
-    "branch_edits": ["string"],
-    "edited_steps": ["int64"],
-}
+#: The labels that every export has, in order.
+_NAMES = (
+    *("attempt_id", "trace_id", "suite", "task_id", "subject", "harness", "model", "variant"),
+    *("passed", "gt_event_identified", "reward", "causes", "stop_reason", "num_steps", "hidden_from_step"),
+    *("injected", "marks", "graded_reward", "label_step", "branch_step", "slip_step", "label_origin"),
+    *("parent_attempt_id", "branch_kind", "slip", "branch_edits", "edited_steps"),
+)
+_ARROW_NAMES = {str: "string", int: "int64", float: "float64", bool: "bool", hab.Json: "json"}
+
+
+def arrow_types(types: Mapping[str, ColumnType]) -> dict[str, object]:
+    """The types as a format declares them: Arrow's name for a type, or a list of one such name."""
+    return {name: [_ARROW_NAMES[item] for item in get_args(kind)] or _ARROW_NAMES[kind] for name, kind in types.items()}
 
 
 class Labels:
@@ -43,41 +38,24 @@ class Labels:
         self.columns = {
             column.key: column
             for column in declared
-            if column.kind in ("count", "caution") and column.key not in _TYPES
+            if column.kind in ("count", "caution") and column.key not in _NAMES
         }
-        self.types = {
-            **_TYPES,
-            **_METADATA_TYPES,
-            **{key: "bool" if c.kind == "count" else "string" for key, c in self.columns.items()},
+        known = COLUMNS | {
+            "hidden_from_step": AttemptColumn(int, attrgetter("hidden_from_step")),
+            "marks": AttemptColumn(list[hab.Json], self.marks_on),
         }
+        self._labels = {name: known[name] for name in _NAMES} | {
+            key: AttemptColumn(bool if column.kind == "count" else str, partial(_declared, column))
+            for key, column in self.columns.items()
+        }
+        self.types = arrow_types({name: label.type for name, label in self._labels.items()})
 
     def marks_on(self, entry: query.Entry) -> list[hab.Json]:
         return [to_json(mark) for mark in self.marks.get(entry.original_id, ())]
 
     def of(self, sample: Sample) -> hab.Json:
         """Copied from the ledger. Nothing is scored again."""
-        attempt = sample.attempt
-        return {
-            "attempt_id": attempt.attempt_id,
-            "trace_id": attempt.trace_id,
-            "suite": attempt.suite,
-            "task_id": attempt.task_id,
-            "subject": sample.subject,
-            "harness": attempt.harness,
-            "model": attempt.model,
-            "variant": str(sample.agent),
-            "passed": attempt.passed,
-            "gt_event_identified": None if attempt.passed is None else not attempt.passed,
-            "reward": attempt.reward,
-            "causes": list(attempt.metadata.get("causes") or ()),
-            "stop_reason": attempt.stop_reason,
-            "num_steps": len(sample.trajectory.turns),
-            "hidden_from_step": sample.hidden_from_step,
-            "injected": sample.slip_step is not None,
-            "marks": self.marks_on(sample),
-            **{key: attempt.metadata.get(key) for key in _METADATA_TYPES},
-            **{key: _declared(column, attempt) for key, column in self.columns.items()},
-        }
+        return {name: label.value(sample) for name, label in self._labels.items()}
 
 
 def _read_marks(runs: Sequence[hab.Run]) -> dict[str, list[marks.Mark]]:
@@ -92,7 +70,7 @@ def _read_marks(runs: Sequence[hab.Run]) -> dict[str, list[marks.Mark]]:
     return found
 
 
-def _declared(column: hab.Column, attempt: hab.Attempt) -> bool | str | None:
-    if (value := attempt.metadata.get(column.key)) is None:
+def _declared(column: hab.Column, entry: query.Entry) -> bool | str | None:
+    if (value := entry.attempt.metadata.get(column.key)) is None:
         return None
-    return is_set(column, attempt) if column.kind == "count" else str(value)
+    return is_set(column, entry.attempt) if column.kind == "count" else str(value)

@@ -6,6 +6,7 @@ import attrs
 
 import hab
 from hab.record import labels, marks
+from hab.record.attempt_columns import COLUMNS
 from hab.record.query import Entry, spell, split
 from hab_analysis.results.attempt_files import step_badge
 from hab_analysis.results.by_task import is_own_time, seconds
@@ -23,6 +24,17 @@ from hab_analysis.viewer.contents import Contents
 from hab_engine.run_folder import read_progress
 
 _CREDIT_KEYS = ("credit", "quote_warning")
+#: The attempt's columns in a row, by the key that the page's scripts read.
+_ROW_COLUMNS = {
+    "id": "attempt_id",
+    "suite": "suite",
+    "task": "task_id",
+    "reward": "reward",
+    "steps": "num_steps",
+    "tokens": "total_tokens",
+    "cost": "total_cost_usd",
+    "causes": "causes",
+}
 
 
 def overview(contents: Contents) -> hab.Json:
@@ -116,18 +128,11 @@ def _row(entry: Entry, agent: str, columns: Sequence[hab.Column], keys: Sequence
     remarks = [ended != hab.Ending.COMPLETED and ended, attempt.metadata.get("incomplete") and "incomplete"]
     remarks += [column.title for column in columns if is_set(column, attempt)]
     return {
-        "id": attempt.attempt_id,
-        "suite": attempt.suite,
-        "task": attempt.task_id,
+        **{key: COLUMNS[name].value(entry) for key, name in _ROW_COLUMNS.items()},
         "agent": agent,
         "verdict": "no verdict" if entry.verdict == "scored" and attempt.reward is None else entry.verdict,
-        "reward": attempt.reward,
-        "steps": attempt.metadata.get("num_steps"),
         "seconds": round(seconds(attempt), 2),
         "withSetup": not is_own_time(attempt),
-        "tokens": attempt.usage.input_tokens + attempt.usage.output_tokens,
-        "cost": (attempt.usage + attempt.judge_usage).cost_usd,
-        "causes": attempt.metadata.get("causes") or [],
         "remarks": list(filter(None, remarks)),
         "by": [f"{key}={spell(value)}" for key in keys for value in entry.values(key)],
     }

@@ -11,18 +11,18 @@ import pyarrow.parquet
 
 import hab
 from hab.files import dump_json
+from hab.record.attempt_columns import FINDING_TYPES, USAGE_TYPES
 from hab.terminal import count
 from hab_analysis.export.formats.base import Format, Row
+from hab_analysis.export.labels import arrow_types
 from hab_analysis.export.sample import Sample, image_path, images_in
 from hab_models import chat_messages as chat
 
 _GROUP_BYTES = 4 << 20
 _GROUP_ROWS = 256
-_FINDING = {"item": "string", "kind": "string", "cause": "string", "step": "int64", "detail": "string"}
 _CALL = {"id": "string", "type": "string", "function": {"name": "string", "arguments": "string"}}
 _TYPES = {
-    **dict.fromkeys(("input_tokens", "output_tokens", "cached_tokens"), "int64"),
-    "cost_usd": "float64",
+    **arrow_types(USAGE_TYPES),
     "answer": "string",
     "messages": [
         {
@@ -48,7 +48,7 @@ _TYPES = {
             "wrongly_included": ["string"],
         }
     ],
-    "findings": [{**_FINDING, "evidence": "string"}],
+    "findings": [arrow_types(FINDING_TYPES)],
     **dict.fromkeys(("tools", "metrics", "metadata"), "string"),
 }
 
@@ -115,10 +115,7 @@ def _columns(sample: Sample) -> hab.Json:
     messages, places = _messages(sample)
     usage = sum((turn.reply.usage for turn in trajectory.turns), hab.Usage())
     return {
-        "input_tokens": usage.input_tokens,
-        "output_tokens": usage.output_tokens,
-        "cached_tokens": usage.cached_tokens,
-        "cost_usd": usage.cost_usd,
+        **{name: getattr(usage, name) for name in USAGE_TYPES},
         "answer": None if submission.answer is None else submission.answer.decode("utf-8", "replace"),
         "messages": messages,
         "steps": [
@@ -185,7 +182,7 @@ def _message(event: hab.Event, conversation: int) -> hab.Json:
 
 
 def _fields(finding: hab.Finding) -> hab.Json:
-    return {name: getattr(finding, name) for name in (*_FINDING, "evidence")}
+    return {name: getattr(finding, name) for name in FINDING_TYPES}
 
 
 def _step_labels(findings: Sequence[hab.Finding]) -> hab.Json:
