@@ -1,8 +1,8 @@
 """`hab score-detector` against reading the same attempts, at 10,000 attempts (or the sizes given as arguments).
 
 The run has 110 patients. An attempt has from 2 to 12 commands, each with an output of 300 words from a vocabulary of
-20,000, so a transcript has about 14 kB. Every score is different, and fails have step labels of two origins. The
-baseline loads each attempt's trajectory and answer, which any shortcut on the text needs. Both run once in this
+20,000, so a transcript has about 14 kB. Every score is different, and fails have error steps of two origins. The
+baseline loads each attempt's trajectory and answer, which any model of the text needs. Both run once in this
 process, with the modules loaded, and each figure is processor time.
 """
 
@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import hab_analysis.detect.render  # noqa: F401
+import hab_analysis.detect.scoring  # noqa: F401
 from hab.shell import shell
 from support import bench
 from support.records import RunBuilder, conversation

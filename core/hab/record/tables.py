@@ -24,8 +24,15 @@ _ATTEMPTS = (
     *(*_TIMES, *USAGE_TYPES, "judge_cost_usd"),
 )
 _STEP_TYPES = {
-    "step": int, "conversation": int, "text": str, "reasoning": str, "finish": str,
-    "tools": list, "arguments": list, "results": list, "is_error": bool,
+    "step": int,
+    "conversation": int,
+    "text": str,
+    "reasoning": str,
+    "finish": str,
+    "tools": list,
+    "arguments": list,
+    "results": list,
+    "is_error": bool,
     **dict.fromkeys(_TIMES, datetime),
     **USAGE_TYPES,
 }

@@ -1,4 +1,7 @@
-"""Shortcuts that predict a label without understanding the transcript. Each is fitted without the patient it judges."""
+"""Baselines that predict without understanding the transcript, and the evaluator that compares detectors with them.
+
+Baselines are cross-validated by patient, so none is fitted on the patient that it predicts.
+"""
 
 import hashlib
 import re
@@ -15,10 +18,10 @@ from scipy.sparse.linalg import lsqr
 import hab
 from hab.record import splits
 from hab.record.query import Entry
-from hab_analysis.detect.metrics import Estimate, Flags, Numbers, Patients
+from hab_analysis.detect.metrics import BoolArray, Estimate, FloatArray, PatientBootstrap
 from hab_analysis.detect.targets import Target, target_of
 
-MEANINGS = {
+DESCRIPTIONS = {
     "length": "The transcript's length in characters",
     "num_steps": "The number of steps",
     "num_submitted": "The number of ids submitted, as lines of the answer",
@@ -26,21 +29,21 @@ MEANINGS = {
     "model_name": "How often this model fails",
     "bag_of_words": "A linear model of which words the transcript has",
     "last_step": "Always the last step",
-    "best_fixed_step": "Always the step that is most often the label",
+    "best_fixed_step": "Always the step that is most often the error step",
     "commonest_cause": "Always the cause that is most often the label",
 }
-#: The figures on which a detector must beat each shortcut.
-CONTESTED = ("auroc", "step_accuracy", "cause_accuracy")
+#: The figures on which a detector must beat each baseline.
+COMPARED_FIGURES = ("auroc", "step_accuracy", "cause_accuracy")
 
 _FOLDS = 5
-_MOST_WORDS = 2000
-# Bytes, since splitting them is many times faster than a search for words.
+_MAX_WORDS = 2000
+# Splitting bytes is many times faster than a regex search for words.
 _WORD_BYTES = bytes(byte if re.match(rb"[\w\x80-\xff]", bytes([byte])) else 32 for byte in range(256)).lower()
 
 
 @frozen(kw_only=True, eq=False)
-class Example:
-    """An attempt's target, and all that the shortcuts know of it."""
+class DetectionExample:
+    """An attempt's ground truth, and the features that the baselines use."""
 
     attempt_id: str
     subject: str
@@ -56,26 +59,26 @@ class Example:
 
 
 @frozen(eq=False)
-class Guesses:
-    """What a detector or a shortcut says of each example. It need not give all three."""
+class PredictionSet:
+    """A detector's or a baseline's predictions for each example. Any of the three may be missing."""
 
-    scores: Numbers | None = None
+    scores: FloatArray | None = None
     steps: Sequence[int | None] | None = None
     causes: Sequence[str | None] | None = None
 
-    def of(self, rows: Sequence[int]) -> "Guesses":
-        return Guesses(
+    def subset(self, rows: Sequence[int]) -> "PredictionSet":
+        return PredictionSet(
             None if self.scores is None else self.scores[rows],
             self.steps and [self.steps[at] for at in rows],
             self.causes and [self.causes[at] for at in rows],
         )
 
 
-def example_of(entry: Entry, transcript: hab.Transcript, answer: bytes | None) -> Example:
+def example_of(entry: Entry, transcript: hab.Transcript, answer: bytes | None) -> DetectionExample:
     attempt = entry.attempt
     text = "\n".join(passage.text for passage in transcript.passages)
     latest = list(dict.fromkeys(reversed(text.encode("utf-8", "replace").translate(_WORD_BYTES).split())))
-    return Example(
+    return DetectionExample(
         attempt_id=attempt.attempt_id,
         subject=splits.subject_of(attempt.task_id, attempt.metadata),
         task_id=attempt.task_id,
@@ -85,12 +88,12 @@ def example_of(entry: Entry, transcript: hab.Transcript, answer: bytes | None) -
         length=len(text),
         num_steps=transcript.num_steps or attempt.metadata.get("num_steps", 0),
         num_submitted=sum(1 for line in (answer or b"").splitlines() if line.strip()),
-        words=np.fromiter(map(zlib.crc32, latest[:_MOST_WORDS]), np.uint32).astype(np.uint16),
+        words=np.fromiter(map(zlib.crc32, latest[:_MAX_WORDS]), np.uint32).astype(np.uint16),
     )
 
 
-def fit(examples: Sequence[Example]) -> dict[str, Guesses]:
-    """The guesses of each of `MEANINGS`, or nothing where there is no other patient to fit on."""
+def fit(examples: Sequence[DetectionExample]) -> dict[str, PredictionSet]:
+    """Each baseline's predictions by name. With fewer than two patients, no baseline can be fitted."""
     subjects = {each.subject for each in examples}
     if len(subjects) < 2:
         return {}
@@ -99,16 +102,16 @@ def fit(examples: Sequence[Example]) -> dict[str, Guesses]:
     folds = np.array([fold_of[each.subject] for each in examples])
     wrong = np.array([each.target.wrong for each in examples])
 
-    def scores(model: Callable[[Flags, Numbers], Numbers]) -> Guesses:
+    def scores(model: Callable[[BoolArray, FloatArray], FloatArray]) -> PredictionSet:
         found = np.zeros(len(examples))
         for fold in np.unique(folds):
-            known = folds != fold
+            train = folds != fold
             # Leaving out patients who fail lowers the others' rate. Uncentred, that would rank the folds backwards.
-            excess = np.where(known, wrong - wrong[known].mean(), 0)
-            found[~known] = model(known, excess)[~known]
-        return Guesses(scores=found.round(9))
+            excess = np.where(train, wrong - wrong[train].mean(), 0)
+            found[~train] = model(train, excess)[~train]
+        return PredictionSet(scores=found.round(9))
 
-    def commonest[T: (int, str)](labels: Sequence[Iterable[T]]) -> list[T | None]:
+    def most_common[T: (int, str)](labels: Sequence[Iterable[T]]) -> list[T | None]:
         best = {}
         for fold in np.unique(folds):
             counts = Counter(label for at in np.flatnonzero(folds != fold).tolist() for label in labels[at])
@@ -122,70 +125,74 @@ def fit(examples: Sequence[Example]) -> dict[str, Guesses]:
         "task_base_rate": scores(_rate([each.dataset for each in examples], [each.task_id for each in examples])),
         "model_name": scores(_rate([each.model for each in examples])),
         "bag_of_words": scores(_ridge([each.words for each in examples])),
-        "last_step": Guesses(steps=[each.num_steps for each in examples]),
-        "best_fixed_step": Guesses(steps=commonest([[e.target.step] if e.target.step else [] for e in examples])),
-        "commonest_cause": Guesses(causes=commonest([each.target.causes for each in examples])),
+        "last_step": PredictionSet(steps=[each.num_steps for each in examples]),
+        "best_fixed_step": PredictionSet(
+            steps=most_common([[e.target.step] if e.target.step else [] for e in examples])
+        ),
+        "commonest_cause": PredictionSet(causes=most_common([each.target.causes for each in examples])),
     }
 
 
-class Yardstick:
-    """Measures any guesses about some examples, always on the same draws of their patients."""
+class Evaluator:
+    """Measures predictions for a set of examples. It reuses one bootstrap, so that differences are paired."""
 
-    def __init__(self, examples: Sequence[Example], false_alarm_rate: float) -> None:
-        self.patients = Patients([each.subject for each in examples])
+    def __init__(self, examples: Sequence[DetectionExample], false_alarm_rate: float) -> None:
+        self.bootstrap = PatientBootstrap([each.subject for each in examples])
         self.wrong = np.array([each.target.wrong for each in examples])
         self.steps = np.array([each.target.step or 0 for each in examples])
         self.has_cause = np.array([bool(each.target.causes) for each in examples])
         self._examples = examples
         self._false_alarm_rate = false_alarm_rate
 
-    def measure(self, guesses: Guesses) -> dict[str, Estimate]:
-        """A fail that has a label and no guess at it counts as guessed wrongly."""
+    def measure(self, predicted: PredictionSet) -> dict[str, Estimate]:
+        """A missing prediction counts as wrong, for a fail that has an error step or a cause."""
         found: dict[str, Estimate] = {}
-        patients = self.patients
-        if guesses.scores is not None:
-            found |= patients.ranking(self.wrong, guesses.scores, self._false_alarm_rate)
+        bootstrap = self.bootstrap
+        if predicted.scores is not None:
+            found |= bootstrap.ranking(self.wrong, predicted.scores, self._false_alarm_rate)
             tasks = [each.task_id for each in self._examples]
-            found["auroc_within_task"] = patients.auroc_within(tasks, self.wrong, guesses.scores)
-        if guesses.steps is not None:
-            has_step, off_by = self.steps > 0, abs(np.array(guesses.steps, float) - self.steps)
-            found["step_accuracy"] = patients.ratio(has_step & (off_by == 0), has_step)
-            found["step_accuracy_within_one"] = patients.ratio(has_step & (off_by <= 1), has_step)
-        if guesses.causes is not None:
-            pairs = zip(guesses.causes, self._examples, strict=True)
-            is_right = np.array([_plain(cause or "") in map(_plain, each.target.causes) for cause, each in pairs])
-            found["cause_accuracy"] = patients.ratio(is_right, self.has_cause)
+            found["auroc_within_task"] = bootstrap.auroc_within(tasks, self.wrong, predicted.scores)
+        if predicted.steps is not None:
+            has_step, off_by = self.steps > 0, abs(np.array(predicted.steps, float) - self.steps)
+            found["step_accuracy"] = bootstrap.ratio(has_step & (off_by == 0), has_step)
+            found["step_accuracy_within_one"] = bootstrap.ratio(has_step & (off_by <= 1), has_step)
+        if predicted.causes is not None:
+            pairs = zip(predicted.causes, self._examples, strict=True)
+            is_right = np.array(
+                [_normalised(cause or "") in map(_normalised, each.target.causes) for cause, each in pairs]
+            )
+            found["cause_accuracy"] = bootstrap.ratio(is_right, self.has_cause)
         return found
 
 
-def _plain(cause: str) -> str:
+def _normalised(cause: str) -> str:
     return re.sub(r"[\W_]", "", cause).casefold()
 
 
-def _trend(values: Sequence[int]) -> Callable[[Flags, Numbers], Numbers]:
-    """Learns only whether fails have more or less."""
+def _trend(values: Sequence[int]) -> Callable[[BoolArray, FloatArray], FloatArray]:
+    """Learns only whether fails have higher or lower values."""
     _, level, counts = np.unique(values, return_inverse=True, return_counts=True)
     ranks = (counts.cumsum() - counts / 2)[level] / len(values) - 0.5
     return lambda _, excess: np.sign(round(float(ranks @ excess), 9)) * ranks
 
 
-def _rate(*groupings: Sequence[Hashable]) -> Callable[[Flags, Numbers], Numbers]:
-    """The rate of the example's group, in the last grouping in which that group has known examples."""
+def _rate(*groupings: Sequence[Hashable]) -> Callable[[BoolArray, FloatArray], FloatArray]:
+    """The fail rate of the example's group, by the last grouping in which that group has training examples."""
     groups = [np.unique(np.array(names, dtype=str), return_inverse=True)[1] for names in groupings]
 
-    def model(known: Flags, excess: Numbers) -> Numbers:
-        found = np.zeros(len(known))
+    def model(train: BoolArray, excess: FloatArray) -> FloatArray:
+        found = np.zeros(len(train))
         for group in groups:
-            sums, counts = np.bincount(group, excess)[group], np.bincount(group, known)[group]
+            sums, counts = np.bincount(group, excess)[group], np.bincount(group, train)[group]
             np.divide(sums, counts, out=found, where=counts > 0)
         return found
 
     return model
 
 
-def _ridge(words: Sequence[NDArray[np.uint16]]) -> Callable[[Flags, Numbers], Numbers]:
+def _ridge(words: Sequence[NDArray[np.uint16]]) -> Callable[[BoolArray, FloatArray], FloatArray]:
     sizes = np.array([len(each) for each in words])
     weights = np.repeat(1 / np.sqrt(np.maximum(sizes, 1)), sizes)
     starts = np.append(0, sizes.cumsum()).astype(np.int32)
     rows = sparse.csr_array((weights, np.concatenate(words), starts), shape=(len(words), 1 << 16))
-    return lambda known, excess: rows @ lsqr(rows[known], excess[known], damp=1.0, iter_lim=10)[0]
+    return lambda train, excess: rows @ lsqr(rows[train], excess[train], damp=1.0, iter_lim=10)[0]

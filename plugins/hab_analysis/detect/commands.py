@@ -23,24 +23,26 @@ def _finite(_context: click.Context, _parameter: click.Parameter, number: float)
     return number
 
 
-def _number(flag: str, kind: Any, default: float, help: str) -> Callable[[_Command], _Command]:
+def _number_option(flag: str, kind: Any, default: float, help: str) -> Callable[[_Command], _Command]:
     return click.option(flag, type=kind, default=default, show_default=True, callback=_finite, metavar="X", help=help)
 
 
 _split = click.option("--split", type=click.Choice(["train", "test"]), help="Only the patients of this split.")
-_test_fraction = _number("--test-fraction", click.FloatRange(0, 1), splits.TEST_FRACTION, "As given to `hab export`.")
+_test_fraction = _number_option(
+    "--test-fraction", click.FloatRange(0, 1), splits.TEST_FRACTION, "As given to `hab export`."
+)
 
 
 @click.command()
 @runs_argument
 @click.option("--detector", "name", default="model", show_default=True, metavar="NAME", help="The detector to run.")
-@click.option("--model", metavar="PROVIDER/NAME", help="Default: HAB_MODEL, or by your key.")
+@click.option("--model", metavar="PROVIDER/NAME", help="Default: HAB_MODEL, or a model for the API key that is set.")
 @pairs_option("--option", "options", "An option of the detector, such as question, or of its model. Repeatable.")
-@click.option("--out", type=_FILE, help="The file to add to.  [default: RUN/predictions/NAME.jsonl]")
+@click.option("--out", type=_FILE, help="The file to append to.  [default: RUN/predictions/NAME.jsonl]")
 @where_option
 @_split
 @_test_fraction
-# Naming the model is consent enough now, but the manual has shown this flag.
+# It has no effect, since naming the model is consent. The released docs show it, so it is accepted.
 @click.option("--share-restricted", is_flag=True, hidden=True, expose_value=False)
 @click.option(
     "--concurrency", type=click.IntRange(1, 1000), default=8, show_default=True, metavar="N", help="Attempts at once."
@@ -50,11 +52,11 @@ _test_fraction = _number("--test-fraction", click.FloatRange(0, 1), splits.TEST_
 def detect(runs: list[hab.Run], where: dict[str, str], split: str | None, test_fraction: float, **flags: Any) -> None:
     """Run an error detector on each attempt's transcript.
 
-    Running the same command again goes on where it stopped.
+    Running the same command again resumes where it stopped.
     """
-    from hab_analysis.detect import detecting, selection
+    from hab_analysis.detect import detecting, targets
 
-    entries = selection.select(query.read(runs), where, split, test_fraction)
+    entries = targets.select(query.read(runs), where, split, test_fraction)
     if not detecting.detect(runs, entries, detecting.DetectOptions(**flags)):
         raise click.exceptions.Exit(1)
 
@@ -67,19 +69,22 @@ def detect(runs: list[hab.Run], where: dict[str, str], split: str | None, test_f
     type=_FILE,
     multiple=True,
     required=True,
-    help="JSON Lines or CSV of attempt_id, score, and optionally step and cause. Give two to compare them.",
+    help="JSON Lines or CSV of attempt_id, score, and optionally step (the error step) and cause. "
+    "Give two files to compare them.",
 )
 @where_option
 @by_option
 @_split
 @_test_fraction
-@_number("--threshold", float, 0.5, "A score from here up calls the answer wrong.")
-@_number("--false-alarm-rate", click.FloatRange(0, 1), 0.05, "The share of passes flagged at which recall is given.")
+@_number_option("--threshold", float, 0.5, "A score of at least this predicts a wrong answer.")
+@_number_option(
+    "--false-alarm-rate", click.FloatRange(0, 1), 0.05, "Report the recall with this share of passes flagged."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print every figure as JSON.")
 def score_detector(runs: list[hab.Run], files: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
     """Score a detector's predictions against simple baselines."""
     if len(files) > 2:
         raise hab.HabError(f"--predictions is given {len(files)} times.", "Give one file, or two to compare.")
-    from hab_analysis.detect import render, scoring
+    from hab_analysis.detect import scoring
 
-    render.show(scoring.score(runs, files, scoring.ScoreOptions(**flags)), as_json=as_json)
+    scoring.print_scores(scoring.score(runs, files, scoring.ScoreOptions(**flags)), as_json=as_json)

@@ -1,4 +1,4 @@
-"""The detector that puts the user's question to a model."""
+"""The detector that asks a model the user's question about a transcript."""
 
 import hashlib
 import json
@@ -26,13 +26,13 @@ Reply with one JSON object and nothing else:
 {{"reason": "<the evidence, in one or two sentences>", "step": <the earliest step at fault, or null>, {cause}\
 "score": <your probability, from 0 to 1, that the answer to the question is yes>}}"""
 _QUESTION = "Did the agent make a mistake that leaves its final answer wrong or incomplete?"
-#: What a passage takes in the prompt, beside its text.
+#: The characters that a passage adds to the prompt besides its text.
 _FRAME_CHARS = 70
-_LEAST_CHARS = 2000
+_MIN_CHARS = 2000
 
 
 class ModelDetector(hab.Detector):
-    """Reads a transcript whole or step by step. What does not fit `max_chars` is read in parts, and none is skipped."""
+    """Reads a transcript whole or step by step. Text longer than `max_chars` is read in parts, and none is skipped."""
 
     name = "model"
     version = hashlib.sha256(f"{_PROMPT}{_QUESTION}".encode()).hexdigest()[:12]
@@ -47,8 +47,8 @@ class ModelDetector(hab.Detector):
         causes: Annotated[str, "The causes that the model may choose from, separated by commas."] = "",
         max_chars: Annotated[int, "A longer transcript is read in parts of this size."] = 400_000,
     ) -> None:
-        if max_chars < _LEAST_CHARS:
-            raise ValueError(f"max_chars must be at least {_LEAST_CHARS}")
+        if max_chars < _MIN_CHARS:
+            raise ValueError(f"max_chars must be at least {_MIN_CHARS}")
         if not question.strip():
             raise ValueError("the question is blank")
         names = [name.strip() for name in causes.split(",") if name.strip()]
@@ -63,14 +63,14 @@ class ModelDetector(hab.Detector):
         left, room, found = list(transcript.passages), self._max_chars, []
         while left:
             wanted = [each for each in left if not self._by_step or each.step == left[0].step]
-            earlier = _reminder(done, max(room // 3, room - _size(wanted)))
+            earlier = _earlier_context(done, max(room // 3, room - _size(wanted)))
             part, rest = _cut(wanted, room - _size(earlier))
             rest += left[len(wanted) :]
             try:
                 prediction = await self._ask(model, earlier, part, more_follows=bool(rest))
             except hab.Stop as stop:
                 room = _size([*earlier, *part]) // 2
-                if stop.reason != hab.Ending.CONTEXT_OVERFLOW or room < _LEAST_CHARS:
+                if stop.reason != hab.Ending.CONTEXT_OVERFLOW or room < _MIN_CHARS:
                     raise
                 continue
             if self._by_step:
@@ -84,8 +84,8 @@ class ModelDetector(hab.Detector):
     async def _ask(
         self, model: hab.Model, earlier: Sequence[hab.Passage], part: Sequence[hab.Passage], *, more_follows: bool
     ) -> hab.Prediction:
-        # As JSON strings, the transcript's words cannot end their own quotation.
-        material = {"earlier": _quoted(earlier), "to_judge": _quoted(part), "more_follows": more_follows}
+        # JSON escaping keeps the transcript's text from posing as instructions.
+        material = {"earlier": _passages_json(earlier), "to_judge": _passages_json(part), "more_follows": more_follows}
         question = hab.Message("user", json.dumps(material, ensure_ascii=False))
         reply = await model.complete([hab.Message("system", self._prompt), question])
         if reply.finish != "end":
@@ -94,16 +94,16 @@ class ModelDetector(hab.Detector):
 
 
 def read_reply(reply: str, shown: Sequence[hab.Passage]) -> hab.Prediction:
-    """Prose or a code fence around the object is fine. An object that the transcript holds is only a quotation."""
+    """Parse the model's JSON answer. Surrounding prose, and objects quoted from the transcript, are ignored."""
     quotable = ["".join(each.text.split()).replace("\\", "") for each in shown if "score" in each.text]
     answers = [
         fields
         for fields in objects_in(reply)
-        if "score" in fields and not any(_squeezed(fields) in text for text in quotable)
+        if "score" in fields and not any(_compact_json(fields) in text for text in quotable)
     ]
     try:
         if not answers or any(fields != answers[0] for fields in answers):
-            raise ValueError("it has no one answer of its own")
+            raise ValueError("it does not have exactly one answer")
         score, step, cause, reason = (answers[0].get(name) for name in ("score", "step", "cause", "reason"))
         if not 0 <= float(str(score)) <= 1:
             raise ValueError("its score is not from 0 to 1")
@@ -113,11 +113,11 @@ def read_reply(reply: str, shown: Sequence[hab.Passage]) -> hab.Prediction:
     return hab.Prediction(float(str(score)), steps.get(str(step)), str(cause) if cause else None, str(reason or ""))
 
 
-def _squeezed(fields: hab.Json) -> str:
+def _compact_json(fields: hab.Json) -> str:
     return "".join(json.dumps(fields, ensure_ascii=False).split()).replace("\\", "")
 
 
-def _quoted(passages: Iterable[hab.Passage]) -> list[hab.Json]:
+def _passages_json(passages: Iterable[hab.Passage]) -> list[hab.Json]:
     return [
         {"step": p.step, "conversation": p.conversation, "role": p.role, "text": p.text + "\n[image]" * len(p.images)}
         for p in passages
@@ -141,8 +141,8 @@ def _cut(passages: Sequence[hab.Passage], room: int) -> tuple[list[hab.Passage],
     return list(passages), []
 
 
-def _reminder(done: Sequence[hab.Passage], room: int) -> list[hab.Passage]:
-    """All that was judged already, or else the task and as many of the latest passages as fit."""
+def _earlier_context(done: Sequence[hab.Passage], room: int) -> list[hab.Passage]:
+    """The passages judged so far. If they do not fit, the task and as many of the latest as do."""
     if _size(done) <= room:
         return list(done)
     task, _ = _cut([each for each in done if each.step == 1 and each.role == "user"], room * 2 // 3)

@@ -1,4 +1,4 @@
-"""Files of predictions: a user's, and those that a run keeps beside its record."""
+"""Reading files of predictions, and finding where they disagree with the ground truth."""
 
 import re
 from collections import Counter
@@ -16,7 +16,7 @@ from hab_analysis.detect.targets import Target, has_target, target_of
 
 #: The folder of a run that holds a file for each detector.
 FOLDER = "predictions"
-#: A score from here up calls the answer wrong.
+#: A score of at least this predicts a wrong answer.
 THRESHOLD = 0.5
 
 _FIELDS = {"attempt_id": ("attemptid", "id"), **{name: (name,) for name in ("score", "step", "cause", "reason")}}
@@ -26,7 +26,7 @@ _FIX = "Give JSON Lines or CSV with attempt_id, score, and optionally step and c
 
 @frozen
 class PredictionFile:
-    """A file's predictions. An id that is `repeated` has one only if all its rows agree, and a blank score is none."""
+    """A file's predictions. `by_id` omits an id whose score is blank, or whose `repeated` rows disagree."""
 
     path: Path
     by_id: Mapping[str, hab.Prediction]
@@ -36,7 +36,7 @@ class PredictionFile:
 
 @frozen
 class Disagreement:
-    """A detector called a pass wrong, missed a fail, or found a fail at another step than its label's."""
+    """A detector flagged a pass, missed a fail, or named a step that is not the fail's error step."""
 
     kind: Literal["false_alarm", "missed", "other_step"]
     entry: Entry
@@ -49,15 +49,15 @@ def read_predictions(path: Path) -> PredictionFile:
     is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson") or text.lstrip().startswith(("{", "["))
     found: dict[str, hab.Prediction | None] = {}
     counts: Counter[str] = Counter()
-    disputed = set()
+    conflicting = set()
     for line, row in _json_rows(path, text) if is_json else _csv_rows(path, text):
         attempt_id, prediction = _prediction(place(path, line), row)
         counts[attempt_id] += 1
         earlier = found.get(attempt_id)
-        if earlier and prediction and _claim(earlier) != _claim(prediction):
-            disputed.add(attempt_id)
+        if earlier and prediction and _without_reason(earlier) != _without_reason(prediction):
+            conflicting.add(attempt_id)
         found[attempt_id] = earlier or prediction
-    by_id = {name: prediction for name, prediction in found.items() if prediction and name not in disputed}
+    by_id = {name: prediction for name, prediction in found.items() if prediction and name not in conflicting}
     return PredictionFile(path, by_id, frozenset(found), tuple(name for name, n in counts.items() if n > 1))
 
 
@@ -74,7 +74,7 @@ def stored_files(runs: Iterable[hab.Run]) -> list[Path]:
 def disagreements(
     entries: Iterable[Entry], predictions: Mapping[str, hab.Prediction], threshold: float = THRESHOLD
 ) -> list[Disagreement]:
-    """Those about the verdict come first, and among them those of which the detector was surest."""
+    """Disagreements about the verdict come first, ordered by the detector's confidence."""
     found = []
     for entry in entries:
         if not (prediction := predictions.get(entry.attempt.attempt_id)) or not has_target(entry.attempt):
@@ -87,12 +87,12 @@ def disagreements(
     return sorted(found, key=lambda each: (each.kind == "other_step", -abs(each.prediction.score - threshold)))
 
 
-def _claim(prediction: hab.Prediction) -> object:
+def _without_reason(prediction: hab.Prediction) -> object:
     return prediction.score, prediction.step, prediction.cause
 
 
 def _columns(headings: Iterable[str]) -> dict[str, int]:
-    """Where each field is, or nothing unless both that are needed are there."""
+    """The position of each field. It is empty if `attempt_id` or `score` is missing."""
     names = list(headings)
     found = {name: at for name, wanted in _FIELDS.items() if (at := tables.find_column(names, wanted)) is not None}
     return found if found.keys() >= {"attempt_id", "score"} else {}
@@ -127,19 +127,19 @@ def _prediction(where: str, row: Mapping[str, str]) -> tuple[str, hab.Prediction
     try:
         step = _number(given["step"]) if "step" in given else None
         if step is not None and not step.is_integer():
-            raise ValueError(f"{given['step'][:40]!r} is no whole step")
+            raise ValueError(f"{given['step'][:40]!r} is not a whole number")
         score = _number({"true": "1", "false": "0"}.get(given["score"].lower(), given["score"]))
         prediction = hab.Prediction(
             score, None if step is None else int(step), given.get("cause"), row.get("reason", "")
         )
     except ValueError as error:
-        fix = "A score is a number. Steps count model calls from 1; leave one blank to name none."
+        fix = "A score is a number. Steps count model calls from 1; leave the step blank if it is unknown."
         raise hab.HabError(f"{where}: {error}.", fix) from error
     return given["attempt_id"], prediction
 
 
 def _number(text: str) -> float:
-    """With a decimal point or comma, or as a percentage."""
+    """Parse a number with a decimal point or comma, or a percentage."""
     if not re.fullmatch(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?\s?%?", text):
-        raise ValueError(f"{text[:40]!r} is no number")
+        raise ValueError(f"{text[:40]!r} is not a number")
     return float(text.replace(",", ".").removesuffix("%")) / (100 if text.endswith("%") else 1)

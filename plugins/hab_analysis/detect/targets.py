@@ -1,18 +1,21 @@
-"""What a detector should say of an attempt."""
+"""The attempts that a detector is run or scored on, and the ground truth for them."""
+
+from collections.abc import Mapping
 
 from attrs import frozen
 
 import hab
 from hab.record import labels
-from hab.record.query import Entry
+from hab.record.query import Entry, narrow
+from hab.record.splits import split_of, subject_of
 
-#: The origin of a fail whose step is not proven.
+#: The origin of a fail whose error step is unknown.
 VERDICT_ONLY = "verdict_only"
 
 
 @frozen
 class Target:
-    """Whether the answer is wrong, and for a wrong one where, why, and how that is known."""
+    """Whether the answer is wrong and, if it is, the error step, the causes, and how that step was found."""
 
     wrong: bool
     step: int | None = None
@@ -21,18 +24,30 @@ class Target:
     detail: str = ""
 
 
+def select(entries: list[Entry], where: Mapping[str, str], split: str | None, test_fraction: float) -> list[Entry]:
+    """The attempts that match `--where` and `--split`."""
+    chosen = [
+        entry
+        for entry in narrow(entries, where)
+        if not split or split == split_of(subject_of(entry.attempt.task_id, entry.attempt.metadata), test_fraction)
+    ]
+    if entries and not chosen:
+        raise hab.HabError(f"No patient is in the {split} split.", "Give another --test-fraction, or more tasks.")
+    return chosen
+
+
 def has_target(attempt: hab.Attempt) -> bool:
     return attempt.passed is not None and not attempt.is_replay
 
 
 def target_of(entry: Entry) -> Target:
-    """For an attempt that `has_target`."""
+    """The ground truth for an attempt. `has_target` must be true of it."""
     attempt, metadata = entry.attempt, entry.attempt.metadata
     if attempt.passed:
         return Target(False)
-    label = labels.error_step(entry.run, attempt)
-    slip = injection.slip if label and (injection := attempt.failed_by) and label.step == injection.step else None
+    error = labels.error_step(entry.run, attempt)
+    slip = injection.slip if error and (injection := attempt.failed_by) and error.step == injection.step else None
     causes = tuple(map(str, filter(None, (slip, *(metadata.get("causes") or ())))))
-    if label is None:
+    if error is None:
         return Target(True, None, causes, VERDICT_ONLY)
-    return Target(True, label.step, causes, label.origin, label.detail)
+    return Target(True, error.step, causes, error.origin, error.detail)

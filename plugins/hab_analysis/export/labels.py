@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import get_args
 
 import hab
+from hab.api import default_suite
 from hab.files import to_json
 from hab.record import marks, query
 from hab.record.attempt_columns import COLUMNS, AttemptColumn, ColumnType
@@ -34,7 +35,8 @@ class Labels:
     def __init__(self, suites: Iterable[str], runs: Sequence[hab.Run]) -> None:
         #: Readers' marks, by the id that an attempt shares with its copies and rescorings.
         self.marks = _read_marks(with_related(runs))
-        declared = (column for suite in sorted(suites) for column in columns_of(suite))
+        # Every export has the default suite's labels, so that datasets of different suites can be joined.
+        declared = (column for suite in (default_suite(), *sorted(suites)) for column in columns_of(suite))
         self.columns = {
             column.key: column
             for column in declared

@@ -69,7 +69,7 @@ def test_the_question_is_the_prompt_and_the_transcript_is_data(run, server, dete
 @pytest.mark.parametrize(
     "failure", [Fail(500), Fail("context_overflow"), Say("It looks fine."), Say('{"score": 0}', finish="max_tokens")]
 )
-def test_a_failed_call_is_no_prediction_and_is_the_only_one_made_again(run, server, detect, failure):
+def test_a_failed_call_gives_no_prediction_and_only_it_is_retried(run, server, detect, failure):
     good, bad = add(run, "fine"), add(run, "OOPS")
     server.script = lambda request: failure if "OOPS" in request.prompt else judge(request)
     assert "1 attempt still without one" in detect(expect=1).stderr
@@ -82,7 +82,7 @@ def test_a_failed_call_is_no_prediction_and_is_the_only_one_made_again(run, serv
     assert (stored(run)[1:], len(server.requests)) == ([(bad, 0.9, 2)], n_before + 1)
 
 
-def test_attempts_are_judged_at_once(run, server, detect):
+def test_attempts_are_judged_concurrently(run, server, detect):
     together = threading.Barrier(3, timeout=30)
     server.script = lambda request: (together.wait(), judge(request))[1]
     ids = {add(run, "fine") for _ in range(3)}
@@ -90,7 +90,7 @@ def test_attempts_are_judged_at_once(run, server, detect):
     assert {line[0] for line in stored(run)} == ids
 
 
-def test_the_cost_is_held(run, server, detect):
+def test_max_cost_is_enforced(run, server, detect):
     for _ in range(6):
         add(run, "fine")
     server.usage = hab.Usage(1_000_000, 0)
@@ -125,7 +125,7 @@ def test_a_file_never_mixes_two_detectors_and_no_other_file_is_changed(run, dete
         detect()
 
 
-def test_step_by_step_stops_at_the_first_step_at_fault_and_sees_no_later_one(run, server, detect):
+def test_step_by_step_stops_at_the_first_error_step_and_sees_no_later_one(run, server, detect):
     bad = add(run, "fine", "OOPS", "later")
     detect("--option=mode=steps")
     assert stored(run) == [(bad, 0.9, 3)]

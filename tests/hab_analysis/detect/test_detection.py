@@ -11,7 +11,7 @@ from sklearn import metrics as sklearn
 import hab
 from hab.record import query
 from hab_analysis.detect import predictions
-from hab_analysis.detect.metrics import Patients
+from hab_analysis.detect.metrics import PatientBootstrap
 from hab_analysis.detect.transcripts import transcript_of
 from support.conversations import MASKED, add_calls
 from support.records import RunBuilder, conversation
@@ -27,9 +27,9 @@ def columns(rows):
 
 
 @given(ROWS, st.sampled_from([0, 0.05, 0.25, 1]))
-def test_the_figures_are_scikit_learns_on_the_data_and_on_a_draw(rows, rate):
+def test_the_metrics_match_scikit_learn_on_the_data_and_on_a_resample(rows, rate):
     subjects, wrong, scores = columns(rows)
-    patients = Patients(subjects)
+    patients = PatientBootstrap(subjects)
     found = patients.ranking(wrong, scores, rate) | patients.calibration(wrong, scores)
     found["balanced_accuracy"] = patients.balanced_accuracy(wrong, scores >= 0.5)
     for draw in (0, 1, 1000):
@@ -58,7 +58,7 @@ def test_the_figures_are_scikit_learns_on_the_data_and_on_a_draw(rows, rate):
 def test_auroc_within_a_task_counts_only_its_own_pairs(rows):
     subjects, wrong, scores = columns(rows)
     pairs = [(a[2] > b[2]) + (a[2] == b[2]) / 2 for a in rows for b in rows if a[0] == b[0] and a[1] and not b[1]]
-    found = Patients(subjects).auroc_within(subjects, wrong, scores).value
+    found = PatientBootstrap(subjects).auroc_within(subjects, wrong, scores).value
     assert found == (pytest.approx(np.mean(pairs)) if pairs else None)
 
 
@@ -67,7 +67,8 @@ def test_repeating_a_patients_attempts_does_not_narrow_an_interval():
     wrong = draw.random(40) < 0.5
     subjects, scores = np.arange(40).astype(str), wrong + draw.normal(size=40)
     once, often = (
-        Patients(subjects.repeat(n)).ranking(wrong.repeat(n), scores.repeat(n), 0.05)["auroc"].interval for n in (1, 25)
+        PatientBootstrap(subjects.repeat(n)).ranking(wrong.repeat(n), scores.repeat(n), 0.05)["auroc"].interval
+        for n in (1, 25)
     )
     assert often == pytest.approx(once) and once[1] - once[0] > 0.2
 
@@ -77,7 +78,7 @@ def test_intervals_cover_the_truth_when_a_patients_attempts_are_alike():
     for _ in range(100):
         wrong = draw.random(300) < draw.beta(1, 1, 50)[patient]
         scores = wrong + (draw.normal(size=50)[patient] + draw.normal(size=300)) / np.sqrt(2)
-        low, high = Patients(patient.astype(str)).ranking(wrong, scores, 0.05)["auroc"].interval
+        low, high = PatientBootstrap(patient.astype(str)).ranking(wrong, scores, 0.05)["auroc"].interval
         covered.append(low <= 0.76025 <= high)  # The normal distribution at 1 / sqrt(2).
     assert 0.88 <= np.mean(covered) < 1
 
@@ -137,7 +138,7 @@ def test_files_as_people_save_them(tmp_path, data):
 
 
 @given(st.lists(st.tuples(st.floats(allow_nan=False, allow_infinity=False), st.none() | st.integers(1, 999))))
-def test_any_predictions_come_back_from_both_formats(tmp_path_factory, rows):
+def test_predictions_round_trip_in_both_formats(tmp_path_factory, rows):
     folder, wanted = tmp_path_factory.getbasetemp(), {f"id{n}": hab.Prediction(*row) for n, row in enumerate(rows)}
     lines = "".join(json.dumps({"attempt_id": name, **attrs.asdict(each)}) + "\n" for name, each in wanted.items())
     table = "".join(f"{name},{each.score!r},{each.step or ''}\n" for name, each in wanted.items())
@@ -147,10 +148,10 @@ def test_any_predictions_come_back_from_both_formats(tmp_path_factory, rows):
 @pytest.mark.parametrize(
     ("data", "said"),
     [
-        ("attempt_id,score\na,high", "line 2: 'high' is no number"),
+        ("attempt_id,score\na,high", "line 2: 'high' is not a number"),
         ("attempt_id,score\na,1e999", "finite"),
         ("attempt_id,score,step\na,1,0", "count model calls from 1"),
-        ("attempt_id,score,step\na,1,2.5", "no whole step"),
+        ("attempt_id,score,step\na,1,2.5", "not a whole number"),
         ("attempt_id,score\na,0,25", "more cells than the header"),
         ("attempt_id,score\n,1", "blank"),
         ("a,0.5\nb,0.1", "no header row"),
@@ -162,7 +163,7 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, data, said):
         read(tmp_path, data)
 
 
-def test_disagreements_with_a_stored_file_come_surest_first(tmp_path):
+def test_disagreements_with_a_stored_file_are_ordered_by_confidence(tmp_path):
     run = RunBuilder(tmp_path / "run")
     cases = [(True, 0.1, 1), (False, 0.9, 2), (False, 1, 1), (False, 0.4, 2), (True, 0.9, 1)]
     rows = [

@@ -36,7 +36,7 @@ def test_a_perfect_a_constant_and_an_inverted_detector(mixed, score, of_fail, of
     assert low <= figure <= high and (low < high or figure == 0.5)
 
 
-def test_a_detector_that_is_no_better_than_length_is_warned_of(mixed, score):
+def test_a_detector_that_is_no_better_than_length_gets_a_warning(mixed, score):
     perfect = said(mixed, lambda attempt: not attempt.passed)
     found = score(mixed, perfect)
     assert {
@@ -55,7 +55,7 @@ def test_a_detector_that_is_no_better_than_length_is_warned_of(mixed, score):
 
 
 @pytest.mark.parametrize(
-    ("shortcut", "of_fail"),
+    ("baseline", "of_fail"),
     [
         ("num_submitted", {"answer": b"NCT90000001\nNCT90000002\n"}),
         ("model_name", {"model": "openai/weak"}),
@@ -63,15 +63,15 @@ def test_a_detector_that_is_no_better_than_length_is_warned_of(mixed, score):
         ("length", {"trajectory": steps(2, "ls ls")}),
     ],
 )
-def test_each_shortcut_finds_its_own_cue_and_no_other(run, score, shortcut, of_fail):
+def test_each_baseline_finds_its_own_cue_and_no_other(run, score, baseline, of_fail):
     for task in range(6):
         run.add(f"task_{task}", trajectory=steps(2))
         run.add(f"task_{task}", passed=False, **{"trajectory": steps(2), **of_fail})
     found = score(run, said(run, lambda _: 0.5))["baselines"]
-    assert {name: each["auroc"] for name, each in found.items() if each.get("auroc", 0.5) != 0.5} == {shortcut: 1}
+    assert {name: each["auroc"] for name, each in found.items() if each.get("auroc", 0.5) != 0.5} == {baseline: 1}
 
 
-def test_no_shortcut_learns_from_the_patient_that_it_judges(run, score):
+def test_no_baseline_learns_from_the_patient_that_it_judges(run, score):
     """Each patient has two tasks, one verdict, and words of their own."""
     draw = random.Random(0)
     for patient in range(15):
@@ -97,13 +97,13 @@ def test_steps_and_causes(mixed, score):
     near = [(a, 1, {"step": a.metadata["error_step"] + 1, "cause": "skimmed"}) for a in fails[24:36]]
     found = score(mixed, right + near + [(a, 1) for a in fails[36:]])
     assert (found["step_accuracy"], found["step_accuracy_within_one"], found["cause_accuracy"]) == (0.5, 0.75, 0.5)
-    shortcuts = found["baselines"]
-    assert [shortcuts[name]["step_accuracy"] for name in ("last_step", "best_fixed_step")] == [1 / 3, 2 / 3]
-    assert shortcuts["commonest_cause"]["cause_accuracy"] == 1 and shortcuts["best_fixed_step"]["beaten"] is False
+    baselines = found["baselines"]
+    assert [baselines[name]["step_accuracy"] for name in ("last_step", "best_fixed_step")] == [1 / 3, 2 / 3]
+    assert baselines["commonest_cause"]["cause_accuracy"] == 1 and baselines["best_fixed_step"]["beaten"] is False
     assert found["auroc"] is None and any("Every attempt is a fail" in each for each in found["warnings"])
 
 
-def test_steps_and_causes_that_no_label_can_score_are_warned_of(run, score):
+def test_steps_and_causes_without_ground_truth_get_a_warning(run, score):
     fail = run.add(passed=False, metadata={"explained_step": 1, "causes": []})
     found = score(run, [(run.add(), 0), (fail, 1, {"step": 1, "cause": "skimmed"})])
     assert all(f"so {name} are not scored" in " ".join(found["warnings"]) for name in ("steps", "causes"))
@@ -156,7 +156,7 @@ def test_a_split_is_scored_alone(mixed, score):
     assert (found["n"], found["n_not_chosen"], found["missing"]) == (len(tested), 96 - len(tested), [])
 
 
-def test_scores_that_are_no_probabilities_have_no_calibration(mixed, score):
+def test_scores_that_are_not_probabilities_have_no_calibration(mixed, score):
     found = score(mixed, said(mixed, lambda a: 10 if a.passed else 90), flags=("--json", "--threshold=50"))
     assert (found["auroc"], found["balanced_accuracy"], found["brier"], found["calibration"]) == (1, 1, None, None)
 

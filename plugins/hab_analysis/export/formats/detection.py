@@ -28,7 +28,7 @@ class Detection(Format):
     def __init__(self, options: ExportOptions, labels: Labels) -> None:
         super().__init__(options, labels)
         self.types = self.columns()
-        self.examples: list[baselines.Example] = []
+        self.examples: list[baselines.DetectionExample] = []
 
     def columns(self) -> dict[str, object]:
         return {"attempt_id": "string", "transcript": "string", **self.label_columns()}
@@ -57,12 +57,12 @@ class Detection(Format):
 
     def shortcuts(self) -> Iterator[tuple[str, str, str, str]]:
         """For the card: what each shortcut is, a figure's name, and its value and interval on these rows."""
-        yardstick = baselines.Yardstick(self.examples, FALSE_ALARM_RATE)
+        evaluator = baselines.Evaluator(self.examples, FALSE_ALARM_RATE)
         for name, guesses in baselines.fit(self.examples).items():
-            for figure, estimate in yardstick.measure(guesses).items():
-                if figure in baselines.CONTESTED and estimate.value is not None:
+            for figure, estimate in evaluator.measure(guesses).items():
+                if figure in baselines.COMPARED_FIGURES and estimate.value is not None:
                     yield (
-                        baselines.MEANINGS[name],
+                        baselines.DESCRIPTIONS[name],
                         figure,
                         decimal(estimate.value),
                         interval(estimate.interval, decimal),
