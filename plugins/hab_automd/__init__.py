@@ -12,6 +12,6 @@ def hab_suites() -> list[hab.Suite]:
 
 @hab.hookimpl
 def hab_harnesses() -> list[type[hab.Harness]]:
-    from hab_automd.baseline import Cox
+    from hab_automd.cox_harness import Cox
 
     return [Cox]

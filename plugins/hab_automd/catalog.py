@@ -1,4 +1,4 @@
-"""Which Auto-MD tasks a selection holds, and how to get each one's package."""
+"""Listing the Auto-MD tasks in a selection, and getting each task's package."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -6,13 +6,12 @@ from pathlib import Path
 from attrs import frozen
 
 import hab
-import hab_automd.task
 from hab.files.downloads import Download
 from hab.files.sources import by_name, files_in, slug, source_paths
 from hab_automd.cohorts import BENCHMARK_FACTS, COHORTS, TABLE_URLS
 from hab_automd.packages import Package, is_package, read_package
 
-_SAMPLE = Path(hab_automd.task.__file__).with_name("sample")
+_SAMPLE = Path(__file__).parent / "task" / "sample"
 
 
 @frozen
@@ -42,14 +41,14 @@ class FromTables:
         return
 
     def package(self) -> Package:
-        from hab_automd.building import build
+        from hab_automd.survival_tasks import build
 
         return build(self.name, self.tables, self.test_rows)
 
 
 @frozen
 class Published:
-    """A task that is built from its publishers' tables, and checked by their values and not their bytes."""
+    """A task that is built from downloaded tables. The tables are verified by their values, not their bytes."""
 
     name: str
 
@@ -74,7 +73,7 @@ type Entry = Packaged | FromTables | Published
 
 
 def catalog(selection: hab.Selection) -> dict[str, Entry]:
-    """The tasks by their ids. Only folders are listed, and no table is read."""
+    """The tasks by id. This only lists folders, and reads no table."""
     paths = source_paths(selection, _SAMPLE)
     if not paths:
         return {f"automd_{name}": Published(name) for name, cohort in COHORTS.items() if cohort.sha256}

@@ -28,7 +28,7 @@ _BREAST_FACTS = BENCHMARK_FACTS | {
 
 @frozen(kw_only=True)
 class Cohort:
-    """`sha256` is that of the published task's patients and split, as `building.build` takes it."""
+    """A survival task's description. `sha256` identifies the published data and split, as `build` hashes them."""
 
     tables: tuple[str, ...]
     title: str

@@ -33,7 +33,7 @@ def design(train: Any, test: Any) -> tuple[Array, Array]:
     return x[: len(train)], x[len(train) :]
 
 
-class Cohort:
+class SurvivalData:
     """Patients in ascending order of time, with Breslow's treatment of ties."""
 
     def __init__(self, x: Array, time: Array, event: Array) -> None:
@@ -41,8 +41,8 @@ class Cohort:
         self.x, self.time, self.event = x[order], time[order], event[order]
         self._first_tied = np.searchsorted(self.time, self.time, "left")
 
-    def part(self, chosen: NDArray[np.bool_]) -> "Cohort":
-        return Cohort(self.x[chosen], self.time[chosen], self.event[chosen])
+    def part(self, chosen: NDArray[np.bool_]) -> "SurvivalData":
+        return SurvivalData(self.x[chosen], self.time[chosen], self.event[chosen])
 
     def log_likelihood(self, beta: Array) -> float:
         return float(self.event @ (self.x @ beta - np.log(self._at_risk(np.exp(self.x @ beta)))))
@@ -77,20 +77,23 @@ class Cohort:
         return np.cumsum(values[::-1], axis=0)[::-1][self._first_tied]
 
 
-def best_penalty(cohort: Cohort) -> float:
+def best_penalty(patients: SurvivalData) -> float:
     """The penalty with the highest cross-validated partial likelihood."""
-    fold = np.arange(len(cohort.time)) % _FOLDS
-    pairs = [(cohort.part(fold != k), cohort.part(fold == k)) for k in range(_FOLDS)]
-    return max(_PENALTIES, key=lambda penalty: sum(held.log_likelihood(kept.fit(penalty)) for kept, held in pairs))
+    fold = np.arange(len(patients.time)) % _FOLDS
+    pairs = [(patients.part(fold != k), patients.part(fold == k)) for k in range(_FOLDS)]
+    return max(
+        _PENALTIES,
+        key=lambda penalty: sum(validation.log_likelihood(training.fit(penalty)) for training, validation in pairs),
+    )
 
 
 def main(data: Path, submission: Path) -> None:
     train, test, grid = (pd.read_csv(data / f"{name}.csv") for name in ("train", "test_features", "time_grid"))
     x_train, x_test = design(train, test)
-    cohort = Cohort(x_train, train["duration"].to_numpy(float), train["event"].to_numpy(float))
-    penalty = best_penalty(cohort)
-    beta = cohort.fit(penalty)
-    curves = np.exp(-np.outer(np.exp(x_test @ beta), cohort.cumulative_hazard(beta, grid["time"].to_numpy(float))))
+    patients = SurvivalData(x_train, train["duration"].to_numpy(float), train["event"].to_numpy(float))
+    penalty = best_penalty(patients)
+    beta = patients.fit(penalty)
+    curves = np.exp(-np.outer(np.exp(x_test @ beta), patients.cumulative_hazard(beta, grid["time"].to_numpy(float))))
     pd.DataFrame(curves, index=test["patient_id"], columns=grid["column"]).to_csv(submission, float_format="%.8f")
     print(f"Fitted {len(beta)} coefficients to {len(train)} patients with a penalty of {penalty:g}.")
 

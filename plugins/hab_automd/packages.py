@@ -9,7 +9,7 @@ from pathlib import Path
 from attrs import frozen
 
 import hab
-from hab_automd.tables import Table
+from hab_automd.tables import DataFile
 from hab_automd.task import binary
 from hab_automd.task.validate import Invalid, key_of, key_width, layout
 from hab_automd.task.verify import AnswerKey
@@ -62,7 +62,7 @@ def read_package(folder: Path, metadata: hab.Json) -> Package:
         raise hab.HabError(f"{sample}: {error}.", "Build the package again.") from error
 
     parquet = folder / "private" / "test_labels.parquet"
-    labels = Table.read(parquet if parquet.exists() else parquet.with_suffix(".csv"))
+    labels = DataFile.read(parquet if parquet.exists() else parquet.with_suffix(".csv"))
     width = key_width(columns)
     keys = [key_of(cells) for cells in zip(*(labels.text(name) for name in columns[:width]), strict=True)]
     if not keys or len(set(keys)) < len(keys) or set(keys) != set(sample_keys):
@@ -76,12 +76,12 @@ def read_package(folder: Path, metadata: hab.Json) -> Package:
 
     if columns[1:2] != ["t_000"]:
         raise hab.HabError(
-            f"{sample} has the columns of no known kind of task.", "docs/reference/suites.md lists the kinds."
+            f"{sample} has columns that match no known kind of task.", "docs/reference/suites.md lists the kinds."
         )
-    times = Table.read(sample.with_name("time_grid.csv"))
+    times = DataFile.read(sample.with_name("time_grid.csv"))
     grid = times.numbers("time")
     if list(times.text("column")) != columns[1:] or len(grid) < 2 or any(a >= b for a, b in itertools.pairwise(grid)):
-        raise hab.HabError(f"{times.path} does not give ascending times for the columns of {sample}.", "Mend it.")
+        raise hab.HabError(f"{times.path} does not give ascending times for the columns of {sample}.", "Fix the file.")
     return Package(public, AnswerKey(columns, keys, labels.flags("event"), labels.times("duration"), grid), metadata)
 
 

@@ -1,4 +1,4 @@
-"""Auto-MD's cases and their scorer."""
+"""The suite `automd`: building its tasks and scoring them."""
 
 import asyncio
 import tomllib
@@ -59,11 +59,11 @@ class AutoMD(hab.Suite):
             yield self._case(name, entries[name].name, entries[name].package(), options)
 
     def cpus(self, task: hab.Task) -> float:
-        """Training a model keeps busy all the cores that the task was given."""
+        """Training a model uses all of the task's cores."""
         return float(tomllib.loads((task.path / "task.toml").read_text("utf-8"))["environment"]["cpus"])
 
     async def score(self, task: hab.Task, submission: hab.Submission, judge: hab.Model | None) -> hab.Score:
-        # The verifier is this same code, and a large task takes it seconds.
+        # Reuse the verifier's metrics: it runs the same code, which takes seconds on a large task.
         metrics = submission.verified.metrics if submission.verified else {}
         if "normalized" not in metrics:
             metrics = await asyncio.to_thread(grade, submission.answer, _key(task))
@@ -131,7 +131,7 @@ def _project(requirement: str) -> str:
 
 
 def _shipped(name: str) -> bytes:
-    # As text, so that a checkout with Windows line ends builds the same bytes.
-    # Inside a task, these modules are in the package hab_tasks.
+    # Read as text, so that a checkout with Windows line endings builds the same bytes. Inside a task, these modules are
+    # in the package hab_tasks.
     text = (files("hab_automd.task") / name).read_text("utf-8")
     return text.replace("hab_automd.task", "hab_tasks.automd").encode()

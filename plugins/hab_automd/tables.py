@@ -1,4 +1,4 @@
-"""Columns of a user's CSV, Parquet or HDF5 file."""
+"""Reading and validating the columns of a user's CSV, Parquet or HDF5 file."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,31 +9,31 @@ import hab
 from hab.files import read_text
 from hab_automd.task.validate import Invalid, parse_flag, parse_number, rows_of
 
-#: Just under what single precision holds.
-_LARGEST = 1e38
+#: Just under the largest single-precision number.
+_MAX_FLOAT32 = 1e38
 _Rows = Iterator[tuple[int, list[str]]]
 
 
 @frozen
-class Table:
-    """Cells as text, by the column's name in lower case. `lines` says where in the file each row is."""
+class DataFile:
+    """A file's cells as text, by lower-case column name. `lines` has each row's line number."""
 
     path: Path
     columns: Mapping[str, Sequence[str]]
     lines: Sequence[int]
 
     @classmethod
-    def read(cls, path: Path) -> "Table":
+    def read(cls, path: Path) -> "DataFile":
         rows = {".parquet": _parquet_rows, ".h5": _deepsurv_rows}.get(path.suffix.lower(), _csv_rows)(path)
         try:
             (_, header), *body = list(rows) or [(0, [])]
         except (Invalid, OSError, ValueError, KeyError) as error:
-            raise hab.HabError(f"Cannot read {path}: {error}.", "Is it the right file, and whole?") from error
+            raise hab.HabError(f"Cannot read {path}: {error}.", "Is it the right file, and complete?") from error
         if not body:
             raise hab.HabError(f"{path} has no rows.", "Is it the right file?")
         for line, cells in body:
             if len(cells) != len(header):
-                raise hab.HabError(f"{path}, line {line}: {len(cells)} cells under {len(header)} names.", "Mend it.")
+                raise hab.HabError(f"{path}, line {line}: {len(cells)} cells under {len(header)} names.", "Fix it.")
         columns = {name.lower(): [cells[index] for _, cells in body] for index, name in enumerate(header)}
         return cls(path, columns, [line for line, _ in body])
 
@@ -46,15 +46,15 @@ class Table:
                 raise self._bad_cell(name, row, f"one of {', '.join(among)}")
         return cells
 
-    def numbers(self, name: str, least: float = -_LARGEST) -> list[float]:
+    def numbers(self, name: str, minimum: float = -_MAX_FLOAT32) -> list[float]:
         numbers = [parse_number(cell) for cell in self.text(name)]
         for row, number in enumerate(numbers):
-            if not least <= number <= _LARGEST:
-                raise self._bad_cell(name, row, "a number" if least else "a number that is not negative")
+            if not minimum <= number <= _MAX_FLOAT32:
+                raise self._bad_cell(name, row, "a number" if minimum else "a number that is not negative")
         return numbers
 
     def times(self, name: str) -> list[float]:
-        return self.numbers(name, least=0)
+        return self.numbers(name, minimum=0)
 
     def flags(self, name: str) -> list[bool]:
         flags = [parse_flag(cell) for cell in self.text(name)]
@@ -72,10 +72,8 @@ def _csv_rows(path: Path) -> _Rows:
 
 
 def _parquet_rows(path: Path) -> _Rows:
-    try:
-        import pyarrow.parquet
-    except ImportError as error:
-        raise hab.HabError(f"Reading {path} needs pyarrow.", "Install healthagentbench[parquet].") from error
+    import pyarrow.parquet
+
     table = pyarrow.parquet.read_table(path).to_pydict()
     yield 0, list(table)
     yield from enumerate((list(map(str, row)) for row in zip(*table.values(), strict=True)), 1)

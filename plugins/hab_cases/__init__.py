@@ -16,6 +16,6 @@ def hab_suites() -> list[hab.Suite]:
 
 @hab.hookimpl
 def hab_commands() -> list[click.Command]:
-    from hab_cases.medrbench.command import judge_agreement
+    from hab_cases.commands import judge_agreement
 
     return under(Heading.LABELS, judge_agreement)

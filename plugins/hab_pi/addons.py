@@ -15,14 +15,14 @@ import hab
 from hab.files import dump_json
 from hab_toolkits import npm_toolkit
 
-#: In a run's copy of several, this file names each.
-_LIST = "several.json"
+#: When a run copies addons add-ons, this file lists them.
+_MANIFEST = "several.json"
 _PACKAGE = re.compile(r"(?:npm:)?(?P<spec>(?P<name>(?:@\w[\w.-]*/)?\w[\w.-]*)(?:@[\w.^~+-]+)?)")
 _SCRIPTS = (".ts", ".js", ".mjs", ".cjs")
 _RELATIVE_IMPORT = re.compile(rb"""\b(?:from|import|require|URL)\s*\(?\s*["'](\.\.?/[^"'\n]*)["']""")
-_DESCRIBED = re.compile(rb"(\xef\xbb\xbf)?---\r?\n(?:(?!---).*\n)*description:")
-#: These may hold keys, and Pi loads neither.
-_LEFT_OUT = re.compile(r"\.git|\.npmrc|\.env(\..*)?")
+_SKILL_DESCRIPTION = re.compile(rb"(\xef\xbb\xbf)?---\r?\n(?:(?!---).*\n)*description:")
+#: These may contain keys, and Pi does not load them.
+_EXCLUDED = re.compile(r"\.git|\.npmrc|\.env(\..*)?")
 
 
 type Kind = Literal["extension", "skill"]
@@ -56,23 +56,23 @@ def find_addons(option: str | list[str] | None, kind: Kind) -> list[Addon]:
 
 
 def copy_addons(option: str, folder: Path, kind: Kind = "extension") -> Path | None:
-    """Copy all that the local ones need into `folder`, and return the path that stands for them. None if none is."""
-    several = _split(option)
-    if len(several) == 1:
-        return _copy(several[0], kind, folder)
-    copies = [_copy(each, kind, folder / str(number)) for number, each in enumerate(several, 1)]
+    """Copy the local add-ons into `folder`, and return the path that replaces the option. None if none is local."""
+    addons = _split(option)
+    if len(addons) == 1:
+        return _copy(addons[0], kind, folder)
+    copies = [_copy(each, kind, folder / str(number)) for number, each in enumerate(addons, 1)]
     if not any(copies):
         return None
-    names = [f"./{copy.relative_to(folder)}" if copy else each for each, copy in zip(several, copies, strict=True)]
-    (folder / _LIST).write_bytes(dump_json(names))
-    return folder / _LIST
+    names = [f"./{copy.relative_to(folder)}" if copy else each for each, copy in zip(addons, copies, strict=True)]
+    (folder / _MANIFEST).write_bytes(dump_json(names))
+    return folder / _MANIFEST
 
 
 def _split(option: str | list[str]) -> list[str]:
-    """One name, names with commas between, or a JSON list of them."""
+    """Parse a single name, comma-separated names, or a JSON list of names."""
     if not isinstance(option, str):
         return [os.fspath(each) for each in option]
-    if (path := Path(option)).name == _LIST:
+    if (path := Path(option)).name == _MANIFEST:
         return [str(path.parent / each) if each.startswith("./") else each for each in json.loads(path.read_bytes())]
     if option.startswith("["):
         return [str(each) for each in json.loads(option)]
@@ -90,25 +90,27 @@ def _copy(option: str, kind: Kind, folder: Path) -> Path | None:
 
 
 def _package(option: str, kind: Kind) -> re.Match[str] | None:
-    # The form alone decides, so that a mistyped path never installs a stranger's package.
-    is_named_so = option.startswith("npm:") or (kind == "extension" and not option.endswith(_SCRIPTS))
-    return _PACKAGE.fullmatch(option) if is_named_so else None
+    # Only the syntax decides, so that a mistyped path never installs an untrusted package.
+    looks_like_package = option.startswith("npm:") or (kind == "extension" and not option.endswith(_SCRIPTS))
+    return _PACKAGE.fullmatch(option) if looks_like_package else None
 
 
 def _gather(option: str, kind: Kind) -> tuple[Path, dict[Path, Path]]:
-    """Its name in a copy, and its files by theirs. A script takes only the neighbours that it imports."""
+    """An add-on's entry point and files, by their paths in a copy. A script includes only the files that it imports."""
     source = Path(option).expanduser().resolve()
     files = [source] if source.is_file() else []
     for parent, folders, names in source.walk(follow_symlinks=True):
-        folders[:] = [name for name in folders if not _LEFT_OUT.fullmatch(name)]
-        files += [parent / name for name in names if not _LEFT_OUT.fullmatch(name) and (parent / name).is_file()]
+        folders[:] = [name for name in folders if not _EXCLUDED.fullmatch(name)]
+        files += [parent / name for name in names if not _EXCLUDED.fullmatch(name) and (parent / name).is_file()]
     if not files:
         raise hab.HabError(f"There is no Pi {kind} at {option}.", "Give a file, a folder or an npm package.")
-    # Pi passes over a skill that has no description, and the attempt would be labelled with a skill that it lacked.
-    if kind == "skill" and not any(path.suffix == ".md" and _DESCRIBED.match(path.read_bytes()) for path in files):
+    # Pi skips a skill that has no description, and the attempt would be labelled with a skill that it lacked.
+    if kind == "skill" and not any(
+        path.suffix == ".md" and _SKILL_DESCRIPTION.match(path.read_bytes()) for path in files
+    ):
         fix = "Begin its SKILL.md with the lines `---`, `name: ...`, `description: ...` and `---`."
         raise hab.HabError(f"{option} holds no skill that Pi would load.", fix)
-    for path in files:  # It grows as imports are found.
+    for path in files:  # The list grows as imports are found.
         if path.suffix in _SCRIPTS and (path == source or "node_modules" not in os.path.relpath(path, source)):
             files += {found: None for found in _imports(path) if found not in files}
     root = os.path.commonpath([source.parent, *files])
@@ -116,18 +118,18 @@ def _gather(option: str, kind: Kind) -> tuple[Path, dict[Path, Path]]:
 
 
 def _imports(script: Path) -> list[Path]:
-    """The files that a script names by a relative path. Pi's loader lets it leave out a suffix, or say .js for .ts."""
+    """The files that a script imports by relative path. Pi's loader allows a missing suffix, or .js for .ts."""
     found = []
     for name in _RELATIVE_IMPORT.findall(script.read_bytes()):
         named = os.path.normpath(script.parent / os.fsdecode(name))
         stems = (named.removesuffix(".js"), f"{named}/index")
         spellings = [named, *(stem + suffix for stem in stems for suffix in (*_SCRIPTS, ".json"))]
-        found += [path for path in map(Path, spellings) if path.is_file() and not _LEFT_OUT.fullmatch(path.name)][:1]
+        found += [path for path in map(Path, spellings) if path.is_file() and not _EXCLUDED.fullmatch(path.name)][:1]
     return found
 
 
 @functools.cache
 def _digest(listing: tuple[tuple[Path, Path, int, int], ...]) -> str:
-    """A hash of names and contents. Every attempt asks for it, so files are read again only when they change."""
+    """A hash of the names and contents. It is cached by size and mtime, since every attempt needs it."""
     contents = [(str(name), hashlib.sha256(path.read_bytes()).hexdigest()) for name, path, *_ in listing]
     return hashlib.sha256(ascii(contents).encode()).hexdigest()[:12]

@@ -10,15 +10,15 @@ import hab
 _EVENT = '{"type":'
 _ENDS = ("stop", "toolUse", "length")
 _REFUSALS = ("refusal", "sensitive", "content_filter", "incomplete.content_filter")
-# Most lines are fragments of a message that comes again whole, and these can be large.
-_REPEATS = tuple(f'{_EVENT}"{kind}"' for kind in ("message_update", "tool_execution_update", "turn_end", "agent_end"))
+# Most lines are fragments of a message that is later repeated whole, and they can be large.
+_REDUNDANT = tuple(f'{_EVENT}"{kind}"' for kind in ("message_update", "tool_execution_update", "turn_end", "agent_end"))
 
 
-class Transcript:
-    """Reports one run of Pi, and knows how it ended.
+class EventReader:
+    """Records the events of one Pi process, and determines how it ended.
 
-    The gateway records what the model was sent and said. This adds when each tool ran and whether it failed, and the
-    output of the last tools if no request followed. Times are the host's, with the durations that Pi measured.
+    The gateway records the model's requests and replies. This adds when each tool ran, whether it failed, and the
+    output of the last tools if no request followed. Timestamps are the host's, with the durations that Pi measured.
     """
 
     def __init__(self, recorder: hab.Recorder, settings: hab.ModelSettings) -> None:
@@ -30,12 +30,12 @@ class Transcript:
         self._settled = False
 
     def read(self, line: str) -> None:
-        """Take one line of Pi's output. Anything that is no event is passed over."""
-        # Stray output that lacks a line end comes in front of an event.
+        """Read one line of Pi's output. Anything that is not an event is ignored."""
+        # Stray output with no trailing newline can precede an event on the same line.
         line = line[max(line.find(_EVENT), 0) :]
-        if line.startswith(_EVENT) and not line.startswith(_REPEATS):
+        if line.startswith(_EVENT) and not line.startswith(_REDUNDANT):
             with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-                self._take(json.JSONDecoder().raw_decode(line)[0])
+                self._handle(json.JSONDecoder().raw_decode(line)[0])
 
     def finish(self, output: hab.Output) -> None:
         """Raise `Stop` unless Pi finished its work. Its exit status is 0 even when the model's call has failed."""
@@ -44,7 +44,7 @@ class Transcript:
         if self._error or not self._settled:
             raise hab.Stop(hab.Ending.EXCEPTION, self._error or f"Pi ended early. {output.text.strip()[-1000:]}")
 
-    def _take(self, event: hab.Json) -> None:
+    def _handle(self, event: hab.Json) -> None:
         match event:
             case {"type": "message_end", "message": message}:
                 self._record(message)
@@ -61,7 +61,7 @@ class Transcript:
                     self._recorder.add(hab.Message("system", text))
             case "user" | "custom":
                 self._recorder.add(hab.Message("user", _text(message["content"])))
-            # To Pi a refusal is an error. Here it is the model's own answer.
+            # Pi treats a refusal as an error, but we score it as the model's answer.
             case "assistant" if message["stopReason"] in _ENDS or message.get("rawStopReason") in _REFUSALS:
                 blocks = message["content"]
                 text = "".join(block["text"] for block in blocks if block["type"] == "text")
@@ -81,8 +81,8 @@ class Transcript:
 
 
 def _call(block: hab.Json) -> hab.ToolCall:
-    complaint = block.get("argumentsError")
-    malformed = None if complaint is None else complaint.partition("Received arguments:\n")[2]
+    error = block.get("argumentsError")
+    malformed = None if error is None else error.partition("Received arguments:\n")[2]
     return hab.ToolCall(_call_id(block["id"]), block["name"], dict(block["arguments"]), malformed)
 
 

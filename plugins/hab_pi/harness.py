@@ -5,13 +5,14 @@ import json
 import re
 import shlex
 from pathlib import Path
+from typing import Annotated
 
 import hab
 from hab.files import dump_json
 from hab.files.text import read_prompt
 from hab_pi.addons import copy_addons, find_addons
-from hab_pi.events import Transcript
-from hab_pi.providers import Providers, copy_models
+from hab_pi.events import EventReader
+from hab_pi.models_json import ModelsJson, copy_models
 from hab_toolkits import npm_toolkit
 
 VERSION = "1.10.0"
@@ -31,7 +32,7 @@ _THINKING = {"none": "off"} | {level: level for level in ("minimal", "low", "med
 
 
 class Pi(hab.Harness):
-    """The Pi coding agent. docs/reference/harnesses.md describes the options."""
+    """The Pi coding agent."""
 
     name = "pi"
     version = VERSION
@@ -39,19 +40,25 @@ class Pi(hab.Harness):
 
     def __init__(
         self,
-        pi_models: str | hab.Json | None = None,
-        pi_extension: str | list[str] | None = None,
-        compaction: bool = True,
-        pi_skills: str | list[str] | None = None,
-        pi_version: str = VERSION,
-        system_prompt: str | None = None,
-        append_system_prompt: str | None = None,
+        pi_models: Annotated[str | hab.Json | None, "Pi's models.json for custom providers, as JSON or a path."] = None,
+        pi_extension: Annotated[
+            str | list[str] | None,
+            "Extensions, separated by commas: an npm package (name@1.2.3), a script, or ./folder.",
+        ] = None,
+        compaction: Annotated[bool, "Whether Pi replaces old steps with a summary when its context fills."] = True,
+        pi_skills: Annotated[
+            str | list[str] | None,
+            "Skills, separated by commas: a folder with a SKILL.md, or a folder of such folders.",
+        ] = None,
+        pi_version: Annotated[str, "The exact version of Pi to install."] = VERSION,
+        system_prompt: Annotated[str | None, "Text or a file that replaces Pi's system prompt."] = None,
+        append_system_prompt: Annotated[str | None, "Text or a file that is added to Pi's system prompt."] = None,
     ) -> None:
-        # A range or a tag would let the program change under one label.
+        # With a range or a tag, attempts with the same label could run different versions.
         if not re.fullmatch(r"\d+\.\d+\.\d+(-[\w.]+)?", pi_version):
             raise hab.HabError(f"pi_version cannot be {pi_version!r}.", f"Give one exact version, such as {VERSION}.")
         self.version = pi_version
-        self._providers = Providers.read(pi_models)
+        self._models_json = ModelsJson.read(pi_models)
         self._addons = {
             "--extension": find_addons(pi_extension, "extension"),
             "--skill": find_addons(pi_skills, "skill"),
@@ -73,7 +80,7 @@ class Pi(hab.Harness):
         return [pi, *(addon.toolkit for addons in self._addons.values() for addon in addons)]
 
     def model_options(self, model: str) -> hab.Json:
-        return self._providers.for_host(model)
+        return self._models_json.for_host(model)
 
     def check(self, sandbox: str, model: hab.ModelSettings | None) -> None:
         if model and model.reasoning_effort and model.reasoning_effort not in _THINKING:
@@ -84,12 +91,12 @@ class Pi(hab.Harness):
         gateway, catalogue = await asyncio.gather(
             model.gateway(sandbox), sandbox.get(f"{_CATALOGUES}/{settings.provider}.json")
         )
-        # The gateway retries and backs off, but only Pi can ask again for a stream that broke halfway.
+        # The gateway retries and backs off, but only Pi can retry a stream that broke halfway.
         retry = {"maxRetries": settings.model_retries, "baseDelayMs": 1}
         files = {
-            "models.json": dump_json(self._providers.for_sandbox(settings, gateway, json.loads(catalogue or "{}"))),
+            "models.json": dump_json(self._models_json.for_sandbox(settings, gateway, json.loads(catalogue or "{}"))),
             "settings.json": dump_json({**SETTINGS, "retry": retry, "compaction": {"enabled": self._compaction}}),
-            # As an argument it would be limited in length, and a leading "-" or "@" would have a meaning.
+            # Sent on standard input, since an argument is limited in length and a leading "-" or "@" is special.
             "instruction.md": instruction.encode(),
             **{f"{flag}.md": text.encode() for flag, text in self._prompts.items()},
         }
@@ -99,10 +106,10 @@ class Pi(hab.Harness):
         command += ["--thinking", _THINKING[settings.reasoning_effort]] if settings.reasoning_effort else []
         command += [word for flag, addons in self._addons.items() for each in addons for word in (flag, each.path)]
         command += [word for flag in self._prompts for word in (f"--{flag}", f"{_FOLDER}/{flag}.md")]
-        transcript = Transcript(recorder, settings)
+        events = EventReader(recorder, settings)
         output = await sandbox.stream(
             f"exec {TOOLKIT.path}/bin/node {shlex.join(command)} <{_FOLDER}/instruction.md",
-            transcript.read,
+            events.read,
             env={**QUIET, "PI_CODING_AGENT_DIR": _FOLDER},
         )
-        transcript.finish(output)
+        events.finish(output)

@@ -2,14 +2,14 @@ import numpy as np
 import pandas as pd
 from pytest import approx
 
-from hab_automd.cox import Cohort, design
+from hab_automd.cox import SurvivalData, design
 from support.commands import hab, ledger
 
 #: The concordance of the benchmark's neural Cox models.
 PUBLISHED = {"support": 0.6216, "metabric": 0.6420, "rotterdam": 0.6855, "rotterdam_gbsg": 0.6862}
 
 
-def test_cox_lands_near_the_published_baselines(real_data, tmp_path):
+def test_cox_scores_near_the_published_baselines(real_data, tmp_path):
     hab("run", "--suite", "automd", "--source", real_data / "automd", "--harness", "cox", "--out", tmp_path / "run")
     reached = {line["metadata"]["package"]: line["metrics"]["ctd"] for line in ledger(tmp_path / "run")}
     assert reached == approx(PUBLISHED, abs=0.01)
@@ -19,7 +19,7 @@ def test_the_fit_recovers_known_effects():
     random = np.random.default_rng(0)
     x = random.normal(size=(4000, 2))
     time = random.exponential(np.exp(-x @ [0.7, -0.3]))
-    cohort = Cohort(x, np.minimum(time, 2), (time < 2).astype(float))
+    cohort = SurvivalData(x, np.minimum(time, 2), (time < 2).astype(float))
     beta = cohort.fit(penalty=1)
     assert beta == approx([0.7, -0.3], abs=0.06)
     assert cohort.cumulative_hazard(beta, np.array([0, 1.0])) == approx([0, 1], abs=0.06)

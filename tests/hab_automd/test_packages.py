@@ -15,8 +15,8 @@ from pytest import approx
 from sklearn.model_selection import train_test_split
 
 import hab
-from hab_automd.building import held_out
 from hab_automd.catalog import catalog
+from hab_automd.survival_tasks import held_out
 from hab_automd.task.verify import KEY_FILE, AnswerKey, grade
 from support.suites import cases_of, choose, render
 

@@ -10,9 +10,9 @@ from sklearn.metrics import cohen_kappa_score
 
 import hab
 from hab.testing import Fail, Say, ScriptedModel
-from hab_cases.medrbench.agreement import Example, read_examples, summarise
-from hab_cases.medrbench.command import judge_agreement
-from hab_cases.medrbench.results import results_in
+from hab_cases.agreement import Example, read_examples, summarise
+from hab_cases.commands import judge_agreement
+from hab_cases.medrbench.laboratory import results_in
 from support import commands
 from support.suites import cases_of, choose, converse, plain_judge, render, with_judge
 
@@ -52,7 +52,7 @@ def test_every_real_case_hides_its_tests_and_can_give_them_back(real_data):
     ("result", "marked"),
     [("PCR: positive.", False), ("PCR: flu RNA.", True), ("PCR confirmed the diagnosis: influenza A.", True)],
 )
-def test_the_authors_diagnosis_is_no_result_and_a_result_that_gives_it_away_is_marked(tmp_path, result, marked):
+def test_the_authors_diagnosis_is_left_out_and_a_result_that_reveals_it_is_flagged(tmp_path, result, marked):
     summary = f"Cough.\n- Ancillary Tests:\n  - {result}\n  - CT: Clear. Diagnosis: Flu.\n"
     summary += "  - **Final diagnosis after testing:**\n    - Flu."
     (tmp_path / "a.json").write_text(json.dumps({"P1": record(summary)}))
@@ -140,7 +140,7 @@ def test_results_invent_no_words(lines):
 
 
 @pytest.mark.parametrize(("mode", "limit"), [("one-turn", 1), ("free-turn", 4)])
-def test_a_mode_answers_so_many_requests(tmp_path, mode, limit):
+def test_each_mode_limits_the_number_of_requests(tmp_path, mode, limit):
     case = cases_of("medrbench", choose("sample", mode=mode))[EMBOLISM]
     task = render(case, tmp_path)
 
@@ -177,7 +177,7 @@ def test_the_real_verdicts_are_read(real_data):
     assert (len(examples), sum(example.correct for example in examples)) == (1188, 942)
 
 
-def test_agreement_counts_errors_apart_and_pays_once(tmp_path):
+def test_agreement_counts_errors_separately_and_pays_once(tmp_path):
     verdicts = [("Flu", True), ("Flu!", False), ("Cold", False), ("Grippe", True), ("Flu A", True)]
     lines = (json.dumps({"reference": "Flu", "answer": answer, "correct": correct}) for answer, correct in verdicts)
     (tmp_path / "known.jsonl").write_text("\n".join(lines))

@@ -168,12 +168,12 @@ def test_a_cost_limit_stops_pi(troubled):
     ("trouble", "kind", "calls"),
     [("throttled", "rate_limit", 2), ("rejected", "bad_request", 1)],
 )
-def test_what_pi_hides_is_an_error(troubled, trouble, kind, calls):
+def test_a_model_failure_that_pi_hides_is_an_error(troubled, trouble, kind, calls):
     attempt, _, made = troubled[trouble]
     assert (attempt.status, attempt.passed, attempt.error.kind, made) == ("error", None, kind, calls)
 
 
-def test_a_pi_that_its_model_kills_has_failed(troubled):
+def test_an_agent_that_kills_its_own_pi_process_fails(troubled):
     attempt, _, calls = troubled["kills"]
     assert (attempt.passed, attempt.stop_reason, calls) == (False, "killed", 1)
 
@@ -183,7 +183,7 @@ def test_a_refusal_is_the_agents_own_result(troubled):
     assert (attempt.status, attempt.stop_reason, trajectory.turns[0].reply.text) == ("scored", "refusal", "No.")
 
 
-def test_a_stream_that_breaks_halfway_is_asked_for_again(troubled):
+def test_a_stream_that_breaks_halfway_is_retried(troubled):
     attempt, trajectory, _ = troubled["stalls"]
     assert (attempt.stop_reason, [turn.reply.text for turn in trajectory.turns]) == ("completed", ["Whole."])
 

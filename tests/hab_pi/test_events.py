@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import hab
 import hab_models
-from hab_pi.events import Transcript
+from hab_pi.events import EventReader
 
 SETTLED = '{"type":"agent_settled"}'
 EXITED = hab.Output("", 0)
@@ -29,24 +29,24 @@ def said(text, **fields):
 def read(path, *lines):
     path.unlink(missing_ok=True)
     recorder = hab.Recorder(path)
-    transcript = Transcript(recorder, hab_models.resolve("anthropic/claude-sonnet-5-5"))
+    reader = EventReader(recorder, hab_models.resolve("anthropic/claude-sonnet-5-5"))
     for line in lines:
-        transcript.read(line)
-    return transcript, recorder.trajectory()
+        reader.read(line)
+    return reader, recorder.trajectory()
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(text=st.text(), stray=st.text(), odd=JSON)
 def test_no_stray_line_loses_a_turn(tmp_path, text, stray, odd):
-    transcript, trajectory = read(tmp_path / "steps", stray, ended(odd), stray + said(text) + "\r", SETTLED)
-    transcript.finish(EXITED)
+    reader, trajectory = read(tmp_path / "steps", stray, ended(odd), stray + said(text) + "\r", SETTLED)
+    reader.finish(EXITED)
     assert [turn.reply.text for turn in trajectory.turns] == [text]
 
 
-def test_an_error_behind_exit_0_is_raised_and_is_no_turn(tmp_path):
-    transcript, trajectory = read(tmp_path / "steps", said("", stopReason="error", errorMessage="Lost."), SETTLED)
+def test_an_error_with_exit_0_is_raised_and_not_recorded_as_a_turn(tmp_path):
+    reader, trajectory = read(tmp_path / "steps", said("", stopReason="error", errorMessage="Lost."), SETTLED)
     with pytest.raises(hab.Stop, match="Lost"):
-        transcript.finish(EXITED)
+        reader.finish(EXITED)
     assert not trajectory.turns
 
 

@@ -23,7 +23,7 @@ export default function (pi) {
 TASK = ("--harness=pi", "--source=sample", "--limit=1", "--retries=0")
 
 
-def test_a_run_keeps_the_files_that_it_began_with_and_their_hashes_tell_agents_apart(tmp_path):
+def test_a_run_copies_its_option_files_and_their_hashes_distinguish_agents(tmp_path):
     def write_files(temperature, answer):
         model = {"id": "m", "samplingParams": {"temperature": temperature}}
         acme = {"baseUrl": f"{server.url}/v1", "api": "openai-completions", "apiKey": server.key, "models": [model]}
@@ -121,6 +121,6 @@ def test_a_setting_that_would_not_take_effect_is_refused(tmp_path, monkeypatch, 
         hab.registry().harness(harness, options)
 
 
-def test_another_version_of_pi_is_another_program_and_says_so():
+def test_another_pi_version_has_its_own_toolkit_and_label():
     usual, other = (hab.registry().harness("pi", options) for options in ({}, {"pi_version": "1.11.0"}))
     assert (other.version, other.toolkits()[0].version != usual.toolkits()[0].version) == ("1.11.0", True)

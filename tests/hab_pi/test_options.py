@@ -8,7 +8,7 @@ import hab
 import hab_models
 from hab_pi.addons import Addon
 from hab_pi.harness import Pi
-from hab_pi.providers import Providers
+from hab_pi.models_json import ModelsJson
 
 GATEWAY = hab.Gateway("http://127.0.0.1:1", "token", "messages", "claude-x")
 ACME = {"baseUrl": "http://127.0.0.1:1/v1", "api": "openai-completions", "models": [{"id": "m"}]}
@@ -44,12 +44,12 @@ def test_a_models_own_fields_come_before_its_providers():
     assert (given["api"], given["price"]) == ("messages", {"input": 1, "output": 2, "cached": 0})
 
 
-def test_a_cost_of_zero_is_no_price():
+def test_a_cost_of_zero_means_an_unknown_price():
     assert "price" not in options(models=[{"id": "m", "cost": {"input": 0, "output": 0}}])
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
-def test_a_file_gives_what_its_text_does(tmp_path, encoding):
+def test_a_file_and_inline_json_give_the_same_settings(tmp_path, encoding):
     text = json.dumps({"providers": {"acme": ACME}}, indent=1)
     (tmp_path / "models.json").write_text(text, encoding, newline="\r\n")
     for option in (text, str(tmp_path / "models.json")):
@@ -79,7 +79,7 @@ def test_pi_is_told_a_known_models_traits_but_no_fallback():
     compat = {"forceAdaptiveThinking": True, "allowedFallbackModels": [{"model": "other"}]}
     known = {"id": "claude-x", "baseUrl": "https://example.invalid", "contextWindow": 5, "compat": compat}
     catalogue = {"anthropic-messages": {"a": {"id": "claude-x-2", "contextWindow": 9}, "b": known}}
-    config = Providers.read(None).for_sandbox(hab_models.resolve("anthropic/claude-x"), GATEWAY, catalogue)
+    config = ModelsJson.read(None).for_sandbox(hab_models.resolve("anthropic/claude-x"), GATEWAY, catalogue)
     (model,) = config["providers"]["anthropic"]["models"]
     assert (model["contextWindow"], model["baseUrl"]) == (5, GATEWAY.url)
     assert model["compat"] == {"forceAdaptiveThinking": True}
@@ -133,13 +133,13 @@ def test_a_script_brings_what_it_imports_and_nothing_else(tmp_path):
 
 
 @pytest.mark.parametrize(("option", "value"), [("pi_extension", "name"), ("pi_models", "{}"), ("compaction", "name")])
-def test_what_is_no_path_is_not_kept(tmp_path, monkeypatch, option, value):
+def test_an_option_that_is_not_a_path_is_not_copied(tmp_path, monkeypatch, option, value):
     monkeypatch.chdir(tmp_path)
     (tmp_path / value).touch()
     assert keep(option, value, tmp_path / "kept") is None
 
 
-def test_a_kept_models_file_holds_no_key_and_gives_the_same_settings(tmp_path):
+def test_a_copied_models_file_holds_no_key_and_gives_the_same_settings(tmp_path):
     model = {"id": "m", "headers": {"x-api-key": "hidden-1"}, "contextWindow": 9}
     acme = ACME | {"apiKey": "hidden2", "models": [model], "oauth": {"refresh": "hidden-3"}}
     others = {"a": {"apiKey": "!echo hidden-4", "baseUrl": "https://a.invalid/v1?key=hidden-5"}}

@@ -50,8 +50,8 @@ def test_a_host_with_no_node_and_no_npm_installs_linux_builds_for_another_machin
         ({"sharedObjects": ["/lib/libnode.so.127"]}, False),
     ],
 )
-def test_the_hosts_node_is_taken_only_if_it_would_run_in_the_sandbox(tmp_path, monkeypatch, differences, is_taken):
-    from hab_toolkits.npm import _host_node
+def test_the_hosts_node_is_used_only_if_it_would_run_in_the_sandbox(tmp_path, monkeypatch, differences, is_taken):
+    from hab_toolkits.packages import _host_node
 
     node = tmp_path / "node"
     node.write_text(f"#!/bin/sh\necho '{json.dumps(FIT_NODE | differences | {'execPath': str(node)})}'")

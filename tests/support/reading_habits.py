@@ -13,7 +13,7 @@ from collections import Counter
 from random import Random
 from xml.etree import ElementTree
 
-from hab_bash_loop.context import shorten
+from hab_bash_loop.loop import shorten
 
 _PROSE = re.compile(
     rb"<(brief_title|official_title|brief_summary|detailed_description|condition|measure|description|study_pop|criteria)>"

@@ -1,4 +1,4 @@
-"""A kit for testing plugins: a scripted model provider, and the conformance suites that the built-in plugins pass."""
+"""Tools for testing plugins: a scripted model provider, and the conformance suites that the built-in plugins pass."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -7,8 +7,8 @@ from hab.testing.scripted import ScriptedModel
 from hab.testing.scripted_steps import Call, Drop, Fail, Request, Say, Stall
 
 if TYPE_CHECKING:
-    from hab.testing.harnesses import HarnessConformance
-    from hab.testing.sources import SourceConformance
+    from hab.testing.harness_conformance import HarnessConformance
+    from hab.testing.source_conformance import SourceConformance
 
 __all__ = [
     "Call",
@@ -22,8 +22,8 @@ __all__ = [
     "Stall",
 ]
 
-# These need pytest, which the scripted model does not.
-_SUITES = {"HarnessConformance": "harnesses", "SourceConformance": "sources"}
+# Imported lazily, since these need pytest and the scripted model does not.
+_SUITES = {"HarnessConformance": "harness_conformance", "SourceConformance": "source_conformance"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""A model provider on loopback that answers from a script, on the real protocols."""
+"""A loopback model provider that speaks the real protocols and answers from a script."""
 
 import contextlib
 import json
@@ -12,8 +12,7 @@ from typing import Any, Self
 from hab.agents import Api
 from hab.conversation import Json, Usage
 from hab.testing import scripted_replies as replies
-from hab.testing.scripted_hosts import Host, check_request
-from hab.testing.scripted_requests import Invalid, input_items, read_request
+from hab.testing.scripted_requests import Host, Invalid, check_request, input_items, read_request
 from hab.testing.scripted_steps import Drop, Fail, Raw, Request, Say, Script, Stall, Step
 
 _ROUTES: Mapping[str, Api] = {
@@ -33,11 +32,11 @@ class ScriptedModel:
             subprocess.run(["hab", "run", ...], env=os.environ | server.env)
 
     A list gives the step for each turn, counted from the request itself, so one script serves concurrent attempts.
-    Past its end the model says "Done.". A function gets each `Request`, on a thread of its own, and returns a step;
+    After its end the model says "Done.". A function gets each `Request`, on a separate thread, and returns a step;
     if it raises, so does leaving the `with` block. Every reply reports `usage`.
 
-    `requests` holds what reached the script. A wrong key or an invalid conversation is refused before that, and
-    `rejected` holds the reasons. With `host`, the server also refuses the fields and settings that this host does.
+    `requests` holds the requests that reached the script. A wrong key or an invalid conversation is rejected first,
+    and `rejected` holds the reasons. With `host`, the server also rejects the fields and settings that this host does.
     """
 
     def __init__(self, script: Script = (), *, usage: Usage = _USAGE, host: Host | None = None) -> None:
@@ -145,7 +144,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send_json(200, {"input_tokens": self.server.model.usage.input_tokens})
         try:
             body = json.loads(data)
-            # Half of a surrogate pair is refused, as it is by the providers.
+            # Reject a lone surrogate, as the providers do.
             json.dumps([body["model"], body], ensure_ascii=False).encode()
             previous = body.get("previous_response_id")
             items = [*(self.server.stored[previous] if previous else ())]

@@ -39,9 +39,9 @@ def error(api: Api, model: str, fail: Fail) -> tuple[int, Json]:
     known = (_ANTHROPIC_ERRORS if api == "messages" else _OPENAI_ERRORS).get(fail.status)
     if known is None:
         status = int(fail.status)
-        ours = "api_error" if api == "messages" else "server_error"
+        server_code = "api_error" if api == "messages" else "server_error"
         phrase = HTTPStatus(status).phrase if status in HTTPStatus else "Server error"
-        known = status, ours if status >= 500 else "invalid_request_error", phrase
+        known = status, server_code if status >= 500 else "invalid_request_error", phrase
     status, code, message = known
     message = fail.message or message.format(model=model)
     if api == "messages":
@@ -127,7 +127,7 @@ def _completion(body: Json, say: Say, calls: list[tuple[str, str]], usage: Usage
     if say.reasoning:
         message["reasoning_content"] = say.reasoning
     if say.reasoning and not (say.text.strip() or calls):
-        # With nothing after it, only a signature shows that the reasoning was not cut.
+        # When nothing follows the reasoning, only a signature shows that it is complete.
         signed = {"text": say.reasoning, "signature": sign(say.reasoning)}
         message["reasoning_details"] = [{"type": "reasoning.text", "index": 0, **signed}]
     if calls:
@@ -229,12 +229,12 @@ def _item_events(item: Json) -> Iterator[Json]:
     yield {"type": "output_item.done", "item": item}
 
 
-def _openai_usage(usage: Usage, taken: str, given: str) -> Json:
+def _openai_usage(usage: Usage, input_name: str, output_name: str) -> Json:
     return {
-        taken: usage.input_tokens,
-        f"{taken}_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": usage.cache_write_tokens},
-        given: usage.output_tokens,
-        f"{given}_details": {"reasoning_tokens": usage.reasoning_tokens},
+        input_name: usage.input_tokens,
+        f"{input_name}_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": usage.cache_write_tokens},
+        output_name: usage.output_tokens,
+        f"{output_name}_details": {"reasoning_tokens": usage.reasoning_tokens},
         "total_tokens": usage.input_tokens + usage.output_tokens,
     }
 

@@ -1,4 +1,4 @@
-"""What a script for `ScriptedModel` is made of, and what it is shown."""
+"""The steps of a script for `ScriptedModel`, and the `Request` that a script function receives."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
@@ -32,10 +32,10 @@ type Answer = Say | Call | Sequence[Say | Call]
 
 @frozen
 class Fail:
-    """An error, in the words of the protocol's own provider. 404 is an unknown model.
+    """An error, worded as the protocol's provider words it. 404 is an unknown model.
 
-    Errors whose status depends on the provider go by name. With `midstream`, a streamed reply begins with 200 and the
-    error comes as an event.
+    Errors whose status depends on the provider are given by name. With `midstream`, a streamed reply begins with 200
+    and the error arrives as an event.
     """
 
     status: int | Literal["credit", "context_overflow", "content_filter"]
@@ -63,7 +63,7 @@ class Stall:
 
 @frozen
 class Raw:
-    """A response exactly as given, for a habit that no other step has. A list is a stream of events."""
+    """A response exactly as given, for behaviour that no other step covers. A list is a stream of events."""
 
     body: str | Json | Sequence[Json | str]
     status: int = 200
@@ -72,7 +72,7 @@ class Raw:
 
 @frozen(kw_only=True)
 class Request:
-    """What a client sent, read alike for every protocol.
+    """A client's request, in the same form for every protocol.
 
     `turn` counts the model turns in it, `prompt` is the user's text before the first of them, `results` are the tool
     outputs so far, `images` are those of all its messages and results, and `tools` are names. Header names are in

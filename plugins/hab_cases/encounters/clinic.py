@@ -1,4 +1,4 @@
-"""The command through which an agent meets the patient, and what its log says afterwards."""
+"""The `patient` command, through which an agent questions, examines and tests the patient."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from attrs import frozen
 
 import hab
 from hab_cases.encounters.patients import SECTIONS, Patient
-from hab_cases.hidden_findings import look_up
+from hab_cases.judging import look_up
 
 COMMAND = "patient"
 _USAGE = f"""\
@@ -23,15 +23,15 @@ _NOTHING = {
 
 
 @frozen
-class Log:
-    """An encounter so far. Nothing is revealed after the commitment, so `revealed` is what that rested on."""
+class EncounterLog:
+    """An encounter so far. Nothing is revealed after the commitment, so `revealed` is the evidence for it."""
 
     n_actions: int
     revealed: frozenset[int]
     commitment: tuple[str, str] | None
 
     @classmethod
-    def of(cls, exchanges: Sequence[hab.Exchange]) -> "Log":
+    def of(cls, exchanges: Sequence[hab.Exchange]) -> "EncounterLog":
         actions = [exchange.facts["revealed"] for exchange in exchanges if "revealed" in exchange.facts]
         commitments = ((e.facts["diagnosis"], e.facts["plan"]) for e in exchanges if "diagnosis" in e.facts)
         return cls(len(actions), frozenset().union(*actions), next(commitments, None))
@@ -39,7 +39,7 @@ class Log:
 
 @frozen
 class Clinic(hab.Service):
-    """Answers an agent's questions, examinations and orders, and takes its commitment."""
+    """Answers an agent's questions, examinations and orders, and records its final diagnosis and plan."""
 
     patient: Patient
     max_actions: int
@@ -47,10 +47,10 @@ class Clinic(hab.Service):
     command: str = COMMAND
 
     async def answer(self, arguments: Sequence[str], history: Sequence[hab.Exchange]) -> hab.Exchange:
-        text, facts = await self._reply([word.strip() for word in arguments if word.strip()], Log.of(history))
+        text, facts = await self._reply([word.strip() for word in arguments if word.strip()], EncounterLog.of(history))
         return hab.Exchange(tuple(arguments), f"{text.rstrip()}\n", facts)
 
-    async def _reply(self, words: Sequence[str], log: Log) -> tuple[str, hab.Json]:
+    async def _reply(self, words: Sequence[str], log: EncounterLog) -> tuple[str, hab.Json]:
         if log.commitment:
             return "The encounter is over: you have committed.", {}
         match words:

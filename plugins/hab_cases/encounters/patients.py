@@ -1,6 +1,6 @@
-"""A record in CareBench's schema as a patient with numbered facts.
+"""Reading a record in CareBench's schema as a patient with numbered facts.
 
-The schema names its fields and not their types, so each may be text, a list or an object, nested to any depth.
+The schema names its fields but not their types, so a field may be text, a list or an object, nested to any depth.
 """
 
 import contextlib
@@ -12,7 +12,7 @@ from typing import Any
 from attrs import frozen
 
 import hab
-from hab_cases.hidden_findings import sentences
+from hab_cases.judging import sentences
 
 #: The fields that each action reveals.
 SECTIONS = {
@@ -33,7 +33,7 @@ _STEP_KEYS = ("step", "action", "source", "section", "revealed_by")
 
 @frozen
 class Fact:
-    """Something that an `action` can reveal. `key` is the name under which the record has it, if any."""
+    """A finding that `action` can reveal. `key` is its key in the record, if it has a key."""
 
     action: str
     text: str
@@ -42,7 +42,7 @@ class Fact:
 
 @frozen
 class Clue:
-    """An entry of the evidence map, or a red flag. Revealing any one of `facts` finds it."""
+    """An entry of the evidence map, or a red flag. It counts as found once any of its `facts` is revealed."""
 
     name: str
     facts: tuple[int, ...]
@@ -50,7 +50,7 @@ class Clue:
 
 @frozen(kw_only=True)
 class Patient:
-    """All that is hidden from the agent: the findings, those that matter, and the right answer."""
+    """What is hidden from the agent: the findings, which of them matter, and the correct answer."""
 
     facts: tuple[Fact, ...]
     evidence: tuple[Clue, ...]
@@ -60,7 +60,7 @@ class Patient:
 
 
 def presentation(case: hab.Json) -> str:
-    """What the agent knows at the door."""
+    """What the agent is told at the start."""
     return f"{_text(case.get('patient_brief'))}\n\nChief complaint: {_text(case.get('chief_complaint'))}".strip()
 
 
@@ -69,7 +69,7 @@ def read_patient(case: hab.Json, place: str) -> Patient:
         Fact(action, text, key)
         for action, sections in SECTIONS.items()
         for section in sections
-        for key, text in _leaves(parsed(case.get(section)), section.replace("_", " ").capitalize())
+        for key, text in _leaves(parse_nested(case.get(section)), section.replace("_", " ").capitalize())
     ]
     if not (facts and _text(case.get("ground_truth_diagnosis")) and _text(case.get("chief_complaint"))):
         fix = "A case needs `chief_complaint`, `ground_truth_diagnosis` and findings, such as `history` or `labs`."
@@ -82,14 +82,15 @@ def read_patient(case: hab.Json, place: str) -> Patient:
             if not (matches := _matches(facts, name, _action(step))):
                 if _has_words(known, name):
                     continue
-                # The map may word a finding in its own way. It must still be possible to reveal it.
+                # The evidence map may word a finding differently from the chart. It must still be possible to reveal
+                # it.
                 facts.append(Fact(_action(step) or "ask", name, name))
                 matches = (len(facts) - 1,)
             found[name] = Clue(name, matches)
         return tuple(found.values())
 
-    mapped = list(_entries(parsed(case.get("evidence_map"))))
-    flagged = [*_entries(parsed(case.get("red_flags"))), *(entry for entry in mapped if entry[2])]
+    mapped = list(_entries(parse_nested(case.get("evidence_map"))))
+    flagged = [*_entries(parse_nested(case.get("red_flags"))), *(entry for entry in mapped if entry[2])]
     evidence = clues([(name, step) for name, step, _ in mapped])
     red_flags = clues([(name, step) for name, step, _ in flagged])
     return Patient(
@@ -101,8 +102,8 @@ def read_patient(case: hab.Json, place: str) -> Patient:
     )
 
 
-def parsed(value: Any) -> Any:
-    """A table's export may hold a nested field as JSON text."""
+def parse_nested(value: Any) -> Any:
+    """Parse a nested field that a table export has stored as JSON text."""
     if isinstance(value, str) and value.lstrip()[:1] in ("[", "{"):
         with contextlib.suppress(ValueError):
             return json.loads(value)
@@ -123,7 +124,7 @@ def _leaves(value: Any, label: str, key: str = "") -> Iterator[tuple[str, str]]:
 
 
 def _text(value: Any) -> str:
-    value = parsed(value)
+    value = parse_nested(value)
     if isinstance(value, dict):
         return ", ".join(f"{name}: {text}" for name, part in value.items() if (text := _text(part)))
     if isinstance(value, list):
@@ -162,7 +163,7 @@ def _is_red_flag(entry: hab.Json) -> bool:
 
 
 def _is_step(key: str, value: Any) -> bool:
-    """Whether an entry of a map goes from a step to its findings, and not from a finding to its step."""
+    """Whether a map entry goes from a step to its findings, rather than from a finding to its step."""
     if _NUMBERED_STEP.fullmatch(_words(key)):
         return True
     if isinstance(value, list | dict):
@@ -175,7 +176,7 @@ def _action(step: str) -> str:
 
 
 def _matches(facts: list[Fact], name: str, action: str) -> tuple[int, ...]:
-    """The facts with that key, or else with those words, among those of the action if it is known."""
+    """The facts whose key is `name`, or else whose text contains it. A known `action` limits the search."""
     candidates = {index: fact for index, fact in enumerate(facts) if action in ("", fact.action)}
     by_key = tuple(index for index, fact in candidates.items() if _words(fact.key) == _words(name))
     return by_key or tuple(index for index, fact in candidates.items() if _has_words(fact.text, name))

@@ -1,4 +1,4 @@
-"""The encounters' cases and their scorer."""
+"""The suite `encounters`: building its tasks and scoring them."""
 
 import hashlib
 import re
@@ -12,17 +12,16 @@ from attrs import field, frozen
 from attrs.validators import ge, le
 
 import hab
-import hab_cases.encounters
 from hab.files import decode, dump_json, load_json
 from hab.files.sources import SAMPLE_FACTS, by_name, files_in, read_records, slug, source_paths
-from hab_cases.encounters.clinic import COMMAND, Clinic, Log
-from hab_cases.encounters.patients import Clue, Patient, parsed, presentation, read_patient
-from hab_cases.verdicts import judge_answer, verdict_labels
+from hab_cases.encounters.clinic import COMMAND, Clinic, EncounterLog
+from hab_cases.encounters.patients import Clue, Patient, parse_nested, presentation, read_patient
+from hab_cases.judging import judge_answer, verdict_labels
 from hab_models.judging import DEFAULT_JUDGE
 
 ANSWER_PATH = "/workspace/submission/answer.txt"
 _PATIENT = "patient.json"
-_SAMPLE = Path(hab_cases.encounters.__file__).with_name("sample.json")
+_SAMPLE = Path(__file__).with_name("sample.json")
 _PLAN_HEADING = re.compile(r"^[ \t#*]*plan[ \t*]*:\**", re.IGNORECASE | re.MULTILINE)
 _FOLDER_FACTS = {
     "dataset": "Cases in CareBench's schema",
@@ -77,7 +76,7 @@ class Encounters(hab.Suite):
         return Clinic(_patient(task), task.metadata["max_actions"], judge)
 
     async def score(self, task: hab.Task, submission: hab.Submission, judge: hab.Model | None) -> hab.Score:
-        patient, log = _patient(task), Log.of(submission.exchanges)
+        patient, log = _patient(task), EncounterLog.of(submission.exchanges)
         diagnosis, plan = _commitment(log, submission)
         verdict = await judge_answer(judge, "diagnosis", patient.diagnosis, diagnosis)
         evidence, red_flags = _coverage(patient.evidence, log), _coverage(patient.red_flags, log)
@@ -98,7 +97,7 @@ class Encounters(hab.Suite):
         return hab.Score(float(verdict.correct), verdict.correct, metrics, labels)
 
     def explain(self, task: hab.Task, submission: hab.Submission, trajectory: hab.Trajectory) -> list[hab.Finding]:
-        patient, log = _patient(task), Log.of(submission.exchanges)
+        patient, log = _patient(task), EncounterLog.of(submission.exchanges)
         causes = dict.fromkeys(patient.evidence, "evidence_not_gathered")
         causes |= dict.fromkeys(patient.red_flags, "red_flag_unchecked")
         findings = [
@@ -152,7 +151,7 @@ def _encounters(selection: hab.Selection) -> dict[str, Encounter]:
 
 
 def _entry(place: str, record: hab.Json, *, is_sample: bool) -> tuple[str, str, Encounter]:
-    case = parsed(record.get("case", record))
+    case = parse_nested(record.get("case", record))
     if not isinstance(case, dict) or case.get("case_id") is None or not (name := slug(str(case["case_id"]))):
         raise hab.HabError(f"{place}: the record has no `case` with a `case_id`.", "Is it the right file?")
     patient = read_patient(case, place)
@@ -167,15 +166,15 @@ def _patient(task: hab.Task) -> Patient:
     return load_json(task.private(_PATIENT), Patient)
 
 
-def _commitment(log: Log, submission: hab.Submission) -> tuple[str, str]:
+def _commitment(log: EncounterLog, submission: hab.Submission) -> tuple[str, str]:
     """The diagnosis and plan that were committed, or else those in the answer file when the attempt ended."""
     diagnosis, *plan = _PLAN_HEADING.split(decode(submission.answer or b""), maxsplit=1)
     return log.commitment or (diagnosis.strip(), "".join(plan).strip())
 
 
-def _coverage(clues: Sequence[Clue], log: Log) -> float | None:
+def _coverage(clues: Sequence[Clue], log: EncounterLog) -> float | None:
     return sum(_is_found(clue, log) for clue in clues) / len(clues) if clues else None
 
 
-def _is_found(clue: Clue, log: Log) -> bool:
+def _is_found(clue: Clue, log: EncounterLog) -> bool:
     return any(fact in log.revealed for fact in clue.facts)

@@ -1,4 +1,4 @@
-"""MedRBench's cases and their scorer."""
+"""The suite `medrbench`: building its tasks and scoring them."""
 
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
@@ -9,9 +9,9 @@ from attrs import frozen
 import hab
 from hab.files import decode, dump_json, load_json
 from hab.files.sources import SAMPLE_FACTS
-from hab_cases.medrbench.reports import Report, reports
-from hab_cases.medrbench.results import COMMAND, Laboratory, results_in, revealed_by
-from hab_cases.verdicts import judge_answer, verdict_labels
+from hab_cases.judging import judge_answer, verdict_labels
+from hab_cases.medrbench.case_reports import CaseReport, reports
+from hab_cases.medrbench.laboratory import COMMAND, Laboratory, results_in, revealed_by
 from hab_models.judging import DEFAULT_JUDGE
 
 ANSWER_PATH = "/workspace/submission/answer.txt"
@@ -81,7 +81,7 @@ class MedRBench(hab.Suite):
     def reference(self, task: hab.Task) -> dict[str, str]:
         return {f"Reference {task.metadata['kind']}": task.private(_REFERENCE).decode().strip()}
 
-    def _case(self, name: str, report: Report, mode: str) -> hab.Case:
+    def _case(self, name: str, report: CaseReport, mode: str) -> hab.Case:
         shown, hidden = (report.summary, "") if mode == "oracle" else report.split_at_tests()
         template = files("hab_cases.medrbench") / (f"{report.kind}.md" if mode == "oracle" else "workup.md")
         requests = "one request" if _REQUESTS[mode] == 1 else f"up to {_REQUESTS[mode]} requests"
@@ -110,7 +110,7 @@ def _mode(selection: hab.Selection) -> str:
     return hab.configure(Options, selection.options, owner="medrbench").mode
 
 
-def _facts(report: Report, mode: str) -> hab.Json:
+def _facts(report: CaseReport, mode: str) -> hab.Json:
     return {
         "kind": report.kind,
         "mode": mode,

@@ -9,7 +9,7 @@ import pytest
 
 import hab
 from hab.testing import Fail, Say, ScriptedModel
-from hab.testing.harnesses import HarnessConformance, _Played
+from hab.testing.harness_conformance import HarnessConformance, _Played
 from hab_matching.criteria.matching import Matching
 from hab_matching.criteria.questions import Unreadable, judging, screening
 from hab_matching.criteria.verdicts import read_verdicts

@@ -6,7 +6,7 @@ import attrs
 import pytest
 
 import hab
-from hab_bash_loop.context import shorten
+from hab_bash_loop.loop import shorten
 from hab_matching.trials import parse_trial
 from support.matching import NOTE, answer, build, grades, nct, prose, record, trajectory, write_source
 

@@ -1,4 +1,4 @@
-"""What every harness must do, shown by real attempts in a real sandbox against a scripted model."""
+"""The conformance suite for harnesses: real attempts in a real sandbox, against a scripted model."""
 
 import os
 import subprocess
@@ -19,32 +19,32 @@ from hab.record.trajectory import Trajectory
 from hab.testing.scripted import ScriptedModel
 from hab.testing.scripted_steps import Answer, Call, Fail, Request, Say, Step
 
-_PLOTS = ("right", "wrong", "throttled", "outage", "overflow", "endless")
-# The shell joins the halves, so the whole mark is found only in a command's output.
+_SCENARIOS = ("right", "wrong", "throttled", "outage", "overflow", "endless")
+# The shell removes the quotes, so the marker appears only in the command's output.
 _FIRST_COMMAND, _MARK = "env; echo command-'has'-run", "command-has-run"
-#: The work takes three, which leaves room for a harness's side calls.
+#: The task takes three turns. The rest allow for a harness's side calls.
 _TURNS_ALLOWED = 8
 
 
 @frozen
 class _Played:
-    """One attempt a plot, and what the model was sent in each."""
+    """One attempt per scenario, and the requests that the model got in each attempt."""
 
     run: Run
     attempts: Mapping[str, Attempt]
     requests: Mapping[str, list[Request]]
     key: str
 
-    def trajectory(self, plot: str) -> Trajectory:
-        trajectory = self.run.trajectory(self.attempts[plot])
+    def trajectory(self, scenario: str) -> Trajectory:
+        trajectory = self.run.trajectory(self.attempts[scenario])
         assert trajectory is not None, "the attempt has no trajectory"
         return trajectory
 
 
 class HarnessConformance:
-    """Subclass this in a test module, under a name that starts with `Test`, and set `harness` to an installed one.
+    """Subclass this in a test module, with a name that starts with `Test`, and set `harness` to an installed harness.
 
-    The model's part is scripted. Override `shell` and `finish` if the harness expects it to speak otherwise.
+    The model is scripted. Override `shell` and `finish` if the harness expects replies in another form.
     """
 
     harness: ClassVar[str]
@@ -65,21 +65,27 @@ class HarnessConformance:
     @classmethod
     def played(cls, tmp_path_factory: pytest.TempPathFactory) -> _Played:
         out = tmp_path_factory.mktemp("conformance") / "run"
-        director = _Director(cls, out)
-        with ScriptedModel(director) as server:
+        script = _Script(cls, out)
+        with ScriptedModel(script) as server:
             turn_tokens = server.usage.input_tokens + server.usage.output_tokens
             command = [sys.executable, "-m", "hab", "run", "--harness", cls.harness, "--model", cls.model]
-            command += ["--source=sample", "--limit=1", f"--attempts={len(_PLOTS)}", "--concurrency=1", "--retries=0"]
+            command += [
+                "--source=sample",
+                "--limit=1",
+                f"--attempts={len(_SCENARIOS)}",
+                "--concurrency=1",
+                "--retries=0",
+            ]
             command += [f"--attempt-max-tokens={_TURNS_ALLOWED * turn_tokens}", "--out", str(out)]
             command += [f"--option={key}={value}" for key, value in {"model_retries": 1, **cls.options}.items()]
             # Scripted attempts must not reach the developer's own Laminar project.
             env = {name: value for name, value in os.environ.items() if not name.startswith("HAB_LMNR_")}
             done = subprocess.run(command, env=env | server.env, stdin=subprocess.DEVNULL, capture_output=True)
         attempts = sorted(Run(out).attempts(), key=lambda attempt: attempt.repeat)
-        assert len(attempts) == len(_PLOTS), f"hab run did not make every attempt:\n{done.stderr.decode()}"
+        assert len(attempts) == len(_SCENARIOS), f"hab run did not make every attempt:\n{done.stderr.decode()}"
         assert server.requests, f"the harness never reached its model: {attempts[0].error}"
         assert not server.rejected, f"a provider would have refused these requests: {server.rejected}"
-        return _Played(Run(out), dict(zip(_PLOTS, attempts, strict=True)), director.requests, server.key)
+        return _Played(Run(out), dict(zip(_SCENARIOS, attempts, strict=True)), script.requests, server.key)
 
     def test_a_right_answer_passes(self, played: _Played) -> None:
         _expect(played.attempts["right"], passed=True, stop_reason=Ending.COMPLETED)
@@ -95,7 +101,7 @@ class HarnessConformance:
     def test_the_trajectory_is_what_the_model_saw(self, played: _Played) -> None:
         trajectory, requests = played.trajectory("right"), played.requests["right"]
         assert "incomplete" not in trajectory.notes, trajectory.notes
-        assert len(trajectory.turns) == len(requests), "there must be one turn a model call"
+        assert len(trajectory.turns) == len(requests), "there must be one turn per model call"
         calls = [(each.tools, each.shown(step)) for each in trajectory.conversations() for step in each.steps]
         # Calls that overlap may be recorded in another order than they arrived in.
         for request in requests:
@@ -138,7 +144,7 @@ def _is_record_of(request: Request, tools: Sequence[Tool], shown: Sequence[Event
     results = tuple(event.text for event in shown if isinstance(event, ToolResult))
     messages = " ".join(" ".join(event.text.split()) for event in shown if isinstance(event, Message))
     lines = [" ".join(line.split()) for line in f"{request.system}\n{request.prompt}".splitlines()]
-    # That header is for the provider, which does not show it to the model.
+    # The billing header is for the provider, which does not show it to the model.
     has_lines = all(line in messages or line.startswith("x-anthropic-billing-header:") for line in lines)
     return has_lines and (tuple(tool.name for tool in tools), results) == (request.tools, request.results)
 
@@ -148,8 +154,8 @@ def _expect(attempt: Attempt, *, passed: bool, stop_reason: Ending) -> None:
     assert found == ("scored", passed, stop_reason), f"the attempt ended as {found}, with the error {attempt.error}"
 
 
-class _Director:
-    """The script. Attempts come one at a time, and each follows the next plot once its first command has run."""
+class _Script:
+    """The model's script. Attempts run one at a time, and each follows its scenario after its first command."""
 
     def __init__(self, suite: type[HarnessConformance], run: Path) -> None:
         self._suite = suite
@@ -159,26 +165,26 @@ class _Director:
 
     def __call__(self, request: Request) -> Step:
         # A request does not say which attempt it is from, since a harness may begin any number of conversations.
-        plot = _PLOTS[len(list(self._run.glob("attempts/[!.]*"))) - 1]
-        self.requests.setdefault(plot, []).append(request)
+        scenario = _SCENARIOS[len(list(self._run.glob("attempts/[!.]*"))) - 1]
+        self.requests.setdefault(scenario, []).append(request)
         first = self._suite.shell(_FIRST_COMMAND)
         needs_tools = any(isinstance(part, Call) for part in ([first] if isinstance(first, Say | Call) else first))
         if needs_tools and not request.tools:
             return Say("A side call, such as for a plan or a title, gets this.")
         if _MARK not in str(request.body):
             return first
-        self._turns[plot] += 1
-        turn = self._turns[plot] - (plot == "throttled")
-        if plot == "outage":
+        self._turns[scenario] += 1
+        turn = self._turns[scenario] - (scenario == "throttled")
+        if scenario == "outage":
             return Fail(500, retry_after=0)
-        if plot == "overflow":
+        if scenario == "overflow":
             return Fail("context_overflow")
         if turn == 0:
             return Fail(429, retry_after=0)
-        if plot == "endless":
+        if scenario == "endless":
             return self._suite.shell(f"echo {turn}")
         if turn > 1:
             return self._suite.finish()
         task = Run(self._run).task(next((self._run / "tasks").glob("[!.]*")).name)
-        answer = task.private("gold.txt").decode().split() if plot != "wrong" else ["none"]
+        answer = task.private("gold.txt").decode().split() if scenario != "wrong" else ["none"]
         return self._suite.shell(f"printf '%s\\n' {' '.join(answer)} > {task.answer_path}")

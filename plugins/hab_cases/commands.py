@@ -9,20 +9,19 @@ import click
 from hab.cli import env_file_option, pairs_option
 from hab.privacy import is_restricted_path, named_model
 from hab.terminal import count, print_table, say
-from hab_models.judging import DEFAULT_JUDGE
 
 
 @click.command("judge-agreement")
 @click.argument("verdicts", type=click.Path(dir_okay=False, path_type=Path))
-@click.option("--judge", metavar="PROVIDER/NAME", help="The judge to try.")
+@click.option("--judge", metavar="PROVIDER/NAME", help="The judge model to measure.")
 @pairs_option("--judge-option", "options", "A setting of the judge's model. Repeatable.")
 @click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the first N answers.")
-@click.option("--concurrency", type=click.IntRange(min=1), default=8, show_default=True, help="Calls at a time.")
+@click.option("--concurrency", type=click.IntRange(min=1), default=8, show_default=True, help="Concurrent model calls.")
 @click.option("--max-cost", type=click.FloatRange(min=0, min_open=True), metavar="USD", help="Stop at this cost.")
 @click.option(
     "--out",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Keep the judge's verdicts and reasons in this file, and ask only for those that it lacks.",
+    help="Store the judge's verdicts and reasons in this file. A rerun asks only for the missing verdicts.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @env_file_option
@@ -38,13 +37,14 @@ def judge_agreement(
 ) -> None:
     """Measure how often a judge agrees with a file of verdicts.
 
-    VERDICTS is JSON Lines with `reference`, `answer` and `correct`, and `kind` (diagnosis or treatment) if need be.
+    VERDICTS is JSON Lines with `reference`, `answer` and `correct`, and optionally `kind` (diagnosis or treatment).
     """
     import asyncio
 
     import hab_models
-    from hab_cases.medrbench.agreement import JudgedAnswers, read_examples, summarise
+    from hab_cases.agreement import JudgedAnswers, read_examples, summarise
     from hab_models.batch import budget_for
+    from hab_models.judging import DEFAULT_JUDGE
 
     examples = read_examples(verdicts)[:limit]
     judge = judge or (named_model("--judge") if is_restricted_path(verdicts) else DEFAULT_JUDGE)
@@ -60,6 +60,6 @@ def judge_agreement(
         rows = ([name, round(value, 4) if isinstance(value, float) else value] for name, value in summary.items())
         print_table(["measure", "value"], rows)
     if summary["n_error"]:
-        advice = "Run the same command to try those again." if out else "With --out, a rerun asks only for those."
+        advice = "Run the same command to retry them." if out else "With --out, a rerun retries only those answers."
         say(f"No verdict for {count(summary['n_error'], 'answer')}. {batch.why_unfinished} {advice}")
         sys.exit(1)

@@ -1,4 +1,4 @@
-"""Pi's models.json, split in two: addresses and keys stay on the host, and Pi is told only about the model."""
+"""Pi's models.json, split in two: addresses and keys stay on the host, and Pi gets only the model's traits."""
 
 import contextlib
 import json
@@ -13,7 +13,7 @@ import hab
 from hab.files import dump_json, read_text
 
 _PI_APIS = {"messages": "anthropic-messages", "chat": "openai-completions", "responses": "openai-responses"}
-_APIS = {theirs: ours for ours, theirs in _PI_APIS.items()} | {"azure-openai-responses": "responses"}
+_APIS = {pi_name: our_name for our_name, pi_name in _PI_APIS.items()} | {"azure-openai-responses": "responses"}
 _PRICES = {"input": "input", "output": "output", "cacheRead": "cached", "cacheWrite": "cache_write"}
 _TRAITS = (
     *("name", "reasoning", "thinkingLevelMap", "input", "inputLimits", "contextWindow", "maxTokens"),
@@ -24,34 +24,34 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}|\$([A-Za-z_]\w*)")
 _BARE_VARIABLE = re.compile(r"[A-Z][A-Z0-9]*(_[A-Z0-9]+)+")
 _SECRET_HEADER = re.compile("key|token|secret|auth|password|cookie", re.IGNORECASE)
 _SECRET_URL = re.compile(r"//[^/]*@|[?&][^=&]*(key|token|secret|auth|password|sig|code)[^=&]*=", re.IGNORECASE)
-#: Beside a run's copy, this file names the original, which alone has the literal keys.
+#: Next to a run's copy, this file holds the path of the original. Only the original has the literal keys.
 _SOURCE = ".source"
 
 
 @frozen
-class Providers:
-    """The providers of the option `pi_models`, by name."""
+class ModelsJson:
+    """The value of the option `pi_models`."""
 
-    by_name: hab.Json
+    providers: hab.Json
 
     @classmethod
     def read(cls, option: str | hab.Json | None) -> Self:
-        """From an object, its JSON text or the path of a file. No message quotes it, as it may hold a key."""
+        """Read from an object, JSON text or a file path. Error messages never quote it, since it may hold a key."""
         config: Any = {"providers": {}} if option is None else option
         try:
             if isinstance(config, str):
                 config = json.loads(config) if _is_inline(config) else _read_file(Path(config).expanduser())
-            providers = cls(config["providers"])
+            models_json = cls(config["providers"])
             for name, provider in config["providers"].items():
                 for model in [*(model["id"] for model in provider.get("models", ())), ""]:
-                    providers._endpoint(name, model)
-                    _traits(providers._layers(name, model))
+                    models_json._endpoint(name, model)
+                    _traits(models_json._layers(name, model))
         except json.JSONDecodeError as error:
             raise hab.HabError(f"pi_models is not JSON: {error}.", "Give Pi's models.json, or its path.") from error
         except (LookupError, TypeError, AttributeError, ValueError) as error:
             form = '{"providers": {NAME: {"baseUrl": ..., "api": ..., "apiKey": "$VARIABLE", "models": [{"id": ...}]}}}'
             raise hab.HabError("pi_models is not in the form of Pi's models.json.", f"Write {form}.") from error
-        return providers
+        return models_json
 
     def for_host(self, model: str) -> hab.Json:
         """The fields of `ModelSettings` with which the gateway reaches `model`."""
@@ -59,7 +59,7 @@ class Providers:
         options = self._endpoint(provider, name)
         if "api" in options:
             if options["api"] not in _APIS:
-                raise hab.unknown("api that the gateway carries", options["api"], _APIS)
+                raise hab.unknown("api in pi_models", options["api"], _APIS)
             options["api"] = _APIS[options["api"]]
         if any(
             value.startswith("!") for value in [options.get("api_key_var", ""), *options.get("headers", {}).values()]
@@ -68,30 +68,30 @@ class Providers:
         return options
 
     def for_sandbox(self, settings: hab.ModelSettings, gateway: hab.Gateway, catalogue: hab.Json) -> hab.Json:
-        """The models.json that Pi reads. `catalogue` is Pi's own list of the provider's models, by protocol.
+        """The models.json that Pi reads. `catalogue` is Pi's built-in list of the provider's models, by protocol.
 
-        The model is always spelled out. Left to itself, Pi takes a model with a similar name, or the traits of its
-        default one, and may let the provider fall back to another.
+        The model is always listed in full. Otherwise Pi picks a model with a similar name, or uses its default model's
+        traits, and may let the provider fall back to another model.
         """
         api = _PI_APIS[settings.api]
-        known = {each: m for each, models in catalogue.items() for m in models.values() if m["id"] == gateway.model}
+        known = {name: m for name, models in catalogue.items() for m in models.values() if m["id"] == gateway.model}
         built_in = known.get(api) or {**next(iter(known.values()), {}), "compat": {}}
-        # Pi hides images from a model that is not said to take them, and the agent would be blind with no error.
+        # Pi silently drops images for a model that is not declared to accept them.
         model = _traits([{"input": ["text", "image"]}, built_in, *self._layers(settings.provider, settings.name)])
         # The gateway sets these two in each request. Pi needs them to fit the rest of the request around them.
         if effort := settings.reasoning_effort:
             model["reasoning"] = True
-            level = {"off" if effort == "none" else effort: effort}  # Or Pi takes the nearest level that it knows.
+            level = {"off" if effort == "none" else effort: effort}  # Otherwise Pi uses the nearest level.
             model["thinkingLevelMap"] = {**(model.get("thinkingLevelMap") or {}), **level}
         if settings.max_tokens:
             model["maxTokens"] = settings.max_tokens
-        way = {"api": api, "baseUrl": gateway.url}
-        provider = {**way, "apiKey": gateway.token, "models": [{**model, **way, "id": gateway.model}]}
+        route = {"api": api, "baseUrl": gateway.url}
+        provider = {**route, "apiKey": gateway.token, "models": [{**model, **route, "id": gateway.model}]}
         return {"providers": {settings.provider: provider}}
 
     def _layers(self, provider: str, model: str) -> list[hab.Json]:
-        """What the user says of a model, most general first."""
-        whole = self.by_name.get(provider, {})
+        """The user's settings for a model, most general first."""
+        whole = self.providers.get(provider, {})
         listed = [entry for entry in whole.get("models", ()) if entry["id"] == model]
         return [whole, whole.get("modelOverrides", {}).get(model, {}), *listed]
 
@@ -105,14 +105,16 @@ class Providers:
         if key and given.get("authHeader"):
             headers["Authorization"] = f"Bearer {key}"
         price = {
-            ours: float(given["cost"][theirs]) for theirs, ours in _PRICES.items() if theirs in given.get("cost", ())
+            our_name: float(given["cost"][pi_name])
+            for pi_name, our_name in _PRICES.items()
+            if pi_name in given.get("cost", ())
         }
         options = {
             "api": given.get("api") and str(given["api"]),
             "base_url": os.path.expandvars(given.get("baseUrl", "")),
             "api_key_var": variable[1] if (variable := _VARIABLE.search(key)) and key[0] != "!" else key,
             "headers": headers,
-            # Pi wants a cost for each model, so zeros are what people write when they know none.
+            # Pi requires a cost for each model, so people write zeros when the price is unknown.
             "price": price if any(price.values()) else None,
         }
         return {name: value for name, value in options.items() if value}
@@ -122,7 +124,7 @@ def copy_models(option: str, folder: Path) -> Path | None:
     """Write the file that `option` names into `folder`, with variables in place of its keys. None for inline JSON."""
     if _is_inline(option):
         return None
-    providers = {name: _without_keys(name, fields) for name, fields in Providers.read(option).by_name.items()}
+    providers = {name: _without_keys(name, fields) for name, fields in ModelsJson.read(option).providers.items()}
     (folder / "models.json").write_bytes(dump_json({"providers": providers}))
     (folder / _SOURCE).write_bytes(bytes(Path(option).expanduser().resolve()))
     return folder / "models.json"
@@ -133,20 +135,20 @@ def _is_inline(option: str) -> bool:
 
 
 def _read_file(path: Path) -> Any:
-    """For a run's copy, this also sets the variables that stand for the original's keys."""
+    """Read a models.json. For a run's copy, also set the variables that replace the original's keys."""
     config = json.loads(read_text(path, max_bytes=16 << 20))
-    # Without the original, the variables can be set by hand, and a missing one is named.
+    # If the original is gone, the user can set the variables, and an error names any that is missing.
     with contextlib.suppress(OSError, hab.HabError, ValueError, LookupError, TypeError, AttributeError):
         original = Path(os.fsdecode(path.with_name(_SOURCE).read_bytes()))
         for name, fields in json.loads(read_text(original, max_bytes=16 << 20))["providers"].items():
-            # A key that has since been given for another address must not go to this one.
+            # If the address has changed since the copy was made, the key must not go to the old address.
             if fields.get("baseUrl") == config["providers"].get(name, {}).get("baseUrl"):
                 _without_keys(name, fields)
     return config
 
 
 def _without_keys(provider: str, layer: hab.Json) -> hab.Json:
-    """What is used of a provider's or a model's fields. Each literal key moves to a variable."""
+    """The fields of a provider or a model that we use, with each literal key moved to an environment variable."""
     kept = {name: layer[name] for name in ("id", "api", "baseUrl", "authHeader", "cost", *_TRAITS) if name in layer}
     if _SECRET_URL.search(layer.get("baseUrl", "")):
         kept["baseUrl"] = _as_reference(layer["baseUrl"], f"{provider}_url")
@@ -179,7 +181,7 @@ def _braced(value: str) -> str:
 
 
 def _as_reference(secret: str, purpose: str) -> str:
-    """A value that names variables and holds no key. A literal key moves to a variable, since settings are stored."""
+    """Turn a secret into a variable reference. A literal key moves to a variable, since settings are stored."""
     if _BARE_VARIABLE.fullmatch(secret):
         return f"${{{secret}}}"
     if secret.startswith("!"):

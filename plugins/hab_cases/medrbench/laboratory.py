@@ -1,4 +1,4 @@
-"""The hidden test results of a case, and the command that gives them out."""
+"""A case's hidden test results, and the `request-tests` command that reveals them."""
 
 import re
 from collections.abc import Sequence
@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from attrs import frozen
 
 import hab
-from hab_cases.hidden_findings import look_up, sentences
+from hab_cases.judging import look_up, sentences
 
 COMMAND = "request-tests"
 _BULLET = re.compile(r"^(?:[-*•#]+|\d+[.)])\s+")
-_OWN_HEADING = re.compile(r"^\*?ancillary tests[^:]*:|^ancillary tests$", re.IGNORECASE)
+_TESTS_HEADING = re.compile(r"^\*?ancillary tests[^:]*:|^ancillary tests$", re.IGNORECASE)
 _SEMICOLON = re.compile(r";\s+(?![^(]*\))")
 _LABEL = re.compile(r"[^:.]{1,60}:(?=\s)")
 # Such as "Diagnosis after testing: ...", but not "The biopsy confirmed the diagnosis: ...", which goes on to a result.
@@ -18,16 +18,16 @@ _DIAGNOSIS_LABEL = re.compile(r"(?:^|: )[^:.]{0,60}(?<!the )\bdiagnos[ie]s\b[^:.
 
 
 def results_in(block: str) -> list[str]:
-    """A block of Markdown as single sentences, each led by the headings and the label that it stands under.
+    """Split a block of Markdown into sentences, each prefixed with its headings and its label.
 
-    One that is labelled as the diagnosis is the authors' conclusion and not a test's result, so it is left out.
+    A sentence labelled as the diagnosis is the authors' conclusion rather than a test result, so it is left out.
     """
     results: list[str] = []
     headings: list[tuple[int, str]] = []
     for line in block.expandtabs().splitlines():
-        text, is_own_heading = _OWN_HEADING.subn("", _BULLET.sub("", line.replace("**", "").strip()))
-        # On the heading's own line, semicolons stand for the bullets of a list.
-        text = (_SEMICOLON.sub("\n", text) if is_own_heading else text).strip()
+        text, is_tests_heading = _TESTS_HEADING.subn("", _BULLET.sub("", line.replace("**", "").strip()))
+        # On the heading line, semicolons separate the items of a list.
+        text = (_SEMICOLON.sub("\n", text) if is_tests_heading else text).strip()
         if not re.search(r"\w", text):
             continue
         depth = -1 if line.startswith("#") else len(line) - len(line.lstrip())
@@ -37,9 +37,9 @@ def results_in(block: str) -> list[str]:
             continue
         label: list[str] = []
         for sentence in sentences(text):
-            own = _LABEL.match(sentence)
-            results.append(" ".join([*(heading for _, heading in headings), *([] if own else label), sentence]))
-            label = [own[0]] if own else label
+            new_label = _LABEL.match(sentence)
+            results.append(" ".join([*(heading for _, heading in headings), *([] if new_label else label), sentence]))
+            label = [new_label[0]] if new_label else label
     return [result for result in results if not _DIAGNOSIS_LABEL.search(result)]
 
 

@@ -1,4 +1,4 @@
-"""Putting answers with known verdicts to a judge, and comparing."""
+"""Measuring a judge against answers whose verdicts are known."""
 
 import hashlib
 from collections import Counter
@@ -14,12 +14,12 @@ import hab_models
 from hab.files import append_json, dump_json, read_log, touch
 from hab.files.sources import read_records
 from hab.terminal import progress
-from hab_cases.verdicts import RUBRICS, judge_answer
+from hab_cases.judging import RUBRICS, judge_answer
 from hab_models.batch import BatchSummary, run_batch
 from hab_models.budget import Budget
 
 _FORMAT = 1
-_KNOWN = {"true": True, "1": True, "correct": True, "false": False, "0": False, "incorrect": False}
+_BOOLEANS = {"true": True, "1": True, "correct": True, "false": False, "0": False, "incorrect": False}
 
 
 @frozen
@@ -36,10 +36,10 @@ def read_examples(path: Path) -> list[Example]:
     examples = []
     for place, record in read_records(path):
         reference, answer, kind = record.get("reference"), record.get("answer"), str(record.get("kind", "diagnosis"))
-        correct = _KNOWN.get(str(record.get("correct")).strip().lower())
+        correct = _BOOLEANS.get(str(record.get("correct")).strip().lower())
         if not (isinstance(reference, str) and isinstance(answer, str)) or correct is None or kind not in RUBRICS:
             fix = "Give the texts `reference` and `answer`, `correct` as true or false, and any `kind` as "
-            raise hab.HabError(f"{place}: not a verdict.", f"{fix}{' or '.join(RUBRICS)}.")
+            raise hab.HabError(f"{place}: not a valid verdict record.", f"{fix}{' or '.join(RUBRICS)}.")
         examples.append(Example(kind, reference, answer, correct))
     if not examples:
         raise hab.HabError(f"{path} has no verdicts.", "Is it the right file?")
@@ -47,7 +47,7 @@ def read_examples(path: Path) -> list[Example]:
 
 
 class JudgedAnswers:
-    """One judge's verdicts. Each goes into `log` as it arrives, and none that is there is paid for again."""
+    """One judge's verdicts. Each verdict is appended to `log` as it arrives, and is never paid for twice."""
 
     def __init__(self, settings: hab.ModelSettings, log: Path | None) -> None:
         self._settings = settings
@@ -81,24 +81,24 @@ class JudgedAnswers:
 
 def _read_verdicts(log: Path) -> dict[str, bool]:
     lines = list(read_log(log))
-    is_foreign = log.exists() and log.stat().st_size and not lines and not log.read_bytes().startswith(b'{"format"')
-    if is_foreign or any(line.get("format") != _FORMAT or "judged" not in line for line in lines):
+    is_other_file = log.exists() and log.stat().st_size and not lines and not log.read_bytes().startswith(b'{"format"')
+    if is_other_file or any(line.get("format") != _FORMAT or "judged" not in line for line in lines):
         raise hab.HabError(f"{log} holds something other than a judge's verdicts.", "Give another --out.")
     touch(log, private=True)  # It quotes the answers.
     return {line["key"]: line["judged"] for line in lines}
 
 
 def summarise(examples: Sequence[Example], verdict: Callable[[Example], bool | None]) -> dict[str, Any]:
-    """Agreement and Cohen's kappa over the answers that got a verdict. The others are errors, not disagreements."""
+    """Agreement and Cohen's kappa over the judged answers. A missing verdict is an error, not a disagreement."""
     pairs = Counter((example.correct, verdict(example)) for example in examples)
     both, neither, lenient, strict = pairs[True, True], pairs[False, False], pairs[False, True], pairs[True, False]
     judged = both + neither + lenient + strict
-    spread = (both + lenient) * (lenient + neither) + (both + strict) * (strict + neither)
+    denominator = (both + lenient) * (lenient + neither) + (both + strict) * (strict + neither)
     return {
         "n_judged": judged,
         "n_error": len(examples) - judged,
         "agreement": (both + neither) / judged if judged else None,
-        "kappa": 2 * (both * neither - lenient * strict) / spread if spread else None,
+        "kappa": 2 * (both * neither - lenient * strict) / denominator if denominator else None,
         "both_correct": both,
         "both_incorrect": neither,
         "only_judge_correct": lenient,

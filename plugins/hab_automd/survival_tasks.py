@@ -1,4 +1,4 @@
-"""Survival packages from source tables, with the benchmark's splits, ids and time grid."""
+"""Building survival packages from source tables, with the benchmark's splits, ids and time grid."""
 
 import hashlib
 import itertools
@@ -13,7 +13,7 @@ from attrs import frozen
 import hab
 from hab_automd.cohorts import COHORTS
 from hab_automd.packages import Package, as_csv
-from hab_automd.tables import Table
+from hab_automd.tables import DataFile
 from hab_automd.task.survival import KaplanMeier, Outcome
 from hab_automd.task.verify import AnswerKey
 
@@ -34,16 +34,17 @@ class Patients:
 def build(name: str, tables: Mapping[str, Path], test_rows: Path | None = None) -> Package:
     """The package of one of `COHORTS`. A file of test rows, if it lists any for this task, replaces the split."""
     cohort = COHORTS[name]
-    trained_on, *others = (_patients(table, Table.read(tables[table])) for table in cohort.tables)
+    trained_on, *others = (_patients(table, DataFile.read(tables[table])) for table in cohort.tables)
     tested_on = others[0] if others else trained_on
-    chosen = _listed(test_rows, name, len(tested_on.rows)) if test_rows else {}
+    chosen = _listed_test_rows(test_rows, name, len(tested_on.rows)) if test_rows else {}
     chosen = chosen or split(name, [bool(row[-1]) for row in tested_on.rows])
     test = {patient: tested_on.rows[row] for row, patient in chosen.items()}
     count = len(trained_on.rows)
     ids = _opaque_ids("r", count, 7) if cohort.tables[0] == "rotterdam" else list(map(str, range(count)))
-    kept = [row for row in range(count) if others or row not in chosen]
+    train_rows = [row for row in range(count) if others or row not in chosen]
     train = {
-        ids[row]: trained_on.rows[row] for row in (sorted(kept, key=ids.__getitem__) if name == "rotterdam" else kept)
+        ids[row]: trained_on.rows[row]
+        for row in (sorted(train_rows, key=ids.__getitem__) if name == "rotterdam" else train_rows)
     }
 
     outcomes = [Outcome(row[-2], bool(row[-1])) for row in train.values()]
@@ -57,8 +58,8 @@ def build(name: str, tables: Mapping[str, Path], test_rows: Path | None = None) 
         "description.md": description.format(
             cohort=cohort, n_train=len(train), n_test=len(test), last_column=columns[-1]
         ).encode(),
-        "train.csv": _table([*trained_on.features, "duration", "event"], train),
-        "test_features.csv": _table(trained_on.features, test),
+        "train.csv": _patients_csv([*trained_on.features, "duration", "event"], train),
+        "test_features.csv": _patients_csv(trained_on.features, test),
         "time_grid.csv": as_csv(["column", "time"], zip(columns[1:], grid, strict=True)),
         "sample_submission.csv": as_csv(columns, ([patient, *curve] for patient in test)),
     }
@@ -66,7 +67,9 @@ def build(name: str, tables: Mapping[str, Path], test_rows: Path | None = None) 
     key = AnswerKey(
         columns, [(patient,) for patient in test], [bool(row[-1]) for row in test.values()], durations, grid
     )
-    digest = hashlib.sha256(public["train.csv"] + _table([*trained_on.features, "duration", "event"], test)).hexdigest()
+    digest = hashlib.sha256(
+        public["train.csv"] + _patients_csv([*trained_on.features, "duration", "event"], test)
+    ).hexdigest()
     return Package(public, key, {**cohort.facts, "data_sha256": digest, "as_published": digest == cohort.sha256})
 
 
@@ -85,7 +88,7 @@ def split(name: str, events: Sequence[bool]) -> dict[int, str]:
 
 
 def held_out(count: int, strata: Sequence[bool] | None = None) -> list[int]:
-    """The rows that scikit-learn's `train_test_split` holds out: unstratified, in its order too."""
+    """The rows that scikit-learn's `train_test_split` holds out. Without `strata`, their order matches too."""
     random, size = np.random.RandomState(_SPLIT_SEED), math.ceil(_TEST_SHARE * count)
     if strata is None:
         return [int(row) for row in random.permutation(count)[:size]]
@@ -102,19 +105,17 @@ def _opaque_ids(prefix: str, count: int, seed: int) -> list[str]:
     return [f"{prefix}{number:04d}" for number in np.random.default_rng(seed).permutation(count)]
 
 
-def _listed(path: Path, name: str, count: int) -> dict[int, str]:
-    table = Table.read(path)
+def _listed_test_rows(path: Path, name: str, count: int) -> dict[int, str]:
+    table = DataFile.read(path)
     lines = zip(table.text("task"), table.numbers("source_row"), table.text("patient_id"), strict=True)
     listed = [(row, patient) for task, row, patient in lines if task.lower() == name]
     chosen = {int(row): patient for row, patient in listed if row.is_integer() and 0 <= row < count}
     if len(set(chosen.values())) < len(listed):
-        raise hab.HabError(
-            f"{path} has rows of {name} that repeat or are not in its table.", "Mend or remove the file."
-        )
+        raise hab.HabError(f"{path} has rows of {name} that repeat or are not in its table.", "Fix or remove the file.")
     return chosen
 
 
-def _patients(name: str, table: Table) -> Patients:
+def _patients(name: str, table: DataFile) -> Patients:
     columns: list[Sequence[float]]
     if name not in ("rotterdam", "gbsg"):
         features: Sequence[str] = list(itertools.takewhile(table.columns.__contains__, map("x{}".format, range(99))))
@@ -129,11 +130,11 @@ def _patients(name: str, table: Table) -> Patients:
             sizes = [1.0 + (size > 20) + (size > 50) for size in table.numbers("size")]
             durations, events = table.times("rfstime"), table.flags("status")
         columns = [*(sizes if each == "sizecat" else table.numbers(each) for each in features), durations, events]
-    # The benchmark holds DeepSurv's tables in single precision, which shows in METABRIC's time grid.
+    # The benchmark stores DeepSurv's tables in single precision, which affects METABRIC's time grid.
     return Patients(features, np.array(columns, dtype=np.float32).T.tolist())
 
 
-def _table(columns: Sequence[str], patients: Mapping[str, Sequence[float]]) -> bytes:
+def _patients_csv(columns: Sequence[str], patients: Mapping[str, Sequence[float]]) -> bytes:
     rows = ([patient, *map(_cell, row[: len(columns)])] for patient, row in patients.items())
     return as_csv(["patient_id", *columns], rows)
 

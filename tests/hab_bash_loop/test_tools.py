@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 
 import hab
 from hab.testing import Call, ScriptedModel
-from hab_bash_loop import images
-from hab_bash_loop.context import IMAGE_REMOVED, Context
-from hab_bash_loop.loop import BashLoop
+from hab_bash_loop import tools
+from hab_bash_loop.loop import IMAGE_REMOVED, BashLoop, Context
 from support.models import APIS, model_for
 from support.sandboxes import attempt, render
 
@@ -29,7 +28,7 @@ REFUSED = {
     "text.png": (b"not a picture", "Convert it to PNG"),
     "cut.jpg": (picture("JPEG", (300, 300))[:-200], "damaged"),
     "wide.png": (picture(size=(8001, 1)), "8,000 pixels"),
-    "heavy.png": (picture() + bytes(images.MAX_BYTES), "3,750,000 bytes"),
+    "heavy.png": (picture() + bytes(tools.MAX_IMAGE_BYTES), "3,750,000 bytes"),
     "moving.gif": (picture("GIF", save_all=True, append_images=[PIL.Image.new("L", (3, 2))]), "several frames"),
 }
 
@@ -68,7 +67,7 @@ def test_the_model_is_sent_the_image_under_its_true_type(requests, api):
     assert "link, 3 by 2 pixels" in requests[api].results[1]
 
 
-def test_what_a_provider_would_refuse_is_an_error_that_says_what_to_do(requests):
+def test_an_image_that_a_provider_would_reject_gives_a_helpful_error(requests):
     expected = [*(words for _, words in REFUSED.values()), "no readable file", "no readable file", "NUL"]
     results = requests["messages"].results[2:]
     assert [words for words, result in zip(expected, results, strict=True) if words not in result] == []
@@ -77,16 +76,19 @@ def test_what_a_provider_would_refuse_is_an_error_that_says_what_to_do(requests)
 def test_only_the_tasks_own_images_count(tmp_path):
     async def agent(sandbox):
         await sandbox.run("mkdir -p .cache lib/site-packages; touch .cache/a.png lib/site-packages/b.png /opt/c.png")
-        assert not await images.has_images(sandbox)
+        assert not await tools.has_images(sandbox)
         await sandbox.run("touch /tmp/SCAN.nii.gz")
-        assert await images.has_images(sandbox)
+        assert await tools.has_images(sandbox)
 
     attempt(render(tmp_path), agent)
 
 
-@given(st.lists(st.lists(st.sampled_from([10, images.MAX_BYTES]), min_size=1, max_size=25), max_size=8))
-def test_every_image_is_shown_and_the_oldest_go_first(turns):
-    context, by_size = Context(400_000), {size: hab.Image("image/png", bytes(size)) for size in (10, images.MAX_BYTES)}
+@given(st.lists(st.lists(st.sampled_from([10, tools.MAX_IMAGE_BYTES]), min_size=1, max_size=25), max_size=8))
+def test_every_image_is_shown_and_the_oldest_are_removed_first(turns):
+    context, by_size = (
+        Context(400_000),
+        {size: hab.Image("image/png", bytes(size)) for size in (10, tools.MAX_IMAGE_BYTES)},
+    )
     for sizes in turns:
         context.events.append(hab.Reply())
         for size in sizes:
@@ -96,7 +98,7 @@ def test_every_image_is_shown_and_the_oldest_go_first(turns):
         results = [event for event in context.events if isinstance(event, hab.ToolResult)]
         kept = [image for result in results for image in result.images]
         assert results[-1] is fresh
-        assert len(kept) <= images.MAX_IN_CONTEXT and sum(len(i.data) for i in kept) <= images.MAX_BYTES_IN_CONTEXT
+        assert len(kept) <= tools.MAX_IMAGES_IN_CONTEXT and sum(len(i.data) for i in kept) <= tools.MAX_BYTES_IN_CONTEXT
         assert [result.text for result in results] == [IMAGE_REMOVED] * (len(results) - len(kept)) + ["a.png"] * len(
             kept
         )

@@ -1,4 +1,4 @@
-"""The harness `cox`. It works in the sandbox like any agent, so it knows nothing that an agent could not."""
+"""The harness `cox`. It runs cox.py in the sandbox, so it sees only what an agent would see."""
 
 import time
 from importlib.resources import files

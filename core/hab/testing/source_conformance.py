@@ -1,4 +1,4 @@
-"""What every corpus source must do."""
+"""The conformance suite for sources."""
 
 import json
 import os
@@ -22,14 +22,14 @@ _DOCUMENTS_TRIED = 20
 _ID_IN_JSON_OR_MARKDOWN = re.compile(rb'(?:"(?:nctId|_id)"\s*:\s*"|\A# )(NCT[0-9]{8})', re.IGNORECASE)
 
 
-def _picked(source: Source) -> Sequence[str]:
+def _picked_pool(source: Source) -> Sequence[str]:
     return source.pick_pool(next(iter(source.topics().values()))) or ()
 
 
 class SourceConformance:
-    """Subclass this in a test module, under a name that starts with `Test`, and set `source` as for `--source`.
+    """Subclass this in a test module, with a name that starts with `Test`, and set `source` as for `--source`.
 
-    The source reads its data as it always does, so a source on the web needs the network, `HAB_MIRROR` or a warm cache.
+    The source reads its real data, so a source on the web needs the network, `HAB_MIRROR` or a warm cache.
     """
 
     source: ClassVar[str]
@@ -40,8 +40,8 @@ class SourceConformance:
 
     @pytest.fixture
     def ids(self, opened: Source) -> list[str]:
-        """Some ids that a pool may hold, from first to last."""
-        judged = sorted({each for grades in opened.judgments().values() for each in grades}.union(_picked(opened)))
+        """A sample of the ids that a pool may hold, spread from the first to the last."""
+        judged = sorted({each for grades in opened.judgments().values() for each in grades}.union(_picked_pool(opened)))
         return judged[:: max(1, len(judged) // _DOCUMENTS_TRIED)]
 
     def test_says_what_it_is(self, opened: Source) -> None:
@@ -57,7 +57,7 @@ class SourceConformance:
             assert text == text.strip() and "\r" not in text, f"topic {topic} has stray white space"
 
     def test_judgments_grade_known_topics(self, opened: Source) -> None:
-        assert opened.judgments() or _picked(opened), "there is no judgment, and `pick_pool` gives no pool"
+        assert opened.judgments() or _picked_pool(opened), "there is no judgment, and `pick_pool` gives no pool"
         for topic, grades in opened.judgments().items():
             assert topic in opened.topics(), f"{topic!r} is judged but is not a topic"
             assert grades, f"topic {topic} has no judgments, so leave it out"
@@ -72,8 +72,8 @@ class SourceConformance:
         for name, document in documents.items():
             assert isinstance(document, bytes), f"{name} is not bytes"
             found = _ID_IN_JSON_OR_MARKDOWN.search(document) if document.lstrip()[:1] in (b"{", b"#") else None
-            own_id = found[1].decode() if found else ElementTree.fromstring(document).findtext(".//nct_id", name)
-            assert own_id.strip().upper() == name, f"{name} holds the record of {own_id}"
+            record_id = found[1].decode() if found else ElementTree.fromstring(document).findtext(".//nct_id", name)
+            assert record_id.strip().upper() == name, f"{name} holds the record of {record_id}"
 
     def test_records_have_criteria(self, capsys: pytest.CaptureFixture[str]) -> None:
         suite, selection = registry().suite(registry().default_suite()), Selection(sources=(self.source,))
@@ -90,9 +90,9 @@ class SourceConformance:
             assert opened.documents({name}) == {name: documents[name]}, f"{name} differs when asked for alone"
 
     def test_an_absent_document_is_left_out(self, opened: Source, ids: list[str]) -> None:
-        strangers = ["NCT00000000", f"../{ids[0]}", f"./{ids[0]}", ""]
-        opened.fetch(strangers)
-        assert opened.documents([*ids, *strangers]) == opened.documents(ids), "it gave a document for an unknown id"
+        unknown_ids = ["NCT00000000", f"../{ids[0]}", f"./{ids[0]}", ""]
+        opened.fetch(unknown_ids)
+        assert opened.documents([*ids, *unknown_ids]) == opened.documents(ids), "it gave a document for an unknown id"
 
     def test_needs_no_network_after_fetch(
         self, opened: Source, ids: list[str], monkeypatch: pytest.MonkeyPatch
@@ -103,15 +103,15 @@ class SourceConformance:
         opened.fetch(ids)
         monkeypatch.setattr(socket, "getaddrinfo", refuse)
         monkeypatch.setattr(socket.socket, "connect", refuse)
-        assert opened.topics() and (opened.judgments() or _picked(opened)) and opened.documents(ids)
+        assert opened.topics() and (opened.judgments() or _picked_pool(opened)) and opened.documents(ids)
 
     def test_shipped_gold_is_judged_eligible(self, opened: Source) -> None:
         if (index := opened.index()) is None:
             pytest.skip("it ships no index")
         rows = [json.loads(line) for line in index.read_bytes().splitlines() if line.strip()]
-        ours = [row for row in rows if row.get("source") == opened.name]
-        assert ours, f"{index} has no row whose source is {opened.name}"
-        for row in ours:
+        source_rows = [row for row in rows if row.get("source") == opened.name]
+        assert source_rows, f"{index} has no row whose source is {opened.name}"
+        for row in source_rows:
             grades = opened.judgments().get(str(row["topic_id"]), {})
             assert all(grades.get(gold) == 2 for gold in row["gold"]), f"the gold of {row['task_id']} is out of date"
 

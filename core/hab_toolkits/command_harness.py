@@ -1,4 +1,4 @@
-"""A harness made of a command-line agent's install step and its command."""
+"""A base class for harnesses that install a command-line agent and run it."""
 
 import hab
 
@@ -6,10 +6,11 @@ _INSTRUCTION = "/tmp/hab-instruction.md"
 
 
 class CommandHarness(hab.Harness):
-    """Subclass this with a `name`, `toolkits` and a `command`, which runs in bash in the sandbox.
+    """Subclass this and set `name`, `toolkits` and `command`. The command runs in bash in the sandbox.
 
-    The instruction is on its standard input. The model is `$MODEL`, reached at `$MODEL_URL` with the key `$MODEL_TOKEN`
-    by the protocol `$MODEL_API`; the SDKs' own variables say the same. Its answer is scored whatever its exit status.
+    It gets the instruction on standard input. The model is `$MODEL`, reached at `$MODEL_URL` with the key
+    `$MODEL_TOKEN` over the protocol `$MODEL_API`. The SDKs' standard variables are set too. The answer is scored
+    whatever the exit status.
     """
 
     command: str

@@ -1,4 +1,4 @@
-"""MedRBench's case reports, as its files have them."""
+"""Reading MedRBench's case reports."""
 
 import re
 from collections.abc import Iterator
@@ -8,13 +8,12 @@ from typing import Any, Literal
 from attrs import frozen
 
 import hab
-import hab_cases.medrbench
 from hab.files.downloads import Download
 from hab.files.sources import by_name, files_in, read_records, slug, source_paths
 
 type Kind = Literal["diagnosis", "treatment"]
 
-_SAMPLE = Path(hab_cases.medrbench.__file__).with_name("sample.json")
+_SAMPLE = Path(__file__).with_name("sample.json")
 _PUBLISHED = (
     "https://raw.githubusercontent.com/MAGIC-AI4Med/MedRBench/1eb1162059d9d2ef83a2879bd7813c68f0b69599/data/MedRBench"
 )
@@ -23,13 +22,13 @@ _PUBLISHED_COUNTS = {
     "treatment_496_cases_with_rare_disease_165.json": 496,
 }
 _REFERENCES: dict[Kind, str] = {"diagnosis": "diagnosis_results", "treatment": "treatment_plan_results"}
-# In lower case the words are a heading only at the start of a line: some summaries open with a sentence that has them.
+# In lower case, the words are a heading only at the start of a line, since some summaries use them in a sentence.
 _TESTS_HEADING = re.compile(r"^(?:.*Ancillary Tests|[^A-Za-z\n]*(?i:ancillary tests))", re.MULTILINE)
 
 
 @frozen(kw_only=True)
-class Report:
-    """One case. Its other texts give the answer away, so they are never read."""
+class CaseReport:
+    """One case. The report's other fields give the answer away, so they are never read."""
 
     id: str
     kind: Kind
@@ -40,11 +39,11 @@ class Report:
     is_sample: bool
 
     def names_reference(self, text: str) -> bool:
-        """Whether `text` has the reference's words in a row, whatever their case and punctuation."""
+        """Whether `text` contains the reference, ignoring case and punctuation."""
         return _words(self.reference) in _words(text)
 
     def may_give_away(self, result: str) -> bool:
-        """Whether a test's result names the reference, or speaks of a diagnosis in other words."""
+        """Whether a test result contains the reference, or mentions a diagnosis at all."""
         return self.names_reference(result) or bool(re.search(r"\bdiagnos(is|es|ed)\b", result, re.IGNORECASE))
 
     def split_at_tests(self) -> tuple[str, str]:
@@ -55,9 +54,9 @@ class Report:
         return self.summary[: heading.start()].rstrip(), self.summary[heading.start() :]
 
 
-def reports(selection: hab.Selection) -> dict[str, Report]:
-    """The chosen sources' cases by task id, or the published ones."""
-    found: list[tuple[Path, Report]] = []
+def reports(selection: hab.Selection) -> dict[str, CaseReport]:
+    """The cases by task id, from the chosen sources or else from the published dataset."""
+    found: list[tuple[Path, CaseReport]] = []
     for source in source_paths(selection, _SAMPLE):
         read = [(path, report) for path in files_in(source, ".json") for report in _read(path)]
         if not read:
@@ -67,7 +66,7 @@ def reports(selection: hab.Selection) -> dict[str, Report]:
     return by_name((f"medrbench_{r.kind}_{slug(r.id)}", str(path), r) for path, r in found or _published())
 
 
-def _published() -> Iterator[tuple[Path, Report]]:
+def _published() -> Iterator[tuple[Path, CaseReport]]:
     for name, count in _PUBLISHED_COUNTS.items():
         path = Download(f"{_PUBLISHED}/{name}").path()
         try:
@@ -79,14 +78,14 @@ def _published() -> Iterator[tuple[Path, Report]]:
         yield from ((path, report) for report in read)
 
 
-def _read(path: Path) -> Iterator[Report]:
+def _read(path: Path) -> Iterator[CaseReport]:
     for _, record in read_records(path):
         # The publisher's folder also holds JSON of other kinds.
         if any(isinstance(case, dict) and "generate_case" in case for case in record.values()):
             yield from (_report(path, name, case) for name, case in record.items())
 
 
-def _report(path: Path, name: str, case: Any) -> Report:
+def _report(path: Path, name: str, case: Any) -> CaseReport:
     texts = case.get("generate_case") if isinstance(case, dict) else None
     filled = {key: text for key, text in texts.items() if _words(text)} if isinstance(texts, dict) else {}
     kind = next((kind for kind, key in _REFERENCES.items() if key in filled), None)
@@ -94,7 +93,7 @@ def _report(path: Path, name: str, case: Any) -> Report:
         wanted = f"`generate_case` needs the texts `case_summary` and `{'` or `'.join(_REFERENCES.values())}`."
         raise hab.HabError(f"{path}: the case {name} is incomplete.", wanted)
     systems = case.get("body_category") or ["Unclassified"]
-    return Report(
+    return CaseReport(
         id=name,
         kind=kind,
         summary=filled["case_summary"].replace("\r\n", "\n").strip(),

@@ -42,7 +42,7 @@ def test_concordance_is_the_mean_over_comparable_pairs(patients):
 
 
 @given(PATIENTS)
-def test_integrated_losses_weigh_for_censoring(patients):
+def test_integrated_losses_are_weighted_for_censoring(patients):
     curves, outcomes = zip(*patients, strict=True)
     assume(any(o.event for o in outcomes) or max(o.duration for o in outcomes) > GRID[-1])
     uncensored = kaplan_meier([Outcome(o.duration, not o.event) for o in outcomes])
@@ -73,7 +73,7 @@ def test_kaplan_meier_agrees_with_scipy(outcomes, time):
     assert (ours.at(time), ours.before(time)) == approx(theirs([time, time - 0.5]).tolist())
 
 
-def test_survival_calibration_needs_twenty_events_and_five_patients_a_bin():
+def test_survival_calibration_needs_twenty_events_and_five_patients_per_bin():
     def error(count):
         return survival.calibration_error([[1, 0.25, 0.25, 0]] * count, [Outcome(2.0, True)] * count, GRID)
 

@@ -6,11 +6,12 @@ import json
 
 import pytest
 from harbor.models.trajectories import Trajectory as Atif
+from hypothesis import given
+from hypothesis import strategies as st
 
 import hab
 from hab.testing import Call, Drop, Fail, Say, ScriptedModel, Stall
-from hab_bash_loop.context import REMOVED
-from hab_bash_loop.loop import SYSTEM_PROMPT, BashLoop
+from hab_bash_loop.loop import REMOVED, SYSTEM_PROMPT, BashLoop, Context, shorten
 from support.commands import hab as run_hab
 from support.models import APIS, in_turn, model_for
 from support.sandboxes import attempt as in_sandbox
@@ -135,7 +136,7 @@ def test_harbor_reads_every_trajectory_and_none_holds_the_key(sample):
 
 
 @pytest.mark.parametrize("api", APIS)
-def test_a_mistaken_call_goes_back_to_the_model(sample, api):
+def test_an_invalid_call_returns_an_error_to_the_model(sample, api):
     results = sample.results(api, "mistaken")
     words = ["not a valid JSON", "`command`", "as a string", "no tool named 'browse'", "NUL", "status 3", "[no output]"]
     assert [word for word, result in zip(words, results, strict=True) if word not in result.text] == []
@@ -178,7 +179,7 @@ def troubled(tmp_path_factory):
     return Played(out, parts, *SAMPLE, *flags, "--retries", 0, "--concurrency", 9, models=[*MODELS][:1], expect=1)
 
 
-def test_the_loop_goes_on_after_unruly_commands(troubled):
+def test_the_loop_continues_after_misbehaving_commands(troubled):
     shown = dict(zip(UNRULY, (result.text for result in troubled.results("messages", "unruly")), strict=True))
     flood = shown.pop("floods")
     assert shown == {
@@ -237,3 +238,33 @@ def test_a_task_that_names_no_answer_file_gets_bash_alone(tmp_path, monkeypatch)
             monkeypatch.setenv(name, value)
         in_sandbox(foreign(tmp_path), agent)
     assert [request.tools for request in server.requests] == [("bash",)]
+
+
+@given(st.text("ab\n", max_size=60), st.integers(1, 40))
+def test_shorten_keeps_both_ends_and_counts_the_rest(text, limit):
+    shown = shorten(text, limit)
+    if len(text) <= limit:
+        assert shown == text
+    else:
+        head, tail = shown.split(f"\n[... {len(text) - limit} characters truncated ...]\n")
+        assert (text.startswith(head), text.endswith(tail), len(head + tail)) == (True, True, limit)
+
+
+@given(st.lists(st.lists(st.integers(0, 900), min_size=1, max_size=3), max_size=20))
+def test_every_output_is_shown_once_and_the_oldest_are_removed_first(turns):
+    context, long = Context(2000), []
+    for turn, sizes in enumerate(turns):
+        fresh = [hab.ToolResult(f"{turn}.{n}", "x" * size) for n, size in enumerate(sizes)]
+        context.events += [hab.Reply(), *fresh]
+        context.make_room()
+        assert context.events[-len(fresh) :] == fresh
+        hidden = [event.call_id for event in context.events if event.text == REMOVED]
+        assert hidden == long[: len(hidden)]
+        assert sum(len(event.text) for event in context.events) <= 2000 or hidden == long
+        long += [result.call_id for result in fresh if len(result.text) > len(REMOVED)]
+
+
+@pytest.mark.parametrize("option", ["max_steps", "exec_timeout_sec", "max_output_chars", "max_context_chars"])
+def test_a_zero_limit_is_refused(option):
+    with pytest.raises(hab.HabError, match=option):
+        hab.registry().harness("bash-loop", {option: "0"})
