@@ -124,7 +124,7 @@ class AgentPhase:
         if isinstance(ending, hab.Fault):
             raise ending
         stop, name = self._as_stop(ending), self._agent.harness
-        last, pending = self._meter.last, self._meter.unmended
+        last, pending = self._meter.last, self._meter.unrecovered_fault
         # An agent with its own client may hide a failed call or rename it.
         if fault := pending or (last if isinstance(last, hab.Fault) else None):
             raise fault

@@ -53,8 +53,8 @@ class AgentMeter(BillingMeter):
         self.n_refused = 0
         self._last_ended_at = self._answered_at = self._excused = 0.0
         self.last: hab.Reply | hab.Stop | hab.Fault | None = None
-        #: A fault that the agent could have mended by asking again, and has not.
-        self.unmended: hab.Fault | None = None
+        #: A fault that the agent could have recovered from by retrying, but has not.
+        self.unrecovered_fault: hab.Fault | None = None
         #: `hab` is ending the agent, so a call that is dropped now did not end it.
         self.is_stopping = False
 
@@ -103,7 +103,7 @@ class AgentMeter(BillingMeter):
 
     def pending(self, fault: hab.Fault | None) -> None:
         if not self.is_stopping:
-            self.unmended = fault
+            self.unrecovered_fault = fault
 
     def refused(self) -> None:
         self.n_refused += 1

@@ -59,7 +59,7 @@ class ModelsJson:
         options = self._endpoint(provider, name)
         if "api" in options:
             if options["api"] not in _APIS:
-                raise hab.unknown("api in pi_models", options["api"], _APIS)
+                raise hab.unknown("api that the gateway supports", options["api"], _APIS)
             options["api"] = _APIS[options["api"]]
         if any(
             value.startswith("!") for value in [options.get("api_key_var", ""), *options.get("headers", {}).values()]
