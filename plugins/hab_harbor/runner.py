@@ -11,7 +11,7 @@ import attrs
 
 import hab
 from hab.files import read_text
-from hab_harbor.trial_folder import load_execution, trial_folder
+from hab_harbor.trial_results import load_execution, trial_folder
 from hab_sandbox.ray import connect
 
 if TYPE_CHECKING:

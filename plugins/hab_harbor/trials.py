@@ -24,11 +24,10 @@ from harbor.trial.queue import TrialQueue
 import hab
 from hab_harbor import compat
 from hab_harbor.renderer import ADD_DATA, COPY_DATA
-from hab_harbor.rewards import verified_execution
 from hab_harbor.sandbox import choice
 from hab_harbor.sandbox.adapter import HarborSandbox
 from hab_harbor.sandbox.bubblewrap import expected_toolkits
-from hab_harbor.trial_folder import save_execution, trial_folder
+from hab_harbor.trial_results import save_execution, trial_folder, verified_execution
 
 _NEVER_SEC = 10.0**9  # The job keeps the time limit, which stands still while a provider makes the agent wait.
 

@@ -12,7 +12,7 @@ import pytest
 import hab
 import hab_models
 from hab.testing import Call, Say, ScriptedModel
-from hab_harbor.stock.atif import AgentLog
+from hab_harbor.stock.outcomes import AgentLog
 from support import commands
 
 LOGINS = {"CLAUDE_CODE_OAUTH_TOKEN": "the-users-own-login", "CLAUDE_FORCE_OAUTH": "1", "CODEX_FORCE_AUTH_JSON": "1"}

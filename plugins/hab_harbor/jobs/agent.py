@@ -28,9 +28,9 @@ from hab_engine.plan import Agent as PlannedAgent
 from hab_engine.variants import listed_agents, sweep
 from hab_harbor import compat
 from hab_harbor.jobs import live
+from hab_harbor.jobs.finished import is_attempt
 from hab_harbor.jobs.record import JobRecord
 from hab_harbor.jobs.settings import agent_settings, sandbox_settings
-from hab_harbor.jobs.trial_files import is_attempt
 from hab_harbor.trials import Driver, NotGraded, TrialAttempt, conclude
 
 _NO_REWARD = ErrorPolicyOverride(should_grade=False, has_valid_reward=False)

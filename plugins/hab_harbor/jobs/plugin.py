@@ -11,8 +11,8 @@ import hab
 from hab.terminal import say
 from hab_engine.delivery import check_sinks
 from hab_harbor.jobs import live
+from hab_harbor.jobs.finished import finished_trials, is_attempt
 from hab_harbor.jobs.settings import agent_settings
-from hab_harbor.jobs.trial_files import finished_trials, is_attempt
 
 
 class Recorder(BaseJobPlugin):

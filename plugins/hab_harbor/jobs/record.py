@@ -27,7 +27,7 @@ from hab_engine.planning import check_plan
 from hab_engine.run_folder import RunFolder, read_plan
 from hab_engine.session import Session
 from hab_engine.variants import name_new
-from hab_harbor.jobs import trial_files, verdicts
+from hab_harbor.jobs import finished
 from hab_harbor.jobs.settings import sandbox_settings
 
 #: In the job's folder. It says where the run is, so that no other working directory records the job again.
@@ -90,7 +90,7 @@ class JobRecord:
         """The task of a trial, which the run then has too. Raises `HabError` if it is gone or has changed."""
         key = f"{result.config.task.get_local_path()} {result.task_checksum}"
         if key not in self._tasks:
-            task, folder = trial_files.find_task(result, self.job_dir), self.session.folder
+            task, folder = finished.find_task(result, self.job_dir), self.session.folder
             if is_restricted(task.metadata) and self.job_dir.stat().st_uid == os.getuid():
                 make_private(self.job_dir)
             if not (pinned := folder.plan.tasks.get(task.id)):
@@ -142,14 +142,14 @@ class JobRecord:
         # Without an outcome, it is an import that was cut short and may lack steps, or our agent never got to work.
         if folder is None or folder.outcome() is None:
             shutil.rmtree(path, ignore_errors=True)
-            slot = self.free_slot(Agent(*trial_files.agent_names(result)), task)
-            folder = await verdicts.attempt_of(run, slot, trial_dir, result)
-        await self.record(folder, verdicts.execution_of(task, trial_dir, result, folder.answer()), result)
+            slot = self.free_slot(Agent(*finished.agent_names(result)), task)
+            folder = await finished.attempt_of(run, slot, trial_dir, result)
+        await self.record(folder, finished.execution_of(task, trial_dir, result, folder.answer()), result)
 
     async def catch_up(self) -> list[hab.HabError]:
         """Record every trial that has ended, and what a process that died left. Returns why any could not be."""
         problems = []
-        for trial_dir, result in trial_files.finished_trials(self.job_dir):
+        for trial_dir, result in finished.finished_trials(self.job_dir):
             try:
                 await self.take(trial_dir, result)
             except hab.HabError as problem:
@@ -198,7 +198,7 @@ def import_job(folder: Path) -> hab.Run | None:
 
 
 async def _import(folder: Path) -> hab.Run:
-    if not (first := next(trial_files.finished_trials(folder), None)):
+    if not (first := next(finished.finished_trials(folder), None)):
         raise hab.HabError(f"The job {folder} has no finished attempt.", "`harbor job resume` finishes a job.")
     async with JobRecord.open(folder, first[1].config, is_live=False) as record:
         run = record.session.folder.run

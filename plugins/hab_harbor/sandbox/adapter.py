@@ -17,7 +17,7 @@ from harbor.environments.tar_transfer import remote_unpack_command
 import hab
 from hab_harbor.sandbox.bubblewrap import Bubblewrap
 from hab_harbor.sandbox.relay import MissingTools, Relay
-from hab_harbor.stock.atif import regular_file
+from hab_harbor.trial_results import regular_file
 from hab_sandbox import cache
 from hab_sandbox.channel import Channel, Killed
 from hab_sandbox.sandbox import GuestSandbox

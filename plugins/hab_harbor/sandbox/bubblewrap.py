@@ -19,7 +19,7 @@ from hab.files import make_private
 from hab.privacy import is_restricted
 from hab_harbor.renderer import DATA_FOLDER
 from hab_harbor.sandbox.dockerfile import NeedsContainer, NeedsDefaultNetwork, Recipe, is_silent_on_network, read_recipe
-from hab_harbor.trial_folder import UNPACKED_PREFIX
+from hab_harbor.trial_results import UNPACKED_PREFIX
 from hab_sandbox import cache, hosts, jail
 from hab_sandbox.channel import Channel
 

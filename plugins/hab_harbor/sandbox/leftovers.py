@@ -9,7 +9,7 @@ from pathlib import Path
 
 import hab
 from hab.terminal import say
-from hab_harbor.trial_folder import TRIAL_PREFIX, UNPACKED_PREFIX
+from hab_harbor.trial_results import TRIAL_PREFIX, UNPACKED_PREFIX
 
 type IsOurs = Callable[[str], bool]
 

@@ -22,8 +22,7 @@ import hab
 from hab_engine.logged_sandbox import LoggedSandbox
 from hab_harbor.compat import journaling
 from hab_harbor.sandbox.adapter import HarborSandbox
-from hab_harbor.stock.atif import recorded_from_logs
-from hab_harbor.stock.exceptions import ending_of
+from hab_harbor.stock.outcomes import ending_of, recorded_from_logs
 from hab_harbor.stock.presets import QUIET, Preset
 
 _FORMATS = {

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 import hab
-from hab_harbor.rewards import verified_execution
+from hab_harbor.trial_results import verified_execution
 from support import commands
 from support.microsoft import ANSWER, microsoft_task
 from support.suites import cases_of, choose, harbor_task, render

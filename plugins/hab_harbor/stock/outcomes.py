@@ -1,7 +1,11 @@
-"""The trajectory of a stock agent whose calls the gateway did not carry, from the agent's own logs."""
+"""What a stock agent's own log and exceptions say about its attempt.
+
+The log gives the trajectory only when the gateway did not carry the agent's calls.
+"""
 
 import asyncio
 import json
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -15,6 +19,7 @@ from harbor.models.agent.context import AgentContext
 
 import hab
 from hab.record.atif import read_third_party_atif
+from hab_harbor.trial_results import regular_file
 from hab_models.server_check import holds_text_call
 
 _FAILED_CALL = hab.Failure(
@@ -28,6 +33,25 @@ _MOST_IMAGE_BYTES = 64 << 20
 _MOST_ATIF_BYTES = 2 << 30
 _DOWNLOAD_TIMEOUT_SEC = 60
 _SHELL = hab.Tool("bash", "", {})
+#: Exceptions that are the agent's own result. Harbor raises all but the first on a provider's own words.
+LIMITS = {
+    "AgentTimeoutError": hab.Ending.TIME_LIMIT,
+    "ContextWindowExceededError": hab.Ending.CONTEXT_OVERFLOW,
+    "ContextLengthExceededError": hab.Ending.CONTEXT_OVERFLOW,
+    "OutputTokenExceededError": hab.Ending.MAX_TOKENS,
+    "OutputLengthExceededError": hab.Ending.MAX_TOKENS,
+    "AgentSafetyRefusalError": hab.Ending.REFUSAL,
+}
+_FAULTS = {
+    "RateLimit": hab.Ending.RATE_LIMIT,
+    "Authentication": hab.Ending.AUTH,
+    "ModelNotFound": hab.Ending.UNKNOWN_MODEL,
+    "UsageLimit": hab.Ending.CREDIT,
+    "UnsupportedModelParameters": hab.Ending.BAD_SETTING,
+    **dict.fromkeys(("Api", "API", "Server", "Service", "Connection"), hab.Ending.PROVIDER),
+}
+
+
 
 
 @frozen
@@ -70,13 +94,6 @@ def _calls_came_as_text(trajectory: hab.Trajectory) -> bool:
     return bool(replies) and not has_acted and holds_text_call(replies[-1], trajectory.tools or [_SHELL])
 
 
-def regular_file(folder: Path, name: str, max_bytes: int) -> bytes | None:
-    """The agent chose what is at this path. A link would lead to a file of the host, and a pipe would hang."""
-    path = folder.resolve() / name
-    is_inside = path.resolve() == path and path.is_relative_to(folder.resolve())
-    return path.read_bytes() if is_inside and path.is_file() and path.stat().st_size <= max_bytes else None
-
-
 @asynccontextmanager
 async def recorded_from_logs(
     agent: BaseAgent, environment: BaseEnvironment, context: AgentContext, recorder: hab.Recorder
@@ -112,3 +129,21 @@ def _keep_regular_files(folder: Path) -> None:
         for path in (parent / name for name in names):
             if path.is_symlink() or not path.is_file():
                 path.unlink()
+
+
+
+
+def ending_of(exception: str, message: str, *, behind_gateway: bool = False) -> hab.Stop | hab.Fault:
+    """What an exception from an agent's own work means.
+
+    Harbor guesses a provider's fault from what the agent printed. Behind the gateway, the meter knows instead.
+    """
+    if limit := LIMITS.get(exception):
+        return hab.Stop(limit)
+    # The message of a failed command begins with the whole command, which may hold the whole instruction.
+    said = message.partition("\nstdout: ")[2] or message
+    if not behind_gateway and (kind := next((kind for part, kind in _FAULTS.items() if part in exception), None)):
+        return hab.Fault(kind, f"{exception}: {said[-1500:]}")
+    if failed := re.match(r"Command failed \(exit (\d+)\)", message):
+        return hab.Stop.exited(int(failed[1]), said)
+    return hab.Stop(hab.Ending.EXCEPTION, f"{exception}: {said[-1500:]}")
