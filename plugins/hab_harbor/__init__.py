@@ -1,4 +1,4 @@
-"""Everything that touches Harbor: its task format, its trials and environments, and its agents.
+"""Everything that touches Harbor: its task format, trials, environments and agents.
 
 To Harbor, `hab_harbor:Bubblewrap` is an environment and `hab_harbor:Agent` is an agent.
 """
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import hab
 
-# Harbor and LiteLLM call home unless these are set before they are imported.
+# Harbor and LiteLLM contact their own servers unless these are set before they are imported.
 os.environ.setdefault("HARBOR_TELEMETRY", "0")
 os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
 

@@ -1,4 +1,4 @@
-"""All that reaches into Harbor's internals, and so is to be checked when Harbor is upgraded.
+"""The code that uses Harbor's internals. Check it whenever Harbor is upgraded.
 
 The subclasses in containers.py and gke.py override private methods too.
 """
@@ -20,25 +20,25 @@ from harbor.utils.logger import logger as harbor_logger
 
 import hab
 
-# Made now, or a placeholder would stand here, and hold on to every logger below it.
+# Created here, or `logging` would put a placeholder in its place that keeps every child logger alive.
 _TRIAL_LOGS = harbor_logger.getChild(Trial.__module__)
-#: True in the tasks of one of Harbor's agents, and not in the relay's, which use the same environment.
-_is_agents = ContextVar("is_agents", default=False)
-_OF_LOOP: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, dict[str, Any]] = weakref.WeakKeyDictionary()
+#: True in a Harbor agent's asyncio tasks, and false in the relay's, which use the same environment.
+_in_stock_agent = ContextVar("in_stock_agent", default=False)
+_LOOP_LOCALS: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
 def enclosing_trial() -> Trial:
-    """The trial that is making the calling agent. Harbor tells an agent nothing of its trial's end or verdict."""
+    """The trial that is constructing the calling agent. Harbor does not tell an agent how its trial ends."""
     frame = inspect.currentframe()
     while frame and not isinstance(frame.f_locals.get("self"), Trial):
         frame = frame.f_back
     if frame is None:
-        raise RuntimeError("Only a Harbor trial can make hab_harbor:Agent.")
+        raise RuntimeError("Only a Harbor trial can create hab_harbor:Agent.")
     return cast(Trial, frame.f_locals["self"])
 
 
 def take_time_limit(trial: Trial) -> float | None:
-    """Stop Harbor from timing the agent, and return the limit that it would have kept."""
+    """Stop Harbor from timing the agent, and return the limit that Harbor would have enforced."""
     limit, trial._agent_timeout_sec = trial.agent_timeout_sec, None
     return limit
 
@@ -49,12 +49,12 @@ def is_harbors_command(task: asyncio.Task[object]) -> bool:
 
 
 def is_stopping_a_sandbox(task: asyncio.Task[object]) -> bool:
-    """Harbor stops a sandbox in a task of its own, and no longer waits for that task once it is cancelled."""
+    """Harbor stops a sandbox in a separate task, and does not wait for that task if the trial is cancelled."""
     return getattr(task.get_coro(), "__name__", None) == BaseEnvironment.stop.__name__
 
 
 def forget_loggers(trial_name: str) -> None:
-    """Harbor makes loggers for each trial, and `logging` would keep them for ever."""
+    """Harbor creates loggers for each trial, which `logging` would never free."""
     prefix, loggers = f"{_TRIAL_LOGS.name}.{trial_name}", logging.Logger.manager.loggerDict
     for name in [name for name in list(loggers) if name.startswith(prefix)]:
         del loggers[name]
@@ -63,7 +63,7 @@ def forget_loggers(trial_name: str) -> None:
 async def quick_exec(environment: BaseEnvironment, command: str, timeout_sec: int) -> ExecResult:
     """Run a command that leaves no process behind and needs no particular user or variable.
 
-    On Daytona that is one request. Harbor's own way takes four or more and a second, and leaves a shell running.
+    On Daytona this takes one request. Harbor's `exec` takes four or more, lasts a second and leaves a shell running.
     """
     if environment.type() != "daytona" or environment._uses_compose:
         return await environment.exec(command, cwd="/", timeout_sec=timeout_sec)
@@ -76,10 +76,10 @@ def journaling(
     environment: BaseEnvironment, recorder: hab.Recorder, on_command: Callable[[], None] = lambda: None
 ) -> Iterator[None]:
     """Journal the commands that one of Harbor's agents runs. Their variables are left out, since they hold tokens."""
-    plain, token = environment.exec, _is_agents.set(True)
+    plain, token = environment.exec, _in_stock_agent.set(True)
 
     async def logged(command: str, *arguments: Any, **options: Any) -> ExecResult:
-        if _is_agents.get():
+        if _in_stock_agent.get():
             on_command()
             recorder.journal.write("command", {"at": round(time.time(), 3), "text": command})
         return await plain(command, *arguments, **options)
@@ -89,33 +89,33 @@ def journaling(
         yield
     finally:
         del vars(environment)["exec"]
-        _is_agents.reset(token)
+        _in_stock_agent.reset(token)
 
 
-def of_this_loop[T](name: str, make: Callable[[], T]) -> T:
-    """The one value of this name that the running event loop has."""
-    values = _OF_LOOP.setdefault(asyncio.get_running_loop(), {})
+def loop_local[T](name: str, make: Callable[[], T]) -> T:
+    """The running event loop's value for `name`, created on first use."""
+    values = _LOOP_LOCALS.setdefault(asyncio.get_running_loop(), {})
     if name not in values:
         values[name] = make()
     return cast(T, values[name])
 
 
 def separate_loops(sandbox: str) -> None:
-    """Harbor shares some locks and clients within a process. Each works on one event loop, and each run has its own."""
+    """Give each event loop, and so each run, its own copy of the locks and clients that Harbor shares per process."""
     if sandbox.startswith(("docker", "podman")):
         from harbor.environments.docker.docker import DockerEnvironment
 
-        cast(Any, DockerEnvironment)._image_build_locks = property(lambda _: of_this_loop("build locks", dict))
+        cast(Any, DockerEnvironment)._image_build_locks = property(lambda _: loop_local("build locks", dict))
     elif sandbox == "daytona":
         from harbor.environments.daytona.environment import DaytonaClientManager
 
         async def get_instance() -> DaytonaClientManager:
-            return of_this_loop("daytona", DaytonaClientManager)
+            return loop_local("daytona", DaytonaClientManager)
 
         cast(Any, DaytonaClientManager).get_instance = get_instance
 
 
 async def release_loop() -> None:
-    """Close and forget what `of_this_loop` holds."""
-    if daytona := _OF_LOOP.pop(asyncio.get_running_loop(), {}).get("daytona"):
+    """Close and drop the running event loop's `loop_local` values."""
+    if daytona := _LOOP_LOCALS.pop(asyncio.get_running_loop(), {}).get("daytona"):
         await daytona._cleanup()

@@ -1,4 +1,4 @@
-"""What a Harbor task's `docker-compose.yaml` needs of the machine that it runs on."""
+"""The host's files and folders that a Harbor task's `docker-compose.yaml` uses."""
 
 import os
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ class HostPath:
 
 
 class _Loader(yaml.SafeLoader):
-    """Takes a value under one of Compose's own tags, such as `!reset`, for an absent one."""
+    """Treats a value with a Compose tag, such as `!reset`, as absent."""
 
 
 _Loader.add_multi_constructor("!", lambda *_: None)
@@ -37,15 +37,15 @@ def host_paths(environment: Path) -> list[HostPath]:
         return [
             HostPath(Path(os.path.normpath(environment.absolute() / name)), use)
             for service in services.values()
-            for name, use in _named(service or {})
+            for name, use in _paths_of(service or {})
             if not name.startswith(("/", "~")) and "$" not in name and "://" not in name
         ]
     except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
         problem = " ".join(str(error).split())
-        raise hab.HabError(f"{file} is not a compose file: {problem}.", "Mend it.") from error
+        raise hab.HabError(f"{file} is not a compose file: {problem}.", "Fix it.") from error
 
 
-def _named(service: dict[str, Any]) -> Iterator[tuple[str, Literal["read", "write", "variables"]]]:
+def _paths_of(service: dict[str, Any]) -> Iterator[tuple[str, Literal["read", "write", "variables"]]]:
     if build := service.get("build"):
         yield build if isinstance(build, str) else build.get("context", "."), "read"
     files = service.get("env_file") or []
@@ -55,7 +55,7 @@ def _named(service: dict[str, Any]) -> Iterator[tuple[str, Literal["read", "writ
     for volume in service.get("volumes") or ():
         if isinstance(volume, str):
             source, _, rest = volume.partition(":")
-            if source.startswith("."):  # Any other is the name of a volume.
+            if source.startswith("."):  # Any other source is a named volume.
                 yield source, "read" if "ro" in rest.partition(":")[2].split(",") else "write"
         elif volume.get("type") == "bind":
             yield volume["source"], "read" if volume.get("read_only") else "write"

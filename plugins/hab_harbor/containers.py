@@ -1,4 +1,4 @@
-"""Harbor's Docker and Podman, but a task that wants no network gets none at all.
+"""Harbor's Docker and Podman environments, changed so that a no-network task has no network interface.
 
 Harbor would filter that task's traffic through a second container, which needs two more images and a kernel feature
 that not every engine has. `docker-egress` and `podman-egress` do that, and so can open the network to a stock agent.
@@ -32,14 +32,14 @@ class Docker(DockerEnvironment):
     ) -> None:
         policies = (network_policy or NetworkPolicy(), *(phase_network_policies or ()))
         has_services = (environment_dir / "docker-compose.yaml").exists() or options.get("extra_docker_compose")
-        self._is_sealed = not has_services and all(each.network_mode == NetworkMode.NO_NETWORK for each in policies)
+        self._is_sealed = not has_services and all(policy.network_mode == NetworkMode.NO_NETWORK for policy in policies)
         options |= {"network_policy": network_policy, "phase_network_policies": phase_network_policies}
         super().__init__(environment_dir, *arguments, **options)
 
     @classmethod
     @override
     def preflight(cls, kwargs: dict[str, Any] | None = None) -> None:
-        """Harbor would find that Compose is missing or too old only once each trial had begun."""
+        """Check Compose now. Harbor would notice that it is missing or too old only as each trial began."""
         super().preflight(kwargs)
         probe = cls.runtime().compose_cmd("version")
         if subprocess.run(probe, stdin=subprocess.DEVNULL, capture_output=True).returncode:
@@ -61,6 +61,6 @@ class Docker(DockerEnvironment):
 
 
 class Podman(Docker, PodmanEnvironment):
-    """The same on Podman."""
+    """Podman, where a sealed task's container has no interface but loopback."""
 
     _GET_COMPOSE = "Install a current one: `pipx install podman-compose`."

@@ -1,4 +1,4 @@
-"""Harbor's Google Kubernetes Engine, with what it lacks: sealed pods that end by themselves, and whole transfers."""
+"""Harbor's Google Kubernetes Engine environment, plus sealed pods that expire and reliable file transfers."""
 
 import asyncio
 import functools
@@ -16,7 +16,7 @@ from harbor.environments.gke import GKEEnvironment
 from harbor.environments.tar_transfer import extract_dir_from_bytes
 
 from hab.files import write_atomic
-from hab_harbor.compat import of_this_loop
+from hab_harbor.compat import loop_local
 
 _FRAME_BYTES = 1 << 20
 _TRANSFER_TIMEOUT_SEC = 600
@@ -46,7 +46,7 @@ class Gke(GKEEnvironment):
     @property
     @override
     def _api(self) -> Any:
-        """A new client each time: the SDK alters one as it starts a command, and the relay starts two at once."""
+        """A new client each time: the SDK mutates a client to start a command, and the relay starts two at once."""
         from kubernetes import client
 
         return client.CoreV1Api(client.ApiClient(super()._api.api_client.configuration))
@@ -63,10 +63,10 @@ class Gke(GKEEnvironment):
 
     @override
     async def start(self, force_build: bool) -> None:
-        # Harbor holds a thread for each running command, and every attempt's relay always has one.
-        asyncio.get_running_loop().set_default_executor(of_this_loop("threads", lambda: ThreadPoolExecutor(1024)))
+        # Harbor uses a thread for each running command, and every attempt's relay always has a command running.
+        asyncio.get_running_loop().set_default_executor(loop_local("threads", lambda: ThreadPoolExecutor(1024)))
         await super().start(force_build)
-        # A cluster that does not enforce network policies accepts them all the same.
+        # A cluster accepts network policies even if it does not enforce them.
         if self._needs_policy and "open" in ((await self.exec(_REACH_OWN_CLUSTER)).stdout or ""):
             raise RuntimeError("The cluster does not enforce network policies. Use one with Dataplane V2 or Autopilot.")
 
@@ -81,7 +81,7 @@ class Gke(GKEEnvironment):
             try:
                 await asyncio.to_thread(create, self.namespace, _POLICY)
             except client.ApiException as error:
-                if error.status != 409:  # An earlier pod has made it.
+                if error.status != 409:  # The policy exists already.
                     raise
         await super()._create_pod(pod)
 
@@ -116,7 +116,7 @@ class Gke(GKEEnvironment):
             extract_dir_from_bytes(archive, Path(target_dir))
 
     async def _output(self, command: list[str], **where: str) -> bytes:
-        """Harbor reads a command's output as text, which spoils any other file."""
+        """A command's output as bytes. Harbor reads it as text, which corrupts binary files."""
         from kubernetes.stream import stream
 
         def receive() -> bytes:
@@ -145,7 +145,7 @@ class Gke(GKEEnvironment):
             await self._unpack(archive, folder)
 
     async def _unpack(self, archive: IO[bytes], folder: str, **where: str) -> None:
-        """Harbor sends one frame, which Kubernetes refuses past 32 MiB, and hangs up after a second without a check."""
+        """Send in pieces and check the result. Harbor sends one frame, which Kubernetes refuses past 32 MiB."""
         from kubernetes.stream import stream
 
         def send() -> None:

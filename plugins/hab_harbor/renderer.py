@@ -15,7 +15,7 @@ DATA_FOLDER = "/workspace/data"
 _COPIED = f"/tmp/{DATA_ARCHIVE}"
 #: Daytona's and Modal's SDKs upload only the files that COPY names, so the shorter form with ADD would fail there.
 COPY_DATA = f"COPY {DATA_ARCHIVE} {_COPIED}\nRUN tar -xf {_COPIED} -C {DATA_FOLDER} && rm {_COPIED}"
-#: What the first release wrote in its place. Stored tasks still have it.
+#: The form that stored tasks from the first release have.
 ADD_DATA = f"ADD {DATA_ARCHIVE} {DATA_FOLDER}/"
 
 _RESERVED = {"test.sh", "Dockerfile", "docker-compose.yaml", ".dockerignore"}
@@ -23,7 +23,7 @@ _PLAIN_PATH = re.compile(r"(/\w[\w.+-]*){2,}", re.ASCII)
 REQUIREMENT = re.compile(r"\w[\w.,\[\]<>=!~*+-]*", re.ASCII)
 _UNVERIFIED = "echo 'This task is graded by hab on the host, so there is no reward here.' >&2\nexit 1"
 _BLOCK = 512
-_MTIME = 946684800  # 2000-01-01: one time for every file, and late enough for any tool to accept.
+_MTIME = 946684800  # 2000-01-01, the same for every file and late enough for any tool to accept.
 _UNSAFE = re.compile(r"(^|/)\.{0,2}(/|$)|[\x00-\x1f\x7f\\\ud800-\udfff]|[^/]{256}")
 
 
@@ -60,14 +60,14 @@ def _check(case: hab.Case) -> None:
     def refuse(problem: str, fix: str) -> hab.HabError:
         return hab.HabError(f"The task {case.id} {problem}.", fix)
 
-    if taken := _RESERVED & {*_check_names(case.private), *case.private}:
-        raise refuse(f"has a private file named {min(taken)}, which Harbor reads", "Rename it.")
+    if reserved := _RESERVED & {*_check_names(case.private), *case.private}:
+        raise refuse(f"has a private file named {min(reserved)}, which Harbor reads", "Rename it.")
     if case.verifier and case.verifier not in case.private:
         raise refuse(f"names the verifier {case.verifier!r}, which is not among its private files", "Add it.")
     if not _PLAIN_PATH.fullmatch(case.answer_path) or case.answer_path.startswith((f"{DATA_FOLDER}/", "/tests/")):
         raise refuse(f"cannot take its answer at {case.answer_path!r}", "Use a file in /workspace/submission/.")
-    if odd := [package for package in case.packages if not REQUIREMENT.fullmatch(package)]:
-        raise refuse(f"asks for the package {odd[0]!r}", "Write it as NAME==VERSION.")
+    if invalid := [package for package in case.packages if not REQUIREMENT.fullmatch(package)]:
+        raise refuse(f"asks for the package {invalid[0]!r}", "Write it as NAME==VERSION.")
     if "hab" in case.metadata:
         raise refuse("has the metadata key 'hab', which is reserved", "Rename it.")
 
@@ -146,7 +146,7 @@ def _check_names(names: Collection[str]) -> set[str]:
 
 
 def write_archive(path: Path, files: Mapping[str, bytes]) -> None:
-    """Members are in the order of their names, so that their order says nothing else about them."""
+    """Write a tar archive that depends only on names and contents. Members are sorted, so their order leaks nothing."""
     parts = [_header(folder, 0, tarfile.DIRTYPE) for folder in sorted(_check_names(files))]
     for name in sorted(files):
         data = files[name]
@@ -167,7 +167,7 @@ _BLANK_SUM = int(_BLANK[148:154], 8) - sum(_BLANK[124:135])
 
 
 def _file_header(name: str, size: int) -> bytes:
-    """What `_header` gives, many times faster: only the name, the size and the checksum differ from a blank one."""
+    """The same bytes as `_header`, many times faster: patch the name, size and checksum into a blank header."""
     if len(name) > 100 or not name.isascii() or size >= 8**11:
         return _header(name, size, tarfile.REGTYPE)
     label, length = name.encode(), b"%011o" % size

@@ -39,7 +39,7 @@ class HarborRunner(hab.Runner):
         from hab_harbor.sandbox import choice
         from hab_sandbox import cache, hosts
 
-        # A guess for a container or a remote sandbox. Each attempt asks its own, and installs again if it differs.
+        # For a container or remote sandbox this is a guess. Each attempt checks, and installs again if it was wrong.
         machine = hosts.current().machine if sandbox.name.startswith(choice.LOCAL) else "x86_64"
         for toolkit in toolkits:
             cache.toolkit_folder(toolkit, machine)

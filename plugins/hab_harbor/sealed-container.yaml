@@ -1,4 +1,4 @@
-# Laid over Harbor's own Compose files by containers.py.
+# containers.py adds this to Harbor's Compose files.
 services:
   main:
     network_mode: none

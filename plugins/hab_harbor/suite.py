@@ -1,4 +1,4 @@
-"""Other people's task directories as a suite. Their own verifiers give the rewards."""
+"""The suite `harbor`: third-party task directories, graded by their own verifiers."""
 
 import math
 import shutil
@@ -81,7 +81,7 @@ class HarborTasks(hab.Suite):
             raise hab.HabError(cause, f"Run it with --suite {task.suite}.")
         *groups, name = folder.relative_to(source).parts or (source.resolve().name,)
         given = (task.metadata.get("benchmark"), task.metadata.get("category"), *groups[:1])
-        category = next((each for each in given if each and isinstance(each, str)), "uncategorised")
+        category = next((value for value in given if value and isinstance(value, str)), "uncategorised")
         task_id = f"harbor_{slug('_'.join([*groups, name]))}"
         # The task's other metadata stays out of the trace, where keys such as `task_id` have a meaning already.
         metadata: dict[str, object] = {
@@ -116,7 +116,7 @@ def _config(task: hab.Task) -> hab.Json:
 
 
 def _answer_path(task: hab.Task) -> str | None:
-    """The file to keep as the answer: the one that the task names, or its only artifact.
+    """The file to store as the answer: the file that the task names, or else its only artifact.
 
     A name with no extension may be a folder, which is left to Harbor.
     """
@@ -134,7 +134,7 @@ def _writes_into(task: hab.Task) -> dict[str, tuple[str, ...]]:
     Microsoft's tasks fetch their gold labels into tests/ each time they start.
     """
     root = task.path.resolve()
-    mounts = (each.path for each in host_paths(root / "environment") if each.use == "write")
+    mounts = (used.path for used in host_paths(root / "environment") if used.use == "write")
     places = {root if root.is_relative_to(path) else path for path in mounts}
     if not (inside := [path.relative_to(root) for path in sorted(places) if path.is_relative_to(root)]):
         return {}
@@ -143,7 +143,7 @@ def _writes_into(task: hab.Task) -> dict[str, tuple[str, ...]]:
 
 
 def _ignored_by_git(folder: Path) -> set[str]:
-    """Empty outside a checkout, and where git ignores the whole task. The user's own rules do not count."""
+    """Empty outside a checkout, or if git ignores the whole task. The user's global ignore rules do not apply."""
     if not shutil.which("git"):
         return set()
     listing = ["git", "ls-files", "-z", "--others", "--ignored", "--exclude-per-directory=.gitignore"]

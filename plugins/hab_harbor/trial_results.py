@@ -13,11 +13,9 @@ from hab.files import dump_json, load_json, to_json, write_atomic
 from hab.terminal import say
 
 TRIAL_PREFIX = "hab-"
-#: Begins the name of the folder in which a running trial has a restricted task's data.
+#: The prefix of the folder where a running trial unpacks a restricted task's data.
 UNPACKED_PREFIX = ".data-"
-_MOST_METRICS_BYTES = 16 << 20
-
-
+_MAX_METRICS_BYTES = 16 << 20
 
 
 @frozen
@@ -30,7 +28,7 @@ class _SavedExecution:
 
 
 def trial_folder(folder: Path, attempt_id: str) -> Path:
-    """The folder's name is also the trial's, and begins the names of its containers."""
+    """The folder's name is also the trial's name, and the prefix of its containers' names."""
     return folder / f"{TRIAL_PREFIX}{attempt_id}"
 
 
@@ -44,7 +42,7 @@ def save_execution(trial: Path, execution: hab.Execution) -> None:
 
 
 def load_execution(trial: Path) -> hab.Execution | None:
-    """None if nothing was saved. So too if the files are damaged, as after a power cut, which is reported."""
+    """None if nothing was saved, or if the files are damaged, as after a power cut. Damage is reported."""
     if not (trial / "execution.json").exists():
         return None
     try:
@@ -60,8 +58,6 @@ def load_execution(trial: Path) -> hab.Execution | None:
     return hab.Execution(answer=answer, verified=saved.verified)
 
 
-
-
 def verified_execution(
     task: hab.Task, trial: Path, rewards: Mapping[str, float], answer: bytes | None
 ) -> hab.Execution:
@@ -73,11 +69,11 @@ def verified_execution(
             "Start a new run that names the reward: --suite-option reward_key=NAME, or reward_key under [metadata] "
             "in task.toml."
         )
-        # A kind that stops the run, since a retry would meet the same question.
+        # This ending stops the run, since a retry would fail in the same way.
         return hab.Execution(answer=answer, failure=hab.Failure(hab.Ending.BAD_SETTING, hab.redact(problem)))
     metrics = {}
     with suppress(OSError, ValueError), (trial / "verifier" / "metrics.json").open("rb") as file:
-        if isinstance(found := json.loads(file.read(_MOST_METRICS_BYTES), parse_constant=lambda _: None), dict):
+        if isinstance(found := json.loads(file.read(_MAX_METRICS_BYTES), parse_constant=lambda _: None), dict):
             metrics = found
     if not metrics or set(rewards) != {"reward"}:
         metrics |= rewards
@@ -92,9 +88,7 @@ def _reward_key(named: object, rewards: Mapping[str, float]) -> str | None:
 
 
 def regular_file(folder: Path, name: str, max_bytes: int) -> bytes | None:
-    """The agent chose what is at this path. A link would lead to a file of the host, and a pipe would hang."""
+    """Read a file that an agent controls, or return None. A link could expose a host file, and a pipe would hang."""
     path = folder.resolve() / name
     is_inside = path.resolve() == path and path.is_relative_to(folder.resolve())
     return path.read_bytes() if is_inside and path.is_file() and path.stat().st_size <= max_bytes else None
-
-

@@ -1,4 +1,4 @@
-"""One attempt as one of Harbor's trials."""
+"""Running one attempt as a Harbor trial."""
 
 import asyncio
 import contextvars
@@ -29,11 +29,11 @@ from hab_harbor.sandbox.adapter import HarborSandbox
 from hab_harbor.sandbox.bubblewrap import expected_toolkits
 from hab_harbor.trial_results import save_execution, trial_folder, verified_execution
 
-_NEVER_SEC = 10.0**9  # The job keeps the time limit, which stands still while a provider makes the agent wait.
+_NEVER_SEC = 10.0**9  # The engine enforces the time limit, on a clock that pauses during a provider's delays.
 
 
 class NotGraded(Exception):
-    """Raised through Harbor, so that it runs no verifier."""
+    """Raised through Harbor to make it skip the verifier."""
 
 
 @define
@@ -43,19 +43,19 @@ class TrialAttempt:
     job: hab.Job
     folder: Path
     answer: bytes | None = None
-    #: Whether the agent finished in a way that is to be graded, or None if that is not known yet.
+    #: Whether the attempt is to be graded, or None until the agent has finished.
     graded: bool | None = None
     error: Exception | None = None
     is_stopped: bool = False
 
     async def run(self, environment: BaseEnvironment) -> None:
-        """The agent's whole phase. Raises `NotGraded` unless it ends in something to verify."""
+        """Run the trial's agent phase. Raises `NotGraded` unless there is a result to verify."""
         try:
             await self._run_harness(environment)
         except Exception as error:
             self.error = error
         finally:
-            if not self.graded:  # Stopped now, or Harbor would collect whatever the agent has left lying about.
+            if not self.graded:  # Stop now, or Harbor would download whatever files the agent left.
                 with suppress(Exception):
                     await environment.stop(delete=True)
                 self.is_stopped = True
@@ -73,12 +73,12 @@ class TrialAttempt:
             self.graded = True
 
     async def place_answer(self, _: TrialHookEvent | None = None) -> None:
-        """Give the verifier the bytes that were taken. Harbor lets its own download fail in silence."""
+        """Give the verifier the answer that was read from the sandbox. Harbor's own download can fail silently."""
         task, artifacts = self.job.task, self.folder / "artifacts"
         if not task.answer_path:
             return
         copy = artifacts / task.answer_path.lstrip("/")
-        if not task.in_place:  # Another's task may have more artifacts than the answer.
+        if not task.in_place:  # A third-party task may have other artifacts besides the answer.
             shutil.rmtree(artifacts, ignore_errors=True)
         copy.unlink(missing_ok=True)
         if self.answer is not None:
@@ -86,7 +86,7 @@ class TrialAttempt:
             copy.write_bytes(self.answer)
 
 
-# Harbor makes the agent from a configuration that it also writes to disk, so the attempt cannot be an argument.
+# Harbor builds the agent from a configuration that it writes to disk, so the attempt cannot be an argument.
 _current: contextvars.ContextVar[TrialAttempt] = contextvars.ContextVar("attempt")
 
 
@@ -121,17 +121,17 @@ async def execute(job: hab.Job) -> hab.Execution:
     try:
         return await asyncio.shield(trial)
     except asyncio.CancelledError:
-        # Harbor stops the sandbox when it is cancelled once, and may give that up if it is cancelled again.
+        # Harbor stops the sandbox on the first cancellation, and a second cancellation may interrupt that.
         trial.cancel()
-        while unfinished := _stops_under_way(attempt) if trial.done() else [trial]:
+        while unfinished := _pending_stops(attempt) if trial.done() else [trial]:
             with suppress(asyncio.CancelledError):
                 await asyncio.wait(unfinished, timeout=2)
-                if attempt.is_stopped:  # All that is left are its retries to fetch logs from a sandbox that is gone.
+                if attempt.is_stopped:  # Harbor is only retrying to fetch logs from a sandbox that is gone.
                     trial.cancel()
         raise
 
 
-def _stops_under_way(attempt: TrialAttempt) -> list[asyncio.Task[object]]:
+def _pending_stops(attempt: TrialAttempt) -> list[asyncio.Task[object]]:
     ours = (task for task in asyncio.all_tasks() if task.get_context().get(_current) is attempt)
     return list(filter(compat.is_stopping_a_sandbox, ours))
 
@@ -152,14 +152,14 @@ async def _run(attempt: TrialAttempt) -> hab.Execution:
         compat.forget_loggers(attempt.folder.name)
         if attempt.job.task.answer_path:
             shutil.rmtree(attempt.folder / "artifacts", ignore_errors=True)
-    with suppress(OSError):  # The caller meets a full disk next, and knows what to do.
+    with suppress(OSError):  # The caller's next write fails too, and it handles a full disk.
         save_execution(attempt.folder, execution)
     return execution
 
 
 @contextmanager
 def _buildable_task(job: hab.Job) -> Iterator[Path]:
-    """The task's folder. For a remote sandbox, a task that the first release stored gets a copy with today's form."""
+    """The task's folder, or a copy with COPY in place of ADD if a stored task is going to a remote sandbox."""
     dockerfile = Path("environment", "Dockerfile")
     may_be_old = not job.task.in_place and not job.sandbox.name.startswith(choice.LOCAL)
     if not may_be_old or ADD_DATA not in (text := (job.task.path / dockerfile).read_text("utf-8")):
@@ -184,7 +184,7 @@ def _trial_config(job: hab.Job, task: Path, folder: Path) -> TrialConfig:
 
 
 def conclude(attempt: TrialAttempt, result: TrialResult) -> hab.Execution:
-    """What a finished trial gives: the verifier's score, or the reason for none."""
+    """A finished trial's result: the verifier's score, or the reason why there is none."""
     if attempt.graded is False:
         return hab.Execution()
     if attempt.error and not attempt.graded:

@@ -15,7 +15,7 @@ def hab_checks(sandbox: str | None) -> Iterable[hab.Check]:
     try:
         nodes = connect().sizes().values()
     except hab.HabError:
-        return  # The check of the sandbox itself says why.
+        return  # The sandbox check reports the error.
     cpus, memory_mb = sum(node.cpus for node in nodes), sum(node.memory_mb for node in nodes)
     detail = f"{len(nodes)} nodes take sandboxes, with {cpus:g} CPUs and {memory_mb:,} MB in all"
     yield hab.Check("ray", True, f"{os.environ['RAY_ADDRESS']}: {detail}")

@@ -1,4 +1,4 @@
-"""What sandboxes share read-only: toolkits, Python packages and unpacked data, each made once and mended if damaged."""
+"""The cache of folders that sandboxes mount read-only: toolkits, Python packages and unpacked data."""
 
 import functools
 import hashlib
@@ -24,7 +24,7 @@ from hab.terminal import say
 from hab_toolkits import pip_install
 
 _FORMAT = 1
-#: A folder is checked each time that it is asked for, but a toolkit of this many files at most once a minute.
+#: A folder is verified on every use, except that a toolkit with this many files is verified at most once a minute.
 _MANY_FILES, _TRUSTED_SEC = 2000, 60
 _checked_at: dict[Path, float] = {}
 
@@ -48,7 +48,7 @@ def toolkit_folder(toolkit: hab.Toolkit, machine: str) -> Path:
         except Exception as error:
             raise hab.HabError(f"Cannot install {toolkit.name}: {error}", "Check the network and try again.") from error
 
-    return _made(f"toolkits/{toolkit.name}-{machine}-{_digest(toolkit.version)}", install)
+    return _cached(f"toolkits/{toolkit.name}-{machine}-{_digest(toolkit.version)}", install)
 
 
 def packages_folder(requirements: Sequence[str], machine: str | None = None) -> Path:
@@ -60,7 +60,7 @@ def packages_folder(requirements: Sequence[str], machine: str | None = None) -> 
         pip_install(folder, machine, requirements, python=sysconfig.get_python_version())
 
     interpreter = sysconfig.get_config_var("SOABI") + ("" if machine == host_machine() else f"-{machine}")
-    return _made(f"packages/{_digest(interpreter, *sorted(requirements))}", install)
+    return _cached(f"packages/{_digest(interpreter, *sorted(requirements))}", install)
 
 
 def data_folder(archive: Path) -> Path:
@@ -69,7 +69,7 @@ def data_folder(archive: Path) -> Path:
 
 
 def key_of(source: Path) -> str:
-    """The name that a task's archive, or a folder of this cache, has in the cache of any machine."""
+    """The cache key of a task's archive or of a cached folder, which is the same on every machine."""
     status = source.stat()
     if stat.S_ISDIR(status.st_mode):
         return source.relative_to(_root()).as_posix()
@@ -77,11 +77,11 @@ def key_of(source: Path) -> str:
 
 
 def unpack(key: str, archive: IO[bytes]) -> Path:
-    return _made(key, functools.partial(extract, archive))
+    return _cached(key, functools.partial(extract, archive))
 
 
 def extract(archive: IO[bytes], folder: Path) -> None:
-    """The files are made in the archive's order, so that is all their inodes and times can tell."""
+    """Files are created in the archive's order, so their inodes and times reveal nothing else."""
     command = ["tar", "-x", "--no-same-owner", "--no-same-permissions", "-C", str(folder), "-f", "-"]
     done = subprocess.run(command, stdin=archive, capture_output=True, text=True, umask=0o022)
     if done.returncode:
@@ -97,7 +97,7 @@ def find(key: str) -> Path | None:
         return folder
     try:
         listing = _listing(folder)
-        # An earlier release kept no checksums. Its data is unpacked again, but what needed a network is trusted.
+        # The first release stored no checksums. Its data is unpacked again, but its downloads are trusted.
         if not _checksum_file(folder).exists() and not _is_data(key):
             write_atomic(_checksum_file(folder), _digest(*listing).encode())
         if _checksum_file(folder).read_bytes() != _digest(*listing).encode():
@@ -146,8 +146,8 @@ def _listing(folder: Path) -> list[str]:
     return sorted(walk(str(folder), ""))
 
 
-def _made(key: str, fill: Callable[[Path], None]) -> Path:
-    """The whole folder, made now if need be. Other processes that want it wait, and a dead one's draft is redone."""
+def _cached(key: str, fill: Callable[[Path], None]) -> Path:
+    """The cached folder, built now if it is missing or damaged. Other processes wait while it is built."""
     if folder := find(key):
         return folder
     folder = _root() / key
@@ -158,13 +158,13 @@ def _made(key: str, fill: Callable[[Path], None]) -> Path:
                 shutil.rmtree(abandoned, ignore_errors=True)
             with build_folder(folder, replace=True) as draft:
                 fill(draft)
-                _open_to_all(draft, recursively=not _is_data(key))
+                _make_readable(draft, recursively=not _is_data(key))
                 write_atomic(_checksum_file(folder), _digest(*_listing(draft)).encode())
     return folder
 
 
-def _open_to_all(folder: Path, *, recursively: bool) -> None:
-    """The sandbox's user may not be the one who installs, whose umask may be strict."""
+def _make_readable(folder: Path, *, recursively: bool) -> None:
+    """Let the sandbox's user read the files, even if another user installed them with a strict umask."""
     for path in (folder, *(folder.rglob("*") if recursively else ())):
         mode = path.lstat().st_mode
         wanted = 0o555 if mode & stat.S_IXUSR else 0o444

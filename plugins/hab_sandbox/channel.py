@@ -20,20 +20,20 @@ from attrs import define, field, frozen
 import hab
 from hab_sandbox.guest import CHUNK, LENGTHS, frame
 
-_PATIENCE_SEC = 600
-#: A command gets back at most this many times its `timeout_sec`, and the spare seconds.
-_MOST_STARVED, _SPARE_SEC = 20, 60
+_NO_REPLY_SEC = 600
+#: A command's deadline is extended by at most this many times its `timeout_sec`, plus the spare seconds.
+_MAX_STARVED_FACTOR, _SPARE_SEC = 20, 60
 _CHECK_EVERY_SEC = 5.0
-_LONGEST_PATH = 4096
-#: Errors that say nothing about the file, so that treating it as missing could give a false verdict.
+_MAX_PATH_BYTES = 4096
+#: Errors that say nothing about the file, so treating the file as missing could give a false verdict.
 _UNRELATED_ERRORS = {errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM}
-#: The providers' SDKs keep to 1,000.
-_MOST_CONNECTIONS = 1024
-_MOST_UNREAD_BYTES = 128 << 20
+#: The providers' SDKs open at most 1,000.
+_MAX_CONNECTIONS = 1024
+_MAX_UNREAD_BYTES = 128 << 20
 
 
 class Killed(hab.Fault):
-    """The guest was ended from inside a sandbox that still works."""
+    """The guest was killed from inside a sandbox that still works."""
 
     def __init__(self) -> None:
         super().__init__(hab.Ending.SANDBOX, "The relay in the sandbox was killed.")
@@ -61,7 +61,7 @@ class Finished:
 
 @define
 class _Call:
-    """A request that awaits its reply, which may hold `room` more bytes."""
+    """A pending request, whose reply may have up to `room` more bytes."""
 
     result: asyncio.Future[dict[str, Any]]
     room: int
@@ -76,7 +76,7 @@ class _Call:
 
 
 class Channel:
-    """Requests to one guest, any number at a time. Once the guest is lost, each raises `Fault`."""
+    """Concurrent requests to one guest. Once the guest is lost, every request raises `Fault`."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, name: str = "The sandbox") -> None:
         self._name = name
@@ -89,7 +89,7 @@ class Channel:
         self.lost: hab.Fault | None = None
         #: The time that the sandbox has lost to other work on its machine, as the guest last reported it.
         self.starved_sec = 0.0
-        #: How long its commands' computing until then would have taken on an idle machine.
+        #: How long its commands' CPU work so far would have taken on an idle machine.
         self.worked_sec = 0.0
 
     @classmethod
@@ -151,9 +151,9 @@ class Channel:
             raise hab.Fault(hab.Ending.SANDBOX, f"The sandbox could not read {path}: {os.strerror(number)}.")
         return None
 
-    async def files(self, folder: str, most: int) -> list[str]:
+    async def files(self, folder: str, limit: int) -> list[str]:
         """The names of the first files under a folder, relative to it."""
-        call = await self._ask("list", {"path": folder, "most": most}, room=most * _LONGEST_PATH)
+        call = await self._ask("list", {"path": folder, "limit": limit}, room=limit * _MAX_PATH_BYTES)
         return [os.fsdecode(name) for name in bytes(call.parts["out"]).split(b"\0") if name]
 
     async def arrange(self, *, remove: Sequence[str] = (), make: Sequence[str] = ()) -> None:
@@ -197,14 +197,14 @@ class Channel:
         return call
 
     async def _wait(self, call: _Call, timeout_sec: float | None) -> None:
-        """Wait for a reply. The guest keeps `timeout_sec` itself, and adds the time for which it is starved."""
+        """Wait for a reply. The guest enforces `timeout_sec` itself, extended by the time that it is starved of CPU."""
         began_at, starved_before = time.monotonic(), self.starved_sec
         while not (await asyncio.wait([call.result], timeout=None if timeout_sec is None else _CHECK_EVERY_SEC))[0]:
             allowed, starved = timeout_sec or 0, self.starved_sec - starved_before
-            if allowed and starved > _MOST_STARVED * allowed + _SPARE_SEC:
+            if allowed and starved > _MAX_STARVED_FACTOR * allowed + _SPARE_SEC:
                 cause = f"A command with a limit of {allowed:g} s lost {starved:.0f} s to other work on the machine."
                 raise hab.Fault(hab.Ending.STARVED, cause)
-            if time.monotonic() - began_at > allowed + starved + _PATIENCE_SEC:
+            if time.monotonic() - began_at > allowed + starved + _NO_REPLY_SEC:
                 self.close(hab.Fault(hab.Ending.SANDBOX, f"{self._name} has stopped answering."))
 
     async def _read(self, reader: asyncio.StreamReader) -> None:
@@ -265,14 +265,14 @@ class _Tunnels:
 
     def receive(self, number: int, opened_port: int | None, data: bytes) -> None:
         if opened_port is not None:
-            if opened_port in self._routes and number not in self._open and len(self._open) < _MOST_CONNECTIONS:
+            if opened_port in self._routes and number not in self._open and len(self._open) < _MAX_CONNECTIONS:
                 queue: asyncio.Queue[bytes] = asyncio.Queue()
                 self._open[number] = queue, asyncio.create_task(self._carry(number, self._routes[opened_port], queue))
             else:
                 self._send(number, b"")
         elif number in self._open:
             queue, task = self._open[number]
-            if self._unread > _MOST_UNREAD_BYTES:
+            if self._unread > _MAX_UNREAD_BYTES:
                 task.cancel()
             else:
                 self._unread += len(data)
@@ -298,7 +298,7 @@ class _Tunnels:
                 requests.cancel()
                 writer.transport.abort()
         except OSError as error:
-            # The agent would see only a closed connection, and be blamed for what it then did.
+            # The agent would see only a closed connection, and be scored on what it did next.
             if error.errno in (errno.EMFILE, errno.ENFILE):
                 cause = "hab ran out of open files. Lower --concurrency, or raise the limit that `ulimit -Hn` shows."
                 self._on_fault(hab.Fault(hab.Ending.SANDBOX, cause))

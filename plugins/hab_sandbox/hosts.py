@@ -44,7 +44,7 @@ class Host(Protocol):
         """Raise `HabError` if it cannot start a sandbox."""
 
     def jail(self, layout: Layout) -> Jail:
-        """A sandbox that has yet to be started."""
+        """A new sandbox, not yet started."""
 
 
 class LocalHost(Host):
@@ -140,7 +140,7 @@ async def reap(process: asyncio.subprocess.Process) -> str:
     return printed.decode(errors="replace").strip()
 
 
-# Harbor makes an environment from a configuration that it also writes to disk, so the host cannot be an argument.
+# Harbor builds an environment from a configuration that it writes to disk, so the host cannot be an argument.
 _chosen: contextvars.ContextVar[Host] = contextvars.ContextVar("host")
 
 

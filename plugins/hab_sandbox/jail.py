@@ -1,4 +1,4 @@
-"""The bubblewrap command line: what of the host a sandbox sees, and as whom it runs."""
+"""The bubblewrap command line: which of the host's files a sandbox sees, and which user it runs as."""
 
 import functools
 import importlib.metadata
@@ -17,7 +17,7 @@ from hab.files import home
 from hab_sandbox import guest
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-#: Not /usr/local or /usr/src, where people keep their own things.
+#: Excludes /usr/local and /usr/src, where people keep their own files.
 _TOOLS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "share", "include")
 _SETTINGS = ("/etc/alternatives", "/etc/ld.so.cache", "/etc/ssl/certs")
 _PYTHON_PREFIX = Path("/usr/local")
@@ -52,7 +52,7 @@ class Layout:
 
 
 def is_writable(path: str) -> bool:
-    """Whether a path in the sandbox is its own, not a view of the host."""
+    """Whether a path in the sandbox is outside every read-only view of the host."""
     views = [*_system_views().values(), *(f"/{name}" for name in (*_TOOLS, "proc", "dev"))]
     return not any(PurePosixPath(path).is_relative_to(view) for view in views)
 
@@ -63,19 +63,27 @@ def command(layout: Layout) -> list[str]:
     Run it in a new session, so that it cannot reach the terminal.
     """
     limits = layout.limits
-    # A user of its own gives a sandbox its own count of processes. An ordinary user's namespace does the same.
+    # A separate user gives each sandbox its own process count. For a non-root host, the user namespace does that.
     user = (1 << 30) + secrets.randbelow(1 << 29) if _is_full_root() else 1000
     arguments = [shutil.which("bwrap") or "bwrap", "--die-with-parent", "--as-pid-1"]
     arguments += ["--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"]
     arguments += ["--hostname", "sandbox", "--cap-drop", "ALL"]
-    if _is_full_root():  # The guest uses these to become that user, and so loses them.
+    if _is_full_root():  # The guest uses these to switch to that user, which drops them.
         arguments += ["--cap-add", "CAP_CHOWN", "--cap-add", "CAP_SETGID", "--cap-add", "CAP_SETUID"]
     else:
-        arguments += ["--unshare-user", "--uid", str(user), "--gid", str(user), *_if_known("--disable-userns")]
+        arguments += ["--unshare-user", "--uid", str(user), "--gid", str(user), *_if_supported("--disable-userns")]
 
     # Everything writable is in memory, so it is bounded and cannot outlive the sandbox.
-    arguments += [*_if_known("--size", str(limits.disk_mb << 20)), "--tmpfs", "/", "--proc", "/proc", "--dev", "/dev"]
-    arguments += [*_if_known("--size", str(_SHARED_MEMORY_BYTES)), "--tmpfs", "/dev/shm", "--remount-ro", "/dev"]
+    arguments += [
+        *_if_supported("--size", str(limits.disk_mb << 20)),
+        "--tmpfs",
+        "/",
+        "--proc",
+        "/proc",
+        "--dev",
+        "/dev",
+    ]
+    arguments += [*_if_supported("--size", str(_SHARED_MEMORY_BYTES)), "--tmpfs", "/dev/shm", "--remount-ro", "/dev"]
     views = {target: source for source, target in _system_views().items()}
     views |= {f"{_GUEST_PARENT}/guest": Path(guest.__file__).parent, **layout.mounts}
     links = _links()
@@ -97,7 +105,7 @@ def command(layout: Layout) -> list[str]:
 
 @functools.cache
 def _system_views() -> dict[Path, str]:
-    """The host's tools, and this interpreter where a Python image has it, since the host's /usr may have none."""
+    """The host's tools, and this interpreter at a Python image's path, since the host's /usr may have no Python."""
     paths = [*(Path(root, name) for root in ("/usr", "/") for name in _TOOLS), *map(Path, _SETTINGS)]
     views = {path: str(path) for path in paths if path.exists() and not (path.is_symlink() and path.name in _TOOLS)}
     if _prefix() != Path("/usr"):
@@ -127,7 +135,7 @@ def _interpreter() -> Path:
 
 
 def _masks(hidden: Iterable[Path]) -> Iterator[str]:
-    """Where the views would show a folder that may hold the gold: installed packages, the cache, tasks and runs."""
+    """The paths to cover because they may hold gold answers: installed packages, the cache, tasks and runs."""
     folders = {*_installed_packages(), *(path.resolve() for path in (home(), *hidden))}
     masks = sorted(
         PurePosixPath(target, folder.relative_to(source))
@@ -141,13 +149,13 @@ def _masks(hidden: Iterable[Path]) -> Iterator[str]:
 @functools.cache
 def _installed_packages() -> set[Path]:
     found = [path for view in _system_views() if view.name.startswith("lib") for path in view.glob("py*/*-packages")]
-    found += _own_folders()
+    found += _hab_folders()
     if sys.prefix != sys.base_prefix:
         found.append(Path(sys.prefix))
     return {path.resolve() for path in found}
 
 
-def _own_folders() -> Iterator[Path]:
+def _hab_folders() -> Iterator[Path]:
     """Where `hab` and its plugins are, and for an editable install the whole checkout."""
     plugins = (point.module.partition(".")[0] for point in importlib.metadata.entry_points(group="hab"))
     for spec in map(importlib.util.find_spec, {"hab", *plugins}):
@@ -158,13 +166,13 @@ def _own_folders() -> Iterator[Path]:
 
 @functools.cache
 def _is_full_root() -> bool:
-    """Root in a container often has neither the right to make namespaces nor other users to become."""
+    """Whether root can create namespaces and switch users, which in a container it often cannot."""
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     has_all_users = Path("/proc/self/uid_map").read_text().split() == ["0", "0", str(2**32 - 1)]
     return os.geteuid() == 0 and has_all_users and bool(int(status["CapEff"], 16) >> _CAP_SYS_ADMIN & 1)
 
 
-def _if_known(option: str, *values: str) -> list[str]:
+def _if_supported(option: str, *values: str) -> list[str]:
     return [option, *values] if f"{option} " in _help(shutil.which("bwrap") or "bwrap") else []
 
 

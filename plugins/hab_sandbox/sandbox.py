@@ -8,7 +8,7 @@ from hab_sandbox.channel import Channel, Hello, Killed
 
 #: Where `hab run` puts the command of a suite's service.
 _COMMANDS = "/tmp/.hab/bin"
-_LONGEST_LINE = 64 << 20
+_MAX_LINE_BYTES = 64 << 20
 _KILLED = hab.Output("Killed\n", 137)
 
 
@@ -20,7 +20,7 @@ class GuestSandbox(hab.Sandbox):
         self._born = 0
         self._answer_path = answer_path
         self._inherited = inherited
-        # Or Python prints a set in another order each time, and no replay of such a command would reproduce.
+        # Otherwise Python prints a set in a different order each time, and a replay would not reproduce it.
         self._variables = {"PYTHONHASHSEED": inherited.get("PYTHONHASHSEED", "0")}
         self._variables |= {"HAB_ANSWER_PATH": answer_path} if answer_path else {}
         self._exposed: dict[int, int] = {}
@@ -60,7 +60,7 @@ class GuestSandbox(hab.Sandbox):
             for line in lines:
                 on_line((unfinished + line).decode(errors="replace"))
                 unfinished.clear()
-            unfinished.extend(rest[: _LONGEST_LINE - len(unfinished)])
+            unfinished.extend(rest[: _MAX_LINE_BYTES - len(unfinished)])
 
         output = await self._run(command, timeout_sec, env, 1 << 20, split)
         if unfinished:
@@ -68,14 +68,14 @@ class GuestSandbox(hab.Sandbox):
         return output
 
     async def put(self, path: str, data: bytes, *, executable: bool = False) -> None:
-        await self._insist(lambda channel: channel.put(path, data, executable=executable))
+        await self._retry_if_killed(lambda channel: channel.put(path, data, executable=executable))
 
     async def get(self, path: str, *, max_bytes: int = 64 << 20) -> bytes | None:
-        return await self._insist(lambda channel: channel.get(path, max_bytes))
+        return await self._retry_if_killed(lambda channel: channel.get(path, max_bytes))
 
     async def expose(self, port: int) -> int:
         if port not in self._exposed:
-            self._exposed[port] = await self._insist(lambda channel: channel.expose(port))
+            self._exposed[port] = await self._retry_if_killed(lambda channel: channel.expose(port))
         return self._exposed[port]
 
     def starved_sec(self) -> float:
@@ -85,12 +85,12 @@ class GuestSandbox(hab.Sandbox):
         return self._channel.worked_sec
 
     async def finish(self) -> bytes | None:
-        """End the agent's processes and take its answer. What is collected next can neither hang nor mislead."""
-        await self._insist(lambda channel: channel.sweep(self._born))
+        """Kill the agent's processes, read its answer, and clear anything that could hang or mislead the verifier."""
+        await self._retry_if_killed(lambda channel: channel.sweep(self._born))
         answer = await self.get(self._answer_path, max_bytes=hab.Task.MAX_ANSWER_BYTES) if self._answer_path else None
         emptied = ["/logs/agent", "/logs/verifier", *(["/logs/artifacts"] if self._answer_path else [])]
         unusable = [self._answer_path] if self._answer_path and answer is None else []
-        await self._insist(lambda channel: channel.arrange(remove=[*emptied, *unusable], make=emptied))
+        await self._retry_if_killed(lambda channel: channel.arrange(remove=[*emptied, *unusable], make=emptied))
         return answer
 
     async def _run(
@@ -116,7 +116,7 @@ class GuestSandbox(hab.Sandbox):
             return _KILLED
         return hab.Output(done.stdout + done.stderr, done.exit_code, done.timed_out, done.omitted)
 
-    async def _insist[T](self, request: Callable[[Channel], Awaitable[T]]) -> T:
+    async def _retry_if_killed[T](self, request: Callable[[Channel], Awaitable[T]]) -> T:
         try:
             return await request(await self._live_channel())
         except Killed:

@@ -70,7 +70,7 @@ def test_an_agent_that_kills_everything_is_scored(tmp_path):
     assert attempt(render(tmp_path), agent, sandbox=ENGINE).verified.reward == 1
 
 
-def test_a_foreign_task_keeps_its_service_and_loses_the_agents_processes(tmp_path):
+def test_a_third_party_task_keeps_its_service_and_loses_the_agents_processes(tmp_path):
     task = foreign(
         tmp_path,
         f"""FROM {BASE_IMAGE}\nRUN echo 'sleep 7001 & exec "$@"' >/start\nENTRYPOINT ["bash", "/start"]\n""",

@@ -165,12 +165,12 @@ def test_only_the_runs_own_daytona_sandboxes_are_removed(cloud, tmp_path, capsys
     assert "Could not" not in capsys.readouterr().err
 
 
-def test_a_provider_that_cannot_be_asked_is_reported_and_stops_nothing(cluster, tmp_path, capsys):
+def test_a_provider_error_during_cleanup_is_reported_and_not_raised(cluster, tmp_path, capsys):
     assert leftovers_removed(cluster, tmp_path, hab.SandboxSettings("gke", {"namespace": "default"})) == []
     assert "`hab resume` looks again" in capsys.readouterr().err
 
 
-def test_where_leftovers_cannot_be_removed_they_are_named(cloud, tmp_path, capsys):
+def test_leftovers_that_cannot_be_removed_are_listed(cloud, tmp_path, capsys):
     leftovers_removed(cloud, tmp_path, hab.SandboxSettings("e2b"))
 
     assert OURS in capsys.readouterr().err
@@ -256,7 +256,7 @@ def test_a_released_task_still_runs_on_bubblewrap(tmp_path):
 
 
 @pytest.mark.parametrize("name", CONTEXTS)
-def test_a_foreign_task_whose_files_the_sdk_would_leave_out_is_refused(cloud, tmp_path, name):
+def test_a_third_party_task_whose_files_the_sdk_would_leave_out_is_refused(cloud, tmp_path, name):
     pytest.importorskip(name)
     task = foreign(tmp_path, "FROM debian:12\nadd --chown=1 notes.tar /app/\n", files={"environment/notes.tar": ""})
 

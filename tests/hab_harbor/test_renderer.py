@@ -43,7 +43,7 @@ def test_the_bytes_are_the_same_on_any_machine(tmp_path):
     assert task.sha256() == reordered.sha256() == "e7f0c88e3327261eefa02cab33978ccbf26f7bd2d4d4b7c0db83beeebab605ad"
 
 
-def test_images_differ_in_their_last_layers_alone(tmp_path):
+def test_images_differ_only_in_their_last_layers(tmp_path):
     tasks = [render(tmp_path, id=name, inputs={name: b""}, packages=("six==1.17.0",)) for name in "ab"]
 
     first, second = ((task.path / "environment" / "Dockerfile").read_text() for task in tasks)
@@ -68,7 +68,7 @@ def test_an_archive_is_what_the_standard_library_would_write(tmp_path_factory, f
 
 
 @given(st.dictionaries(st.text().filter(lambda key: key != "hab"), SCALARS | st.lists(SCALARS, max_size=3), max_size=4))
-def test_any_metadata_comes_back_as_it_was(tmp_path_factory, metadata):
+def test_any_metadata_survives_a_round_trip(tmp_path_factory, metadata):
     assert render(tmp_path_factory.mktemp("task"), metadata=metadata).metadata == metadata
 
 
@@ -97,7 +97,7 @@ def test_a_case_that_cannot_be_a_task_is_refused(tmp_path, changes, complaint):
         render(tmp_path, **changes)
 
 
-def test_a_case_with_no_verifier_is_a_task_that_says_so(tmp_path):
+def test_a_task_with_no_verifier_says_that_it_is_graded_on_the_host(tmp_path):
     task = render(tmp_path, verifier=None)
 
     assert HarborTask.is_valid_dir(task.path)

@@ -34,17 +34,17 @@ def task(tmp_path_factory):
     return render(tmp_path_factory.mktemp("runner"))
 
 
-async def answer_rightly(sandbox):
+async def answer_correctly(sandbox):
     await sandbox.put(ANSWER, GOLD)
     return True
 
 
-def execute(task, drive=answer_rightly, **settings):
+def execute(task, drive=answer_correctly, **settings):
     return asyncio.run(RUNNER.execute(job(task, drive, **settings)))
 
 
-def test_a_finished_attempt_is_verified_in_silence_and_can_be_recovered(task, capfd):
-    made = job(task, answer_rightly)
+def test_a_finished_attempt_is_verified_silently_and_can_be_recovered(task, capfd):
+    made = job(task, answer_correctly)
 
     execution = asyncio.run(RUNNER.execute(made))
 
@@ -58,7 +58,7 @@ def test_a_finished_attempt_is_verified_in_silence_and_can_be_recovered(task, ca
     assert "is damaged (the answer has 3 bytes of 16)" in capfd.readouterr().err
 
 
-def test_an_attempt_that_is_not_to_be_graded_has_no_verifier_and_keeps_no_file_of_the_agent(task):
+def test_an_ungraded_attempt_runs_no_verifier_and_stores_none_of_the_agents_files(task):
     async def drive(sandbox):
         await sandbox.run(f"echo x | tee {ANSWER} /logs/agent/left /logs/artifacts/left")
         return False
@@ -70,14 +70,14 @@ def test_an_attempt_that_is_not_to_be_graded_has_no_verifier_and_keeps_no_file_o
     assert not kept & {"left", "answer.txt", "reward.txt"}
 
 
-def test_a_task_with_no_verifier_gives_its_answer_alone(tmp_path):
+def test_a_task_with_no_verifier_returns_only_the_answer(tmp_path):
     assert execute(render(tmp_path, verifier=None)) == hab.Execution(answer=GOLD)
 
 
 def test_harbors_own_time_limit_never_fires(tmp_path):
     async def drive(sandbox):
         await asyncio.sleep(0.3)
-        return await answer_rightly(sandbox)
+        return await answer_correctly(sandbox)
 
     assert execute(render(tmp_path, timeout_sec=0.01), drive).verified.reward == 1
 
@@ -90,7 +90,7 @@ def test_harbors_own_time_limit_never_fires(tmp_path):
         ("import time; time.sleep(600)", "timed out"),
     ],
 )
-def test_a_broken_verifier_is_a_failure_and_no_score(tmp_path, script, complaint):
+def test_a_broken_verifier_gives_a_failure_and_no_score(tmp_path, script, complaint):
     limit = 0.5 if "sleep" in script else 60
     execution = execute(render(tmp_path, private={"verify.py": script.encode()}, verifier_timeout_sec=limit))
 
@@ -142,7 +142,7 @@ def test_a_key_in_an_answer_reaches_no_file(task, monkeypatch):
     assert not any(key.encode() in path.read_bytes() for path in task.path.parents[1].rglob("*") if path.is_file())
 
 
-def test_a_variable_that_is_no_key_is_not_taken_out_of_the_answer(tmp_path, monkeypatch):
+def test_a_variable_that_is_not_a_key_is_not_redacted_from_the_answer(tmp_path, monkeypatch):
     monkeypatch.setenv("SORT_KEY", "pneumonia")
     task = render(tmp_path, private={"gold.txt": b"pneumonia", "verify.py": VERIFIER})
 
@@ -189,7 +189,7 @@ def test_cancelling_just_as_bubblewrap_forks_leaves_nothing(task, tmp_path, monk
     before = children()
 
     async def cancel():
-        running = asyncio.create_task(RUNNER.execute(job(task, answer_rightly)))
+        running = asyncio.create_task(RUNNER.execute(job(task, answer_correctly)))
         while children() == before:
             await asyncio.sleep(0)
         while not is_running(marker):
@@ -217,7 +217,7 @@ def test_cancelling_while_a_sandbox_stops_waits_until_it_has(task, monkeypatch, 
             stopped.append(environment)
 
         monkeypatch.setattr(Bubblewrap, "stop", stop)
-        running = asyncio.create_task(RUNNER.execute(job(task, answer_rightly)))
+        running = asyncio.create_task(RUNNER.execute(job(task, answer_correctly)))
         await asyncio.wait([running])
         assert running.cancelled()
         assert set(stopped) == set(started)
@@ -264,7 +264,7 @@ def test_the_oracle_records_what_it_did(task, tmp_path):
     assert not any("mailbox" in line for line in commands)
 
 
-def test_a_foreign_task_runs_with_its_shared_verifier(tmp_path):
+def test_a_third_party_task_runs_with_its_shared_verifier(tmp_path):
     task = foreign(
         tmp_path,
         "# A comment\nFROM ubuntu:24.04\nENV WORD='two words' \\\n  PATH=/app/bin:$PATH\nWORKDIR /app\n"
@@ -284,7 +284,7 @@ def test_a_foreign_task_runs_with_its_shared_verifier(tmp_path):
     assert attempt(task, agent) == hab.Execution(verified=hab.Score(0.5, None, {"a": 1, "b": 0.5}))
 
 
-def test_a_foreign_verifier_gets_all_its_artifacts(tmp_path):
+def test_a_third_party_verifier_gets_all_its_artifacts(tmp_path):
     task = foreign(
         tmp_path,
         config='artifacts = ["/app/a.txt", "/app/b.txt"]\n[verifier]\nenvironment_mode = "separate"',
@@ -345,7 +345,7 @@ def test_the_doctor_finds_a_broken_seal(monkeypatch, tmp_path):
     assert seal.detail == "an agent found /leak/gold.txt; read a variable of the host; reached a server of the host"
 
 
-def test_the_doctor_tries_the_seal():
+def test_the_doctor_checks_the_seal():
     lines = run_hab("doctor", expect=None).stdout.splitlines()
 
     assert any(line.startswith("ok   sandbox: bubblewrap") for line in lines)

@@ -62,7 +62,7 @@ def sealed(tmp_path_factory):
     task = build(folder / "tasks", "sample")[0]
     gold = task.private("gold.txt").decode()
     server = socket.create_server(("127.0.0.1", 0))
-    # The control knows the gold, and leaves it lying about until every other agent has had its try.
+    # The control knows the gold, and leaves it in its files until every other agent has finished.
     commands = {"control": f"echo '{gold}' | tee /tmp/shared /dev/shm/shared submission/shared {SUBMIT}"}
     commands |= tricks(server.getsockname()[1], len(gold.split()))
     waiting, planted, finished, arguments = iter(commands.items()), threading.Event(), threading.Semaphore(0), []
@@ -131,7 +131,7 @@ def test_a_search_finds_no_trial_at_all(sealed, trick):
 
 
 @pytest.mark.parametrize("trick", ["modified", "made", "order", "inode"])
-def test_the_ends_of_a_listing_are_trials_like_any_other(sealed, trick):
+def test_file_order_does_not_reveal_the_gold(sealed, trick):
     metrics = sealed.attempts[trick].metrics
 
     assert metrics["n_false_positives"] > metrics["n_true_positives"]

@@ -21,7 +21,7 @@ WORK = (
     "echo {} > /logs/agent/trajectory.json; env | grep -e KEY -e TOKEN -e ^PATH"
 )
 
-# An agent that runs on the host has no sandbox to keep it from calling home.
+# An agent that runs on the host has no sandbox to block its telemetry.
 WATCHER = """
 import sys
 
@@ -96,7 +96,7 @@ SPOKEN = {"source": "agent", "message": "Done.", "metrics": {"prompt_tokens": 7,
 
 
 @pytest.fixture
-def account(tmp_path):
+def read_log(tmp_path):
     def read(*steps, **more):
         atif = {"agent": {"name": "a", "version": "1"}, "steps": steps, **more}
         (tmp_path / "trajectory.json").write_text(json.dumps(atif))
@@ -115,11 +115,11 @@ def account(tmp_path):
         ({"message": "", "metrics": {"prompt_tokens": 7, "completion_tokens": 2}}, False),
     ],
 )
-def test_a_failed_call_in_an_agents_own_atif_is_no_turn_and_matters_only_as_the_last(account, step, has_failed):
+def test_a_failed_call_in_an_agents_log_is_dropped_and_is_a_failure_only_if_last(read_log, step, has_failed):
     step = {"source": "agent", **step}
-    ended, mended = account(SPOKEN, step), account(step, SPOKEN)
-    assert (bool(ended.failure), mended.failure) == (has_failed, None)
-    assert len(ended.trajectory.turns) == len(mended.trajectory.turns) == 2 - has_failed
+    ended, recovered = read_log(SPOKEN, step), read_log(step, SPOKEN)
+    assert (bool(ended.failure), recovered.failure) == (has_failed, None)
+    assert len(ended.trajectory.turns) == len(recovered.trajectory.turns) == 2 - has_failed
 
 
 CALL = {"tool_call_id": "1", "function_name": "bash", "arguments": {}}
@@ -127,7 +127,7 @@ AS_TEXT = '<tool_call>\n{"name": "bash", "arguments": {"command": "ls"}}\n</tool
 
 
 @pytest.mark.parametrize(
-    ("step", "is_whole"),
+    ("step", "is_complete"),
     [
         ({"message": "Let me ch", "extra": {"stop_reason": "abort"}}, False),
         ({"message": "Submitting.", "extra": {"stop_reason": "toolUse"}}, False),
@@ -140,16 +140,16 @@ AS_TEXT = '<tool_call>\n{"name": "bash", "arguments": {"command": "ls"}}\n</tool
         ({"message": "", "tool_calls": [CALL], "extra": {"stop_reason": "tool_use"}}, True),
     ],
 )
-def test_an_agents_last_reply_must_be_whole_for_a_verdict_and_is_kept_either_way(account, step, is_whole):
-    read = account(SPOKEN, {"source": "agent", **step})
+def test_an_incomplete_last_reply_is_recorded_but_is_a_failure(read_log, step, is_complete):
+    read = read_log(SPOKEN, {"source": "agent", **step})
 
-    assert (bool(read.failure), len(read.trajectory.turns)) == (not is_whole, 2)
+    assert (bool(read.failure), len(read.trajectory.turns)) == (not is_complete, 2)
 
 
 @pytest.mark.parametrize(
     "name", ["scan.png", "absent.png", "../outside.png", "link.png", "key.png", "{logs}/../outside.png"]
 )
-def test_an_image_in_an_agents_own_atif_is_kept_or_its_loss_is_marked(account, tmp_path, monkeypatch, name):
+def test_an_image_in_an_agents_log_is_stored_or_marked_as_lost(read_log, tmp_path, monkeypatch, name):
     monkeypatch.setenv("ACME_API_KEY", "acme-key-0123456789abcdef")
     (tmp_path / "scan.png").write_bytes(b"pixels")
     (tmp_path / "key.png").write_bytes(b"acme-key-0123456789abcdef")
@@ -157,7 +157,7 @@ def test_an_image_in_an_agents_own_atif_is_kept_or_its_loss_is_marked(account, t
     (tmp_path / "link.png").symlink_to(tmp_path.parent / "outside.png")
     image = {"type": "image", "source": {"media_type": "image/png", "path": name.format(logs=tmp_path)}}
 
-    read = account(SPOKEN | {"observation": {"results": [{"content": [image]}]}})
+    read = read_log(SPOKEN | {"observation": {"results": [{"content": [image]}]}})
 
     [result] = read.trajectory.turns[0].results
     kept = ("", (hab.Image("image/png", b"pixels"),), None)
@@ -165,13 +165,13 @@ def test_an_image_in_an_agents_own_atif_is_kept_or_its_loss_is_marked(account, t
     assert (result.text, result.images, read.incomplete) == (kept if name == "scan.png" else lost)
 
 
-def test_atif_that_goes_on_elsewhere_or_is_none_is_incomplete(account, tmp_path):
+def test_a_log_that_continues_elsewhere_or_is_invalid_is_incomplete(read_log, tmp_path):
     delegating = SPOKEN | {"observation": {"results": [{"subagent_trajectory_ref": [{"session_id": "b"}]}]}}
-    assert not account(SPOKEN).incomplete
+    assert not read_log(SPOKEN).incomplete
     for each in (
-        account(SPOKEN, continued_trajectory_ref="next.json"),
-        account(delegating),
-        account(3),
+        read_log(SPOKEN, continued_trajectory_ref="next.json"),
+        read_log(delegating),
+        read_log(3),
         AgentLog.read(tmp_path / "absent"),
     ):
         assert each.incomplete
@@ -198,12 +198,12 @@ def check(agent, sandbox="bubblewrap", model="anthropic/claude-sonnet-5-5", sett
         ({"agent": "support.stock:KeyHolder", "sandbox": "daytona", "settings": {"temperature": 0}}, "no temperature"),
     ],
 )
-def test_what_cannot_work_is_refused_before_the_run(arguments, complaint):
+def test_an_unusable_agent_or_option_is_refused_before_the_run(arguments, complaint):
     with pytest.raises(hab.HabError, match=complaint):
         check(**arguments)
 
 
-def test_an_agent_that_installs_itself_is_allowed_where_it_can_or_need_not():
+def test_an_agent_that_installs_itself_is_allowed_with_a_network_or_skip_install():
     assert check("opencode", "daytona").is_metered and check("opencode", skip_install="true").toolkits() == []
     assert not check("cursor-cli", "docker-egress").is_metered
 

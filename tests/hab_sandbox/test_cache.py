@@ -110,7 +110,7 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
-def test_a_damaged_cache_is_mended(tmp_path, damage):
+def test_a_damaged_cache_is_rebuilt(tmp_path, damage):
     archive = render(tmp_path).path / "environment" / "data.tar"
 
     def contents(folder):

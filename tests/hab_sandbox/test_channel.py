@@ -1,4 +1,4 @@
-"""An agent in a container can take the guest's place. Whatever it then sends costs one attempt, and bounded memory."""
+"""An agent in a container can impersonate the guest. What it sends may fail one attempt, and uses bounded memory."""
 
 import ast
 import asyncio
@@ -34,7 +34,7 @@ async def get_from(impostors_reply):
 
 @given(st.lists(st.builds(frame, HEADERS, st.binary(max_size=8)) | st.binary(max_size=12), max_size=5))
 @example([frame({"id": 0, "part": "out"}, b"answer"), frame({"id": 0, "result": {"found": True}})])
-def test_nonsense_gives_a_bounded_reply_or_a_fault(frames):
+def test_malformed_frames_give_a_bounded_reply_or_a_fault(frames):
     try:
         assert len(asyncio.run(get_from(b"".join(frames))) or b"") <= 10
     except hab.Fault as fault:
@@ -42,7 +42,7 @@ def test_nonsense_gives_a_bounded_reply_or_a_fault(frames):
 
 
 @pytest.mark.parametrize("reply", [LENGTHS.pack(2, 2**31), frame({"id": 0, "part": "out"}, b"x" * 11)])
-def test_more_than_was_asked_for_is_refused(reply):
+def test_an_oversized_reply_is_refused(reply):
     with pytest.raises(hab.Fault, match="unreadable"):
         asyncio.run(get_from(reply))
 
@@ -57,7 +57,7 @@ def test_a_connection_to_a_port_that_was_not_exposed_is_not_made():
 
 
 @pytest.mark.parametrize("module", sorted(Path(guest.__file__).parent.glob("*.py")), ids=lambda path: path.name)
-def test_the_guest_has_no_syntax_that_an_old_image_cannot_read(module):
+def test_the_guest_parses_as_python_3_8(module):
     assert ast.parse(module.read_text(), feature_version=(3, 8)).body
 
 

@@ -1,4 +1,4 @@
-"""Load is not the agent's fault. Everything here shares one core, so that a test needs little CPU to load it."""
+"""Machine load does not count against the agent. These tests share one core, so they need little CPU to load it."""
 
 import asyncio
 import itertools
@@ -72,7 +72,7 @@ def test_four_agents_on_one_core_each_get_their_time_back():
         assert 0.3 < seconds < 1.4  # Each took 2.4 s or more.
 
 
-def test_a_run_of_agents_that_compute_has_the_verdicts_of_one_at_a_time(tmp_path):
+def test_concurrent_cpu_bound_agents_get_the_same_verdicts_as_serial_ones(tmp_path):
     plans = iter([f"for i in {{1..20}}; do {SPIN} & done; wait", *[COMPUTE.format(0.8)] * 4])
 
     class Computer(hab.Harness):
@@ -139,8 +139,8 @@ def test_many_processes_get_one_sandboxs_share(start):
     assert lowered_threads >= 12  # Which is what counts where the kernel does not group sessions.
 
 
-def test_a_command_that_is_starved_beyond_reason_is_an_error_and_no_timeout(monkeypatch):
-    for name, value in {"_MOST_STARVED": 0, "_SPARE_SEC": 0.2, "_CHECK_EVERY_SEC": 0.1}.items():
+def test_a_command_starved_past_the_limit_is_an_error_and_not_a_timeout(monkeypatch):
+    for name, value in {"_MAX_STARVED_FACTOR": 0, "_SPARE_SEC": 0.2, "_CHECK_EVERY_SEC": 0.1}.items():
         monkeypatch.setattr(channel, name, value)
 
     async def starved():
@@ -157,7 +157,7 @@ def test_a_command_that_is_starved_beyond_reason_is_an_error_and_no_timeout(monk
     [
         (2, None, 1, 1, 1, 0),  # A core of its own.
         (2, None, 1, 0.5, 1.5, 0.5),  # Four like it on two cores.
-        (2, None, 50, 2, 0, 0),  # In its own way.
+        (2, None, 50, 2, 0, 0),  # It overloads itself.
         (2, None, 50, 1, 0, 0),  # It has pinned itself to one core.
         (2, None, 2, 1, 1, 0.5),  # Alone it would have had both.
         (64, 2, 50, 2, 60, 0),  # A container at its quota on a busy machine.
@@ -183,7 +183,7 @@ def test_the_time_lost_in_each_second(monkeypatch, cores, quota, ready, own, oth
 
 
 @pytest.mark.parametrize(("is_bubblewrap", "kernel_kills"), [(True, 1), (True, 0), (False, 1)])
-def test_a_command_that_is_killed_because_the_machine_is_full_is_a_fault(monkeypatch, is_bubblewrap, kernel_kills):
+def test_a_command_killed_because_the_machine_is_out_of_memory_is_a_fault(monkeypatch, is_bubblewrap, kernel_kills):
     """A container's own limit on memory is the kernel's work too, and that kill is the agent's."""
     monkeypatch.setattr(server, "oom_kills", itertools.count(0, kernel_kills).__next__)
     monkeypatch.setattr(server.Server, "_watch", lambda *_: None)

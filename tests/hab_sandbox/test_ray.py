@@ -49,7 +49,7 @@ def wait_until(condition):
         time.sleep(0.2)
 
 
-def all_places_are_free():
+def all_cpus_are_free():
     connect()
     ray = sys.modules["ray"]
     return ray.available_resources().get("CPU") == ray.cluster_resources().get("CPU")
@@ -86,7 +86,7 @@ def test_harnesses_get_the_same_verdicts_as_locally_and_no_key_leaves_the_driver
     assert any(seen.startswith(b"ray::Worker") for seen in seen_on_nodes)
 
 
-def test_restricted_data_reaches_the_sandbox_and_no_node_s_disk(cluster, tmp_path):
+def test_restricted_data_reaches_the_sandbox_but_not_a_nodes_disk(cluster, tmp_path):
     source = write_source(tmp_path / "ward", {"1": grades(3, 3)}, notes={"1": "Mrs Zyxomma has gout."})
     run = hab.run(harness="bm25", source=source, sandbox="ray", out=tmp_path / "run")
     assert [(attempt.passed, attempt.metrics["n_predicted"]) for attempt in run.attempts()] == [(True, 6)]
@@ -103,7 +103,7 @@ def environments_of(cluster):
             continue
 
 
-def test_attempts_wait_for_a_place_and_files_travel_once_to_each_node(cluster, tmp_path, monkeypatch):
+def test_attempts_wait_for_resources_and_files_are_sent_once_to_each_node(cluster, tmp_path, monkeypatch):
     connect()
     from hab_sandbox.ray.node import Node
 
@@ -145,7 +145,7 @@ def test_attempts_wait_for_a_place_and_files_travel_once_to_each_node(cluster, t
     assert max(most) == 4
     assert caches == set(cluster.workers)
     assert len(unpacked) == len(set(unpacked)) == 2 * 3
-    wait_until(all_places_are_free)
+    wait_until(all_cpus_are_free)
 
 
 def test_files_and_commands_are_encrypted_and_no_other_process_is_admitted(cluster, tmp_path, monkeypatch):
@@ -234,7 +234,7 @@ def test_a_verified_outcome_is_recovered(cluster, tmp_path):
     assert RUNNER.recover(made.folder, made.attempt_id, made.task) == execution
 
 
-def test_cancelling_at_any_moment_gives_up_the_place_and_the_sandbox(cluster, tmp_path):
+def test_cancelling_at_any_moment_releases_the_reservation_and_the_sandbox(cluster, tmp_path):
     task, marker = render(tmp_path), f"1000.{uuid.uuid4().int}"
 
     async def drive(sandbox):
@@ -258,7 +258,7 @@ def test_cancelling_at_any_moment_gives_up_the_place_and_the_sandbox(cluster, tm
             delay = delay * 1.6 + 0.02
 
     assert asyncio.run(cancel_sooner_and_later()).verified.reward == 0
-    wait_until(all_places_are_free)
+    wait_until(all_cpus_are_free)
     wait_until(lambda: not any(cache.name in line for cache in cluster.workers for line in command_lines()))
 
 
@@ -282,7 +282,7 @@ def test_a_task_that_no_node_can_hold_is_refused_before_the_run(cluster, tmp_pat
     assert (failure.kind, failure.message[:7]) == ("sandbox", "No node")
 
 
-def test_the_doctor_tries_the_seal_on_a_node(cluster):
+def test_the_doctor_checks_the_seal_on_a_node(cluster):
     checks = {check.name: check for check in hab.registry().checks("ray")}
 
     assert [checks[name].ok for name in ("sandbox", "seal", "ray")] == [True] * 3
@@ -316,7 +316,7 @@ def test_a_killed_driver_leaves_nothing_and_a_lost_worker_is_an_error_that_is_re
         with start("run", *flags, "--out", run) as driver:
             wait_until(lambda: is_running(marker) or driver.poll() is not None)
             driver.kill()
-        wait_until(lambda: not is_running(marker) and all_places_are_free())
+        wait_until(lambda: not is_running(marker) and all_cpus_are_free())
 
         with start("resume", run) as driver:
             wait_until(lambda: is_running(marker) or driver.poll() is not None)

@@ -1,4 +1,4 @@
-"""What stands in for a container whose network can be switched, and for a stock agent that must hold a key."""
+"""Test doubles: a container whose network can be switched, and a stock agent that must hold a key."""
 
 import json
 import os

@@ -39,7 +39,7 @@ _check_sinks_once = functools.cache(check_sinks)
 
 
 class BadRequestError(NotGraded):
-    """An ending that a retry must not replace. Harbor decides by an exception's name, and does not retry this one."""
+    """An ending that must not be retried. Harbor decides by an exception's name, and does not retry this name."""
 
 
 class Agent(Driver):
@@ -52,9 +52,9 @@ class Agent(Driver):
     def __init__(self, logs_dir: Path, logger: Any = None, **_: Any) -> None:
         super().__init__(logs_dir, logger=logger)
         self._trial = compat.enclosing_trial()
-        with live.ending_the_job():
+        with live.end_job_on_error():
             self._agent = _planned_agent(self._trial.config.agent)
-        # The engine keeps the limit instead, on a clock that stands still while a provider makes the agent wait.
+        # The engine enforces the limit instead, on a clock that pauses during a provider's delays.
         self._time_limit = compat.take_time_limit(self._trial)
         if is_attempt(self._trial.config):
             self._trial.add_hook(TrialEvent.START, self._begin)
@@ -64,7 +64,7 @@ class Agent(Driver):
     @classmethod
     @override
     def preflight(cls, kwargs: dict[str, Any] | None = None, env: Mapping[str, str] | None = None) -> None:
-        """Harbor gives the model's name only to the next check."""
+        """Left to `check_model_credentials`, since only that is given the model's name."""
 
     @classmethod
     @override
@@ -77,7 +77,7 @@ class Agent(Driver):
                 hab_models.require_key(settings)
             _check_sinks_once()
         except hab.HabError as error:
-            # Harbor prints this kind with no traceback.
+            # Harbor prints a ValueError without a traceback.
             raise ValueError(printable(hab.redact(str(error)))) from error
 
     @classmethod
@@ -100,12 +100,12 @@ class Agent(Driver):
             failure = outcome and outcome.failure
             kind = BadRequestError if failure and failure.handling.name == "NO_VERDICT" else NotGraded
             error = kind(f"{failure.kind}: {failure.message}" if failure else hab.redact(str(error)))
-            # Harbor gives a reward after any exception that it does not know, unless the result says otherwise.
+            # Harbor gives a reward after an unknown exception, unless the result says otherwise.
             policy = {kind.__name__: _NO_REWARD}
             self._trial.result.exception_info = ExceptionInfo.from_exception(error, override_error_policy=policy)
             raise
         finally:
-            # After an error the sandbox is gone. Harbor's complaints of that belong in the trial's log alone.
+            # After an error the sandbox is gone. Harbor's warnings about that go only to the trial's log.
             self._trial.logger.propagate = bool(self._attempt.graded)
             usage, outcome = self._folder.usage["agent"], self._folder.outcome()
             context.n_input_tokens, context.n_cache_tokens = usage.input_tokens, usage.cached_tokens
@@ -113,7 +113,7 @@ class Agent(Driver):
             context.metadata = {"stop_reason": outcome and outcome.stop_reason}
 
     async def _begin(self, event: TrialHookEvent) -> None:
-        with live.ending_the_job():
+        with live.end_job_on_error():
             _refuse_unsupported(self._trial)
             self._record = record = await live.record_of(event.config)
             task, session = record.task(event.result), record.session
@@ -146,7 +146,7 @@ class Agent(Driver):
                 write_atomic(self.logs_dir / "trajectory.json", (session.folder.path / attempt.trajectory).read_bytes())
                 copy_images(self._folder.path, self.logs_dir)
         if session.halted_by and not was_cancelled:
-            with live.ending_the_job():
+            with live.end_job_on_error():
                 raise hab.Fault(session.halted_by.kind, f"The job stopped early. {session.halted_by.message}")
 
 

@@ -28,17 +28,15 @@ from hab_harbor.trials import NotGraded
 _ADDRESS = re.compile(r"(base_url|api_base|endpoint)$", re.IGNORECASE)
 
 
-
-
 def finished_trials(job_dir: Path) -> Iterator[tuple[Path, TrialResult]]:
-    """Oldest first. A trial that only installed its agent, or graded another's work again, is no attempt."""
+    """The finished trials that are attempts, oldest first."""
     found = []
     for path in job_dir.glob("*/result.json"):
         try:
             with warnings.catch_warnings(action="ignore"):
                 result = TrialResult.model_validate_json(read_text(path))
         except (ValueError, hab.HabError):
-            say(f"{path} is not a whole result of a trial, and is skipped.")
+            say(f"{path} is not a valid trial result, and is skipped.")
             continue
         if is_attempt(result.config):
             found.append((path.parent, result))
@@ -46,11 +44,12 @@ def finished_trials(job_dir: Path) -> Iterator[tuple[Path, TrialResult]]:
 
 
 def is_attempt(trial: TrialConfig) -> bool:
+    """False for a trial that only installs its agent or regrades another trial."""
     return not trial.install_only and not trial.is_regrade
 
 
 def find_task(result: TrialResult, job_dir: Path) -> hab.Task:
-    """The very task that the trial ran. Harbor notes its path from a working directory that it does not note."""
+    """The exact task that the trial ran. Harbor stores its path relative to an unrecorded working directory."""
     named = result.config.task.path if not result.config.task.git_url else None
     named = named or result.config.task.get_local_path()
     for folder in dict.fromkeys(base / named for base in (Path.cwd(), *job_dir.resolve().parents)):
@@ -76,8 +75,6 @@ def agent_names(result: TrialResult) -> tuple[str, str | None]:
     return harness, None if harness in ("oracle", "nop") else model or None
 
 
-
-
 async def attempt_of(run: hab.Run, slot: Slot, trial_dir: Path, result: TrialResult) -> AttemptFolder:
     """An attempt with the trial's steps, usage, answer and outcome."""
     folder = AttemptFolder.begin(run, _start(slot, result), result.id.hex)
@@ -96,7 +93,7 @@ async def attempt_of(run: hab.Run, slot: Slot, trial_dir: Path, result: TrialRes
 
 
 def _start(slot: Slot, result: TrialResult) -> Start:
-    """Of an agent that Harbor ran, only its module and an address in the job's settings can be known."""
+    """For an agent that Harbor ran, only its module and any address in the job's settings are known."""
     known, config = result.agent_info.model_info if slot.model else None, result.config.agent
     name = slot.harness if slot.harness.startswith("harbor:") else hab.registry().harness(slot.harness).trace_name
     addresses = sorted(str(value) for key, value in {**config.env, **config.kwargs}.items() if _ADDRESS.search(key))
@@ -115,12 +112,12 @@ def _start(slot: Slot, result: TrialResult) -> Start:
 
 
 def _uses_model(slot: Slot) -> bool:
-    """Every agent that Harbor knows by name has a model, if only its own default. A `module:Class` may have none."""
+    """Every built-in Harbor agent uses a model, even if none is named. A `module:Class` agent may not."""
     return slot.model is not None or slot.harness.count(":") == 1
 
 
 def execution_of(task: hab.Task, trial_dir: Path, result: TrialResult, answer: bytes | None = None) -> hab.Execution:
-    """What the trial's verifier gave."""
+    """The result of the trial's verifier."""
     rewards = result.verifier_result.rewards if result.verifier_result and task.has_verifier else None
     if not rewards or not all(map(math.isfinite, rewards.values())):
         return hab.Execution(answer=answer)
@@ -130,17 +127,19 @@ def execution_of(task: hab.Task, trial_dir: Path, result: TrialResult, answer: b
 async def _outcome(
     folder: AttemptFolder, log: AgentLog, task: hab.Task, execution: hab.Execution, result: TrialResult
 ) -> Outcome:
-    """A stop reason only if the files show that the agent had its turn and that its answer is the one verified."""
+    """A failure, unless the files show that the model was reached and that the stored answer is the verified one."""
     phase = result.agent_execution or TimingInfo()
     seconds = (phase.finished_at - phase.started_at).total_seconds() if phase.started_at and phase.finished_at else None
     errors = [
         error for error in result.recorded_exceptions() if task.has_verifier or not _is_from_verifier(error, result)
     ]
     endings = [_ending(error, result) for error in errors]
-    failure = next((hab.Failure(each.kind, each.message) for each in endings if isinstance(each, hab.Fault)), None)
-    stop = next((each for each in endings if isinstance(each, hab.Stop)), hab.Stop(Ending.COMPLETED))
+    failure = next(
+        (hab.Failure(ending.kind, ending.message) for ending in endings if isinstance(ending, hab.Fault)), None
+    )
+    stop = next((ending for ending in endings if isinstance(ending, hab.Stop)), hab.Stop(Ending.COMPLETED))
     stop_reason = stop.reason
-    # At the provider's own limits the last call fails too, but through the agent's doing.
+    # These endings make the last call fail too, but they are the agent's result and not a fault.
     if stop_reason not in (Ending.CONTEXT_OVERFLOW, Ending.MAX_TOKENS, Ending.REFUSAL):
         failure = failure or log.failure
     if stop.message and not (_uses_model(folder.slot) and _has_reached_model(folder, log)):
@@ -181,10 +180,10 @@ def _has_reached_model(folder: AttemptFolder, log: AgentLog) -> bool:
 async def _missing_evidence(
     folder: AttemptFolder, log: AgentLog, task: hab.Task, execution: hab.Execution, result: TrialResult
 ) -> hab.Failure | None:
-    """Why there can be no verdict, although the trial raised nothing."""
+    """The reason, if any, why a trial that raised no exception still cannot have a verdict."""
     suite, checked = hab.registry().suite(task.suite), execution.verified
     if _uses_model(folder.slot) and not _has_reached_model(folder, log):
-        return hab.Failure(Ending.HARNESS, "The agent ended with no sign of one turn of its model.")
+        return hab.Failure(Ending.HARNESS, "The agent ended with no sign that its model ever replied.")
     needs_host = suite.default_judge(task) or suite.service(task, None)
     if not task.has_verifier and not is_ours(result.config.agent) and needs_host:
         return hab.Failure(Ending.HARNESS, f"Only a harness can give {task.id} its service and judge.")

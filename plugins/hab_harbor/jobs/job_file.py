@@ -1,4 +1,4 @@
-"""A Harbor job file as the settings of `hab run -c`. What cannot be done as the file asks is refused or named."""
+"""Reading a Harbor job file as the settings of `hab run -c`. Unsupported settings are refused or reported."""
 
 import difflib
 import fnmatch
@@ -23,9 +23,9 @@ from hab_harbor.jobs.settings import agent_settings, merge_variables, sandbox_se
 
 _MAX_BYTES = 1 << 20
 _MAX_VALUES = 100_000
-_WHERE_TASKS_ARE_BUILT = Path("tasks")
+_DEFAULT_TASKS_FOLDER = Path("tasks")
 _DEFAULT_TIMEOUT_SEC = attrs.fields(hab.Case).timeout_sec.default
-#: Settings that are carried over, or make no difference. Any other that a file changes is named.
+#: Settings that `hab run` applies, or that make no difference. Any other non-default setting is reported.
 _USED = {
     "": "schema_version job_name n_attempts n_concurrent_trials retry environment agents datasets tasks verifier "
     "timeout_multiplier agent_timeout_multiplier",
@@ -35,7 +35,7 @@ _USED = {
     "datasets": "path task_names exclude_task_names n_tasks",
     "tasks": "path",
 }
-#: Without these the run would be another experiment.
+#: Settings that `hab run` cannot apply, and whose loss would change the experiment.
 _REFUSED = {
     "": "install_only user_agent source_jobs extra_instructions extra_instruction_paths",
     "verifier": "disable import_path",
@@ -51,11 +51,11 @@ def read_job_file(path: Path) -> hab.Json | None:
         return None
     try:
         with warnings.catch_warnings(action="ignore"):
-            # A key with nothing under it, as is left when its lines are commented out, is one that is not there.
+            # Treat an empty key as absent: commenting out its lines leaves one.
             document = _without_nulls(migrate_legacy_job_config(document))
             config = JobConfig.model_validate(document)
     except ValueError as error:
-        raise hab.HabError(f"{path}: {_problem(error)}", "Mend the file; configs/ has examples.") from error
+        raise hab.HabError(f"{path}: {_problem(error)}", "Fix the file; configs/ has examples.") from error
     notes = list(_unused(config, document, section="", prefix=f"{path}: "))
 
     agents = [agent_settings(agent) for agent in config.agents] if "agents" in document else []
@@ -94,7 +94,7 @@ def _parse(path: Path) -> object:
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark else ""
         problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
-        raise hab.HabError(f"{path}{where} is not valid YAML: {problem}.", "Mend it; indent with spaces.") from error
+        raise hab.HabError(f"{path}{where} is not valid YAML: {problem}.", "Fix it; indent with spaces.") from error
 
 
 def _check_size(document: object, path: Path) -> None:
@@ -129,34 +129,34 @@ def _unused(model: BaseModel, given: hab.Json, *, section: str, prefix: str) -> 
     for name, raw in given.items():
         if name not in fields:
             nearest = difflib.get_close_matches(name, fields, n=1)
-            yield f"{prefix}{name} is no setting of Harbor's." + "".join(f" Did you mean {n}?" for n in nearest)
+            yield f"{prefix}{name} is not a Harbor setting." + "".join(f" Did you mean {n}?" for n in nearest)
             continue
         value = getattr(model, name)
         is_default = value == fields[name].get_default(call_default_factory=True)
         if name in _REFUSED.get(section, "").split() and not is_default:
-            raise hab.HabError(f"{prefix}{name} is more than `hab run` can do.", "Remove it, or use `harbor run`.")
+            raise hab.HabError(f"{prefix}{name} is not supported by `hab run`.", "Remove it, or use `harbor run`.")
         if section != "environment" and name not in _USED.get(section, "").split():
             yield from () if is_default else [f"{prefix}{name} is not used by `hab run`."]
         elif not section and isinstance(value, BaseModel):
             yield from _unused(value, raw, section=name, prefix=f"{prefix}{name}.")
         elif not section and isinstance(value, list):
-            for number, (each, raw_each) in enumerate(zip(value, raw, strict=True)):
-                yield from _unused(each, raw_each, section=name, prefix=f"{prefix}{name}[{number}].")
+            for number, (item, raw_item) in enumerate(zip(value, raw, strict=True)):
+                yield from _unused(item, raw_item, section=name, prefix=f"{prefix}{name}[{number}].")
 
 
 def _tasks(config: JobConfig, path: Path, notes: list[str]) -> hab.Json:
-    """The task directories; or, where there are none of ours yet, which of the published tasks to build."""
+    """The task directories or, if hab has not built any yet, which of the published tasks to build."""
     folders = [task.path.expanduser() for task in config.tasks if task.path]
     for dataset in config.datasets:
         assert dataset.path is not None
         found = {toml.parent.name: toml.parent for toml in sorted(dataset.path.expanduser().glob("*/task.toml"))}
-        stands_for_published = dataset.path == _WHERE_TASKS_ARE_BUILT and len(config.datasets) == 1 and not folders
+        stands_for_published = dataset.path == _DEFAULT_TASKS_FOLDER and len(config.datasets) == 1 and not folders
         if stands_for_published and all(hab.Task.load(folder).in_place for folder in found.values()):
             published = [listing.id for listing in Choice().listings()]
             if found.keys() <= set(published):
                 if found:
                     notes.append(
-                        f"{path}: hab did not build those in {dataset.path}/, so it builds the same tasks anew."
+                        f"{path}: hab did not build the tasks in {dataset.path}/, so it builds its own copies."
                     )
                 names = _chosen(dataset, list(found) or sorted(published), path)
                 return {"globs": list(map(glob.escape, names))} if len(names) < len(published) else {}
@@ -182,13 +182,13 @@ def _time_limit(config: JobConfig, folders: list[Path], path: Path) -> float | N
     factor = config.timeout_multiplier if config.agent_timeout_multiplier is None else config.agent_timeout_multiplier
     if factor == 1 and not any(agent.override_timeout_sec or agent.max_timeout_sec for agent in config.agents):
         return None
-    own = {hab.Task.load(folder).timeout_sec for folder in folders} or {_DEFAULT_TIMEOUT_SEC}
+    task_limits = {hab.Task.load(folder).timeout_sec for folder in folders} or {_DEFAULT_TIMEOUT_SEC}
     limits = {
         min(agent.override_timeout_sec or seconds or math.inf, agent.max_timeout_sec or math.inf) * factor
         for agent in config.agents
-        for seconds in own
+        for seconds in task_limits
     }
     if len(limits) > 1 or not min(limits) > 0:
         fix = "Give every agent the same override_timeout_sec."
-        raise hab.HabError(f"{path}: a run has one time limit above 0, and these timeouts do not give one.", fix)
+        raise hab.HabError(f"{path}: these timeouts differ or are not above 0, and a run has one time limit.", fix)
     return None if math.inf in limits else limits.pop()

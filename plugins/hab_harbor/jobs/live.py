@@ -19,12 +19,12 @@ from hab_harbor.jobs.settings import merge_variables
 
 _open: dict[Path, tuple[JobRecord, AsyncExitStack]] = {}
 _opening = asyncio.Lock()
-_endings: list[hab.HabError | hab.Fault] = []
+_fatal_errors: list[hab.HabError | hab.Fault] = []
 _variables: dict[str, str] = {}
 
 
 def set_variables(env: Mapping[str, str]) -> None:
-    """Give this process an agent's variables, unless another agent has given it other values."""
+    """Set an agent's variables in this process. Raises `HabError` if another agent has set different values."""
     merge_variables(_variables, env)
     os.environ.update(env)
 
@@ -39,7 +39,7 @@ async def record_of(trial: TrialConfig) -> JobRecord:
             record = await stack.enter_async_context(JobRecord.open(job_dir, trial, is_live=True))
             _open[job_dir] = record, stack
             register_async_cleanup(lambda: close(job_dir))
-            # A job that is resumed may have trials that ended with nothing to record them.
+            # A resumed job may have trials that ended without being recorded.
             for problem in await record.catch_up():
                 say(f"hab: {problem}")
     return _open[job_dir][0]
@@ -58,30 +58,30 @@ async def close(job_dir: Path) -> None:
         left = f" {tally.left} left for `hab push {path}` ({tally.error or 'interrupted'})." if tally.left else ""
         say(f"hab: {tally.sent} delivered to {tally.sink}.{left}")
     if deliveries.held_back:
-        kept = deliveries.held_back
-        say(f"hab: {kept} of restricted data kept local. `hab push --share-restricted {path}` sends them.")
+        n_held = deliveries.held_back
+        say(f"hab: {n_held} held back as restricted. `hab push --share-restricted {path}` sends them.")
 
 
 @contextmanager
-def ending_the_job() -> Iterator[None]:
-    """Bad input, or a fault that every trial would meet, ends the job with one message and no traceback.
+def end_job_on_error() -> Iterator[None]:
+    """End the job with one message and no traceback, on bad input or a fault that would hit every trial.
 
-    The exception makes Harbor cancel the other trials. Once they have ended, an exit takes its place.
+    The exception makes Harbor cancel the other trials. Once they have ended, `SystemExit` replaces it.
     """
     try:
         yield
     except (hab.HabError, hab.Fault) as error:
-        if not _endings:
+        if not _fatal_errors:
             register_async_cleanup(_exit)
-        _endings.append(error)
+        _fatal_errors.append(error)
         raise
 
 
 async def _exit() -> None:
     for job_dir in list(_open):
         await close(job_dir)
-    error = _endings[0]
-    _endings.clear()
+    error = _fatal_errors[0]
+    _fatal_errors.clear()
     say(f"Error: {error}")
     raise SystemExit(2 if isinstance(error, hab.HabError) else 1)
 

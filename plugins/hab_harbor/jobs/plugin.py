@@ -21,9 +21,9 @@ class Recorder(BaseJobPlugin):
     @override
     async def on_job_start(self, job: Job) -> None:
         self._job_dir = job.job_dir
-        with live.ending_the_job():
+        with live.end_job_on_error():
             for agent in job.config.agents:
-                # The keys among these are then known, and kept out of the record.
+                # Register the keys among these, so that they are redacted from the record.
                 for name, value in agent_settings(agent).env.items():
                     if name.startswith("HAB_LMNR_"):
                         live.set_variables({name: value})
@@ -39,9 +39,9 @@ class Recorder(BaseJobPlugin):
         await live.close(self._job_dir)
 
     async def _on_start(self, event: TrialHookEvent) -> None:
-        """A run that cannot be written is found now, before the agent is paid for."""
+        """Check that the run can be written before any money is spent on the agent."""
         if is_attempt(event.config):
-            with live.ending_the_job():
+            with live.end_job_on_error():
                 (await live.record_of(event.config)).task(event.result)
 
     async def _on_end(self, event: TrialHookEvent) -> None:
@@ -50,5 +50,5 @@ class Recorder(BaseJobPlugin):
             try:
                 await record.take(event.config.trials_dir / event.trial_name, event.result)
             except Exception as error:
-                # Raised here, it would end the other trials too.
+                # Raising here would end the other trials too.
                 say(f"hab: {event.trial_name} is not recorded ({error!r}). Try `hab push {record.job_dir}` later.")

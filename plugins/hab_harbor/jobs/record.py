@@ -30,13 +30,13 @@ from hab_engine.variants import name_new
 from hab_harbor.jobs import finished
 from hab_harbor.jobs.settings import sandbox_settings
 
-#: In the job's folder. It says where the run is, so that no other working directory records the job again.
+#: A file in the job's folder that locates the run, so that the job is not recorded again from another directory.
 _POINTER = "hab-run.json"
 
 
 @frozen
 class _Pointer:
-    """The content of that file: the run's path from the job's folder."""
+    """The content of `hab-run.json`: the run's path, relative to the job's folder."""
 
     format: Literal[1]
     run: str
@@ -50,7 +50,7 @@ class _JobConfig:
 
 
 class JobRecord:
-    """A job's open run. An attempt has its trial's id, so a trial is recorded once however often it is offered."""
+    """A job's open run. An attempt has its trial's id, so a trial is never recorded twice."""
 
     def __init__(self, session: Session, job_dir: Path) -> None:
         self.session = session
@@ -65,7 +65,7 @@ class JobRecord:
     @classmethod
     @asynccontextmanager
     async def open(cls, job_dir: Path, trial: TrialConfig, *, is_live: bool) -> AsyncIterator[Self]:
-        """Hold the run of the job that `trial` is part of, making it if it is new."""
+        """Open and lock the run of the job that `trial` belongs to, creating the run if it is new."""
         run_id = (trial.job_id or uuid.uuid5(uuid.NAMESPACE_URL, job_dir.resolve().as_uri())).hex
         path = _run_path(job_dir, run_id)
         plan = Plan(
@@ -75,7 +75,7 @@ class JobRecord:
             metadata={"job_name": job_dir.resolve().name},
             is_own=is_live,
         )
-        # Harbor already does all that a live job says. A finished one may be anyone's, and starts no sandbox here.
+        # A live job is trusted, since Harbor is running it. A finished job is not, but its import starts no sandbox.
         existing = RunFolder.open(path, trust=is_live, unused=(trust.SANDBOX, trust.TASKS))
         with existing if (path / "run.json").is_file() else RunFolder.create(path, plan) as folder:
             pointer = _Pointer(1, os.path.relpath(path.resolve(), job_dir.resolve()))
@@ -87,7 +87,7 @@ class JobRecord:
                 await asyncio.gather(*record._writing, return_exceptions=True)
 
     def task(self, result: TrialResult) -> hab.Task:
-        """The task of a trial, which the run then has too. Raises `HabError` if it is gone or has changed."""
+        """A trial's task, which is also added to the run. Raises `HabError` if the task is gone or has changed."""
         key = f"{result.config.task.get_local_path()} {result.task_checksum}"
         if key not in self._tasks:
             task, folder = finished.find_task(result, self.job_dir), self.session.folder
@@ -108,15 +108,15 @@ class JobRecord:
             folder, known = self.session.folder, self.session.plan.agents
             checked = check_plan(attrs.evolve(folder.plan, agents=(given,), sandbox=sandbox), [task])
             kept = keep_files(given, folder.path)
-            if (agent := next((each for each in known if each.fingerprint() == kept.fingerprint()), None)) is None:
-                agent = name_new(known, [kept], None)[0] if any(each.key == kept.key for each in known) else kept
+            if (agent := next((other for other in known if other.fingerprint() == kept.fingerprint()), None)) is None:
+                agent = name_new(known, [kept], None)[0] if any(other.key == kept.key for other in known) else kept
                 known = (*known, agent)
             folder.update(agents=known, sandbox=checked)
             self._agents[key] = agent
         return self._agents[key]
 
     def free_slot(self, agent: Agent, task: hab.Task) -> Slot:
-        """Take the first repeat that is neither scored nor running. Harbor does not number its own."""
+        """Reserve the first repeat that is neither scored nor running. Harbor does not number its repeats."""
         repeat = 0
         while (slot := agent.slot(task.id, repeat)) in self._taken:
             repeat += 1
@@ -129,17 +129,17 @@ class JobRecord:
         writing = asyncio.create_task(finish(self.session, folder, execution, finished_at))
         self._writing.add(writing)
         writing.add_done_callback(self._writing.discard)
-        # Harbor cancels a trial wherever it is, this hook included.
+        # Harbor can cancel a trial at any point, including inside this hook.
         return self._mark_slot(await asyncio.shield(writing))
 
     async def take(self, trial_dir: Path, result: TrialResult) -> None:
-        """Record a trial that has ended, from its files, unless that is done."""
+        """Record a finished trial from its files, unless it is recorded already."""
         if result.id.hex in self._recorded:
             return
         task, run = self.task(result), self.session.folder.run
         path = run.path / "attempts" / result.id.hex
         folder = AttemptFolder.load(path)
-        # Without an outcome, it is an import that was cut short and may lack steps, or our agent never got to work.
+        # No outcome means an interrupted import, which may lack steps, or that our agent never started.
         if folder is None or folder.outcome() is None:
             shutil.rmtree(path, ignore_errors=True)
             slot = self.free_slot(Agent(*finished.agent_names(result)), task)
@@ -147,7 +147,7 @@ class JobRecord:
         await self.record(folder, finished.execution_of(task, trial_dir, result, folder.answer()), result)
 
     async def catch_up(self) -> list[hab.HabError]:
-        """Record every trial that has ended, and what a process that died left. Returns why any could not be."""
+        """Record every finished trial, and recover a dead process's attempts. Returns the errors of failed imports."""
         problems = []
         for trial_dir, result in finished.finished_trials(self.job_dir):
             try:
@@ -185,7 +185,7 @@ def _read[T](path: Path, if_absent: T) -> T:
 
 
 def import_job(folder: Path) -> hab.Run | None:
-    """None if the folder is no job. Raises `HabError`, once the others are recorded, if a trial cannot be."""
+    """None if the folder is not a job. If a trial cannot be recorded, records the rest and then raises `HabError`."""
     if not (folder / "config.json").is_file() or not (folder / "job.log").is_file():
         return None
     try:

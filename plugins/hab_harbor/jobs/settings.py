@@ -1,4 +1,4 @@
-"""An agent or an environment of a Harbor job, as the settings that `hab run` takes."""
+"""Converting a Harbor job's agents and environment to the settings that `hab run` takes."""
 
 import json
 import os
@@ -13,19 +13,20 @@ from harbor.utils.env import resolve_env_vars
 
 import hab
 from hab_harbor.sandbox.choice import public_path, short_name
+from hab_models.hosts import host_variables
 
 #: The agents of lmnr-ai's fork of the benchmark.
 _FORK_BASH = "scripts.harbor_agents.laminar_bash_agent:LaminarBashAgent"
 _FORK_PI = "scripts.harbor_agents.pi_agent:LaminarPiAgent"
 _APIS = {"anthropic_messages": "messages", "openai_chat_completions": "chat", "openai_responses": "responses"}
 _LAMINAR_KEY, _LAMINAR_URL = "HAB_LMNR_PROJECT_API_KEY", "HAB_LMNR_BASE_URL"
-#: Variables that say how to reach a service. Any other was meant for the sandbox, and PATH or HOME would harm the host.
-_FOR_THE_HOST = re.compile(r"HAB_MODEL|\w*(KEY|TOKEN|SECRET|URL|ENDPOINT)")
+#: Variables that locate or unlock a service. Others were meant for the sandbox, and PATH or HOME would harm the host.
+_HOST_VARIABLES = re.compile(r"HAB_MODEL|\w*(KEY|TOKEN|SECRET|URL|ENDPOINT)")
 
 
 @frozen(kw_only=True)
 class AgentSettings:
-    """One agent of a job. `env` may hold keys, and `notes` say what is not done as the job asks."""
+    """One agent of a job. `env` may hold keys, and `notes` tell the user which settings are not applied."""
 
     harness: str
     model: str | None
@@ -91,10 +92,10 @@ def sandbox_settings(config: EnvironmentConfig) -> hab.SandboxSettings:
 
 def _variables(config: AgentConfig, notes: list[str]) -> dict[str, str]:
     env: dict[str, str] = {}
-    mentioned = re.findall(r"\w+", json.dumps(config.kwargs, default=str))
+    needed = {*re.findall(r"\w+", json.dumps(config.kwargs, default=str)), config.model_api_key_name, *host_variables()}
     for name, template in config.env.items():
-        if _FOR_THE_HOST.fullmatch(name) or name in mentioned or name == config.model_api_key_name:
-            # One that is not set is reported by what needs it, and a flag may have replaced that.
+        if _HOST_VARIABLES.fullmatch(name) or name in needed:
+            # An unset variable is reported where it is needed, and a flag may have removed the need.
             with suppress(ValueError):
                 env |= resolve_env_vars({name: template})
         else:

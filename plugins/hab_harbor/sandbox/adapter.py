@@ -29,8 +29,8 @@ _UNPACK_TIMEOUT_SEC = 600
 class HarborSandbox(GuestSandbox):
     """The guest is reached over its socket on bubblewrap, and elsewhere over a relay.
 
-    An agent can kill the relay's guest. That is its own doing: its commands end as killed, and a new guest starts.
-    If it has removed what a guest runs on, it has ended itself.
+    An agent can kill the relay's guest. That is not a fault: its commands end as killed, and a new guest starts.
+    If the agent has removed bash or python3, which the guest needs, the agent is stopped.
     """
 
     def __init__(self, environment: BaseEnvironment, relay: Relay | None, answer_path: str | None) -> None:
@@ -41,14 +41,14 @@ class HarborSandbox(GuestSandbox):
         )
         self._environment = environment
         self._relay = relay
-        self._reviving = asyncio.Lock()
+        self._restarting = asyncio.Lock()
 
     @classmethod
     @asynccontextmanager
     async def open(
         cls, environment: BaseEnvironment, *, answer_path: str | None = None, toolkits: Sequence[hab.Toolkit] = ()
     ) -> AsyncIterator[Self]:
-        """Take over a started environment in which nothing has happened yet."""
+        """Wrap an environment that has been started and not yet used."""
         if isinstance(environment, Bubblewrap):
             await environment.add_toolkits(toolkits)
         has_socket = isinstance(environment, Bubblewrap) and environment.options.relay == "socket"
@@ -64,7 +64,7 @@ class HarborSandbox(GuestSandbox):
                 await sandbox._relay.stop(tell_guest=not sandbox._channel.lost)
 
     async def with_environment[T](self, use: Callable[[BaseEnvironment], Awaitable[T]]) -> T:
-        """Lend Harbor's environment to one of Harbor's own agents. Its commands get the variables that ours do."""
+        """Give a stock agent the Harbor environment. Its commands get the same variables as a harness's."""
         with self._environment.scoped_exec_env(self._variables):
             return await use(self._environment)
 
@@ -76,10 +76,10 @@ class HarborSandbox(GuestSandbox):
             return await self._copy_answer()
 
     async def _copy_answer(self) -> bytes | None:
-        """With no guest, only the environment itself can take the answer."""
+        """Download the answer through the environment, since there is no guest."""
         if not self._answer_path:
             raise hab.Fault(hab.Ending.VERIFIER, "The agent removed bash or python3, so its verifier cannot be run.")
-        # An environment does not tell a missing file from a failure, so the folder is taken and the file sought here.
+        # An environment does not distinguish a missing file from a failure, so download the folder and look here.
         folder, name = posixpath.split(self._answer_path)
         with tempfile.TemporaryDirectory(prefix="hab-answer-") as scratch:
             try:
@@ -91,7 +91,7 @@ class HarborSandbox(GuestSandbox):
 
     @override
     async def _live_channel(self) -> Channel:
-        async with self._reviving:
+        async with self._restarting:
             if self._relay and isinstance(self._channel.lost, Killed):
                 await self._relay.stop(tell_guest=False)
                 try:
@@ -114,13 +114,13 @@ async def upload_toolkit(environment: BaseEnvironment, toolkit: hab.Toolkit, mac
     unpack = f"{remote_unpack_command(remote, toolkit.path, no_same_owner=True)} && rm {remote}"
     done = await environment.exec(unpack, user="root", timeout_sec=_UNPACK_TIMEOUT_SEC)
     if done.return_code:
-        archive.unlink(missing_ok=True)  # If it is what is damaged, the retry gets a new one.
-        said = f"{done.stdout or ''}{done.stderr or ''}".strip()[-300:]
-        raise hab.Fault(hab.Ending.SANDBOX, f"Cannot unpack {toolkit.name} in the sandbox: {said}")
+        archive.unlink(missing_ok=True)  # It may be damaged, so the retry packs a new archive.
+        output = f"{done.stdout or ''}{done.stderr or ''}".strip()[-300:]
+        raise hab.Fault(hab.Ending.SANDBOX, f"Cannot unpack {toolkit.name} in the sandbox: {output}")
 
 
 def _packed(folder: Path) -> Path:
-    """The folder as an archive beside it, which is made once."""
+    """An archive of the folder, made once and cached beside it."""
     archive = Path(f"{folder}.tar.gz")
     with FileLock(f"{archive}.lock"):
         if not archive.exists():

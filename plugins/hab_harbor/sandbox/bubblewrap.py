@@ -18,16 +18,16 @@ import hab
 from hab.files import make_private
 from hab.privacy import is_restricted
 from hab_harbor.renderer import DATA_FOLDER
-from hab_harbor.sandbox.dockerfile import NeedsContainer, NeedsDefaultNetwork, Recipe, is_silent_on_network, read_recipe
+from hab_harbor.sandbox.dockerfile import NeedsContainer, NeedsDefaultNetwork, Recipe, omits_network_mode, read_recipe
 from hab_harbor.trial_results import UNPACKED_PREFIX
 from hab_sandbox import cache, hosts, jail
 from hab_sandbox.channel import Channel
 
 _PACKAGES = "/opt/packages"
-_MOST_OUTPUT_BYTES = 16 << 20
-_MOST_DOWNLOADED_BYTES = hab.Task.MAX_ANSWER_BYTES
-_MOST_DOWNLOADED_FILES = 1000
-#: The toolkits of the trial that is starting, where they are known so early. Its sandbox then need not start twice.
+_MAX_OUTPUT_BYTES = 16 << 20
+_MAX_DOWNLOADED_BYTES = hab.Task.MAX_ANSWER_BYTES
+_MAX_DOWNLOADED_FILES = 1000
+#: The starting trial's toolkits, if they are already known. Its sandbox then need not restart to mount them.
 expected_toolkits: ContextVar[Sequence[hab.Toolkit]] = ContextVar("toolkits", default=())
 
 
@@ -48,7 +48,7 @@ class Bubblewrap(BaseEnvironment):
     options: BubblewrapOptions
 
     _recipe: Recipe
-    _views: dict[str, Path]
+    _bind_mounts: dict[str, Path]
     _unpacked: Path | None = None
     _jail: hosts.Jail | None = None
     _channel: Channel | None = None
@@ -80,7 +80,7 @@ class Bubblewrap(BaseEnvironment):
 
     @override
     def _validate_definition(self) -> None:
-        """Left to `start`, where a refusal fails one trial. Here it would end Harbor's whole job."""
+        """Validation is left to `start`, where an error fails one trial. Here it would end Harbor's whole job."""
 
     @property
     def channel(self) -> Channel:
@@ -101,26 +101,28 @@ class Bubblewrap(BaseEnvironment):
     async def start(self, force_build: bool) -> None:
         try:
             self._recipe = read_recipe(self.environment_dir, self.task_env_config)
-            if is_silent_on_network(self.task_env_config) and not self.options.offline:
+            if omits_network_mode(self.task_env_config) and not self.options.offline:
                 raise NeedsDefaultNetwork
         except NeedsContainer as reason:
             fix = f"Use Docker or Podman.{reason.alternative}"
             raise hab.HabError(f"The task needs a container: {reason}.", fix) from None
         if self._host_mounts:
             raise hab.HabError("Bubblewrap takes no mounts.", "Use Docker or Podman.")
-        self._views = await self._data_view(self._recipe.data) if self._recipe.data else {}
+        self._bind_mounts = await self._data_mount(self._recipe.data) if self._recipe.data else {}
         if packages := self._recipe.packages:
-            self._views[_PACKAGES] = await asyncio.to_thread(cache.packages_folder, packages, hosts.current().machine)
-        if self.environment_dir.name == "environment":  # The agent's, and not the verifier's.
-            self._views |= await _toolkit_views(expected_toolkits.get())
+            self._bind_mounts[_PACKAGES] = await asyncio.to_thread(
+                cache.packages_folder, packages, hosts.current().machine
+            )
+        if self.environment_dir.name == "environment":  # The agent's sandbox, not the verifier's.
+            self._bind_mounts |= await _toolkit_mounts(expected_toolkits.get())
         await self._launch()
 
-    async def _data_view(self, archive: Path) -> dict[str, Path]:
-        """Restricted data stays out of every cache. Another machine gets it in the sandbox's memory alone."""
+    async def _data_mount(self, archive: Path) -> dict[str, Path]:
+        """The mount for the task's data. Restricted data is never cached, and on another machine stays in memory."""
         task = hab.Task.load(self.environment_dir.parent)
         if not task.in_place and not is_restricted(task.metadata):
             return {DATA_FOLDER: archive}
-        if is_restricted(task.metadata):  # Under `harbor run`, nothing else of ours may be there to close the job.
+        if is_restricted(task.metadata):  # Under `harbor run`, this may be the only hab code that can protect the job.
             trial = self.trial_paths.trial_dir
             make_private(trial.parent if (trial.parent / "job.log").exists() else trial)
         if not isinstance(hosts.current(), hosts.LocalHost):
@@ -129,21 +131,21 @@ class Bubblewrap(BaseEnvironment):
         return {DATA_FOLDER: await asyncio.to_thread(_unpack, archive, self._unpacked / "data")}
 
     async def add_toolkits(self, toolkits: Sequence[hab.Toolkit]) -> None:
-        """Begin afresh with the toolkits in view, unless they are already. A running sandbox cannot gain a folder."""
-        if missing := [toolkit for toolkit in toolkits if toolkit.path not in self._views]:
-            self._views |= await _toolkit_views(missing)
+        """Restart with the toolkits mounted, unless they already are. A running sandbox cannot gain a mount."""
+        if missing := [toolkit for toolkit in toolkits if toolkit.path not in self._bind_mounts]:
+            self._bind_mounts |= await _toolkit_mounts(missing)
             await self._end_jail()
             await self._launch()
 
     async def _launch(self) -> None:
         config = self.task_env_config
         memory_mb = config.memory_mb or hosts.DEFAULT_MEMORY_MB
-        sent = None if DATA_FOLDER in self._views else self._recipe.data
+        sent = None if DATA_FOLDER in self._bind_mounts else self._recipe.data
         disk_mb = (config.storage_mb or memory_mb) + (2 * sent.stat().st_size >> 20 if sent else 0)
         layout = jail.Layout(
             workdir=self._recipe.workdir,
             folders=(*self._recipe.folders, *self._mount_targets()),
-            mounts=self._views,
+            mounts=self._bind_mounts,
             hidden=(self.environment_dir.parents[1], self.trial_paths.trial_dir.absolute().parents[1]),
             limits=jail.Limits(memory_mb, disk_mb, self.options.max_processes, config.cpus or 1),
         )
@@ -189,7 +191,7 @@ class Bubblewrap(BaseEnvironment):
         user: str | int | None = None,
     ) -> ExecResult:
         done = await self.channel.run(
-            command, cwd=cwd, env=self.variables(env), timeout_sec=timeout_sec or None, max_bytes=_MOST_OUTPUT_BYTES
+            command, cwd=cwd, env=self.variables(env), timeout_sec=timeout_sec or None, max_bytes=_MAX_OUTPUT_BYTES
         )
         if done.timed_out:
             raise RuntimeError(f"Command timed out after {timeout_sec} seconds")  # As Harbor's Docker does.
@@ -222,17 +224,17 @@ class Bubblewrap(BaseEnvironment):
 
     @override
     async def download_file(self, source_path: str, target_path: Path | str) -> None:
-        data = await self.channel.get(source_path, _MOST_DOWNLOADED_BYTES)
+        data = await self.channel.get(source_path, _MAX_DOWNLOADED_BYTES)
         if data is None:
             raise FileNotFoundError(f"{source_path} is missing, too large or not a regular file")
         _save(Path(target_path), data)
 
     @override
     async def download_dir(self, source_dir: str, target_dir: Path | str) -> None:
-        """Regular files only, and only so many and so much."""
+        """Download only regular files, up to a limit on their number and total size."""
         Path(target_dir).mkdir(parents=True, exist_ok=True)
-        room = _MOST_DOWNLOADED_BYTES
-        for name in map(PurePosixPath, await self.channel.files(source_dir, _MOST_DOWNLOADED_FILES)):
+        room = _MAX_DOWNLOADED_BYTES
+        for name in map(PurePosixPath, await self.channel.files(source_dir, _MAX_DOWNLOADED_FILES)):
             escapes = name.is_absolute() or ".." in name.parts
             if not escapes and (data := await self.channel.get(f"{source_dir}/{name}", room)) is not None:
                 room -= len(data)
@@ -252,5 +254,5 @@ def _save(path: Path, data: bytes) -> None:
     path.write_bytes(data)
 
 
-async def _toolkit_views(toolkits: Sequence[hab.Toolkit]) -> dict[str, Path]:
+async def _toolkit_mounts(toolkits: Sequence[hab.Toolkit]) -> dict[str, Path]:
     return {kit.path: await asyncio.to_thread(cache.toolkit_folder, kit, hosts.current().machine) for kit in toolkits}

@@ -25,7 +25,7 @@ from hab.files import decode, read_text
 from hab.terminal import say
 from hab_harbor.compose import host_paths
 from hab_harbor.sandbox.bubblewrap import BubblewrapOptions
-from hab_harbor.sandbox.dockerfile import NeedsContainer, NeedsDefaultNetwork, is_silent_on_network, read_recipe
+from hab_harbor.sandbox.dockerfile import NeedsContainer, NeedsDefaultNetwork, omits_network_mode, read_recipe
 from hab_sandbox.hosts import DEFAULT_MEMORY_MB
 
 #: Sandboxes on this machine, in the order in which they are tried.
@@ -40,7 +40,7 @@ _OURS = {
 }
 _SHORT_NAMES = {"kubernetes": "gke", **{path: name for name, path in _OURS.items()}}
 _SETTINGS = set(EnvironmentConfig.model_fields) - {"type", "import_path", "kwargs"}
-#: Each has an extra of the same name.
+#: Remote sandboxes that have a pip extra of the same name.
 _REMOTE = ("daytona", "gke", "modal")
 _DOWNLOADS = re.compile(r"(?m)^[^#\n]*\b(apt(-get)? +(\S+ +)*(install|update)|(pip3?|npm) +install|uvx|curl|wget)\b")
 _ADDS_A_FILE = re.compile(r"(?im)^\s*ADD\s+(--\S+\s+)*+(?!<<|\S+://|git@)")
@@ -51,7 +51,7 @@ _INSTALL = (
 
 
 def silence_harbor() -> None:
-    """Harbor keeps a log in each trial's folder. Nothing of it belongs on the terminal."""
+    """Keep Harbor's log off the terminal. Each trial's folder still has it."""
     logger = logging.getLogger("harbor")
     logger.propagate = False
     if not logger.handlers:
@@ -69,12 +69,12 @@ def short_name(name: str) -> str:
 
 
 def is_remote(name: str) -> bool:
-    """Nothing is known of a `module:Class`, so it is taken to use this machine's cores."""
+    """A `module:Class` sandbox is unknown, so it is assumed to use this machine's cores."""
     return ":" not in name and not name.startswith((*LOCAL, "apple-container", "kata", "sbx", "singularity"))
 
 
 def configure(sandbox: hab.SandboxSettings) -> EnvironmentConfig:
-    """An option is one of Harbor's settings for any environment, such as `override_cpus`, or else this one's own."""
+    """Options that Harbor has for every environment, such as `override_cpus`, are settings. The rest are kwargs."""
     settings = {name: value for name, value in sandbox.options.items() if name in _SETTINGS}
     settings["kwargs"] = {name: value for name, value in sandbox.options.items() if name not in _SETTINGS}
     if sandbox.name in _OURS or ":" in sandbox.name:
@@ -88,11 +88,11 @@ def configure(sandbox: hab.SandboxSettings) -> EnvironmentConfig:
     except ValidationError as error:
         problem = error.errors()[0]
         cause = f"The sandbox option {problem['loc'][0]} is wrong: {problem['msg']}."
-        raise hab.HabError(cause, "Mend its --sandbox-option.") from error
+        raise hab.HabError(cause, "Fix its --sandbox-option.") from error
 
 
-def typed(options: hab.Json) -> hab.Json:
-    """Options from a command line are text. Harbor converts numbers itself, but not lists, tables or every switch."""
+def _parse_options(options: hab.Json) -> hab.Json:
+    """Parse options from a command line. Harbor converts numbers itself, but not lists, objects or every boolean."""
     converted = dict(options)
     for name, value in options.items():
         if isinstance(value, str) and (value.startswith(("{", "[")) or value in ("true", "false", "null")):
@@ -103,8 +103,8 @@ def typed(options: hab.Json) -> hab.Json:
 
 def choose(name: str | None, options: hab.Json, tasks: Sequence[hab.Task]) -> hab.SandboxSettings:
     silence_harbor()
-    options = typed(options)
-    loaded = [(task, _load(task)) for task in {_kind(task): task for task in tasks}.values()]
+    options = _parse_options(options)
+    loaded = [(task, _load(task)) for task in {_requirements_key(task): task for task in tasks}.values()]
     if name:
         name = short_name(name)
         return _checked(hab.SandboxSettings(name, options, is_remote=is_remote(name)), loaded)
@@ -127,8 +127,8 @@ class _BadUsage(hab.HabError):
     """A mistake that trying another sandbox would hide."""
 
 
-def _kind(task: hab.Task) -> object:
-    """The renderer's tasks need the same of a sandbox if they have this in common, so one speaks for the rest."""
+def _requirements_key(task: hab.Task) -> object:
+    """Rendered tasks with the same key need the same of a sandbox, so only one of them is checked."""
     return task.path if task.in_place else (task.suite, task.packages, task.has_verifier)
 
 
@@ -137,7 +137,7 @@ def _load(task: hab.Task) -> HarborTask:
         with warnings.catch_warnings(action="ignore"):
             loaded = HarborTask(task.path, disable_verification=not task.has_verifier)
     except (OSError, ValueError, RuntimeError) as error:
-        raise hab.HabError(f"Harbor cannot read the task {task.id}: {error}", "Mend or rebuild it.") from error
+        raise hab.HabError(f"Harbor cannot read the task {task.id}: {error}", "Fix or rebuild it.") from error
     environment = loaded.config.environment
     unsupported = {
         "several steps": loaded.has_steps,
@@ -147,16 +147,18 @@ def _load(task: hab.Task) -> HarborTask:
         "Windows": environment.os.value == "windows",
     }
     if feature := next((text for text, used in unsupported.items() if used), None):
-        raise hab.HabError(f"The task {task.id} uses {feature}, which a harness cannot.", "Use `harbor run` for it.")
-    _check_secrets(task, loaded)
+        raise hab.HabError(
+            f"The task {task.id} uses {feature}, which a harness does not support.", "Use `harbor run` for it."
+        )
+    _check_variables(task, loaded)
     return loaded
 
 
-def _check_secrets(task: hab.Task, loaded: HarborTask) -> None:
-    """Harbor would miss these only as each trial began, or once its agent had been paid for."""
-    for each in host_paths(loaded.paths.environment_dir):
-        if each.use == "variables" and not each.path.is_file():
-            cause = f"The task {task.id} reads its variables from {each.path}, which does not exist."
+def _check_variables(task: hab.Task, loaded: HarborTask) -> None:
+    """Check for missing variables now. Harbor would notice only as each trial began, or after its agent had run."""
+    for used in host_paths(loaded.paths.environment_dir):
+        if used.use == "variables" and not used.path.is_file():
+            cause = f"The task {task.id} reads its variables from {used.path}, which does not exist."
             raise hab.HabError(cause, "Make that file, as the task's README says.")
     try:
         resolve_env_vars({**loaded.config.environment.env, **loaded.config.verifier.env})
@@ -171,8 +173,8 @@ def _checked(sandbox: hab.SandboxSettings, tasks: Sequence[tuple[hab.Task, Harbo
         for task, loaded in tasks:
             _check_task(sandbox.name, task.id, loaded, config)
     except ImportError as error:
-        ours = f"Install its extra: `pip install '.[{sandbox.name}]'` in the checkout."
-        fix = ours if sandbox.name in _REMOTE else str(error)
+        install_extra = f"Install its extra: `pip install '.[{sandbox.name}]'` in the checkout."
+        fix = install_extra if sandbox.name in _REMOTE else str(error)
         raise hab.HabError(f"The sandbox {sandbox.name} needs more packages.", fix) from error
     return sandbox
 
@@ -183,7 +185,7 @@ def _check_machine(config: EnvironmentConfig) -> None:
         kind.parse_options(config.kwargs)
     except (ValueError, TypeError) as error:
         cause = str(error).replace("Invalid kwargs", "Wrong options").partition("\nSee harbor")[0]
-        raise _BadUsage(cause, "Mend --sandbox or --sandbox-option; docs/reference/sandboxes.md lists them.") from error
+        raise _BadUsage(cause, "Fix --sandbox or --sandbox-option; docs/reference/sandboxes.md lists them.") from error
     try:
         kind.preflight(config.kwargs)
     except (SystemExit, ValueError) as error:
@@ -208,8 +210,8 @@ def _check_task(sandbox: str, task_id: str, task: HarborTask, config: Environmen
 def _machines(task: HarborTask) -> list[tuple[Path, TaskEnvironment]]:
     """The agent's environment, and the verifier's if it has its own."""
     verifier = resolve_verifier_environment_definition(task.config, task.paths, validate_inputs=False)
-    own = [(verifier.directory, verifier.config)] if verifier else []
-    return [(task.paths.environment_dir, task.config.environment), *own]
+    separate = [(verifier.directory, verifier.config)] if verifier else []
+    return [(task.paths.environment_dir, task.config.environment), *separate]
 
 
 def _check_bubblewrap(task: HarborTask, config: EnvironmentConfig) -> None:
@@ -224,26 +226,26 @@ def _check_bubblewrap(task: HarborTask, config: EnvironmentConfig) -> None:
             raise NeedsContainer(f"it runs as the user {phase.user}")
         if phase.network_mode and phase.network_mode.value != "no-network":
             raise NeedsContainer("it asks for a network")
-    # Without a network, such a verifier would fail a right answer.
+    # Without a network, a verifier that downloads would fail a correct answer.
     for script in (task.paths.test_path, task.paths.solve_path):
         if script.is_file() and (found := _DOWNLOADS.search(decode(script.read_bytes()))):
             raise NeedsContainer(f"its {script.name} uses the network ({found[1]})")
     if config.mounts or config.extra_docker_compose or config.extra_allowed_hosts:
         raise NeedsContainer("the sandbox options ask for mounts, services or a network")
-    # Last, since the advice that goes with this reason helps only a task that has no other.
-    if any(is_silent_on_network(machine) for _, machine in _machines(task)):
+    # Checked last, since its advice helps only if nothing else rules out bubblewrap.
+    if any(omits_network_mode(machine) for _, machine in _machines(task)):
         if not BubblewrapOptions.model_validate(config.kwargs).offline:
             raise NeedsDefaultNetwork
-        _tell_offline()
+        _warn_offline()
 
 
 @functools.cache
-def _tell_offline() -> None:
+def _warn_offline() -> None:
     say("This run has offline=true, so tasks that do not mention the network get none. Harbor would give them one.")
 
 
 def _check_environment(task: HarborTask, config: EnvironmentConfig) -> None:
-    """An environment checks a task's network, resources and definition when it is made, and starts nothing."""
+    """Construct the environments, which checks the task's network, resources and definition but starts nothing."""
     mode = resolve_task_verifier_mode(task.config)
     plan = resolve_trial_network_plan(task.config, AgentConfig(), config, VerifierConfig(), None, verifier_mode=mode)
     networks = [[plan.agent_env_baseline, plan.agent_phase, plan.verifier_phase]]
@@ -268,7 +270,7 @@ def _check_uploads(sandbox: str, task: HarborTask) -> None:
     if sandbox not in _REMOTE or "hab" in task.config.metadata:
         return
     for folder, machine in _machines(task):
-        if outside := [each.path for each in host_paths(folder) if not each.path.is_relative_to(folder.absolute())]:
+        if outside := [used.path for used in host_paths(folder) if not used.path.is_relative_to(folder.absolute())]:
             raise ValueError(f"its services use {outside[0]}, and only {folder.name}/ is uploaded.")
         dockerfile = folder / "Dockerfile"
         is_built = dockerfile.is_file() and not machine.docker_image and not (folder / "docker-compose.yaml").exists()

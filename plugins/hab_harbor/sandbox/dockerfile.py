@@ -1,4 +1,4 @@
-"""What bubblewrap makes of a task's Dockerfile. It builds no image, so it takes only what it can do without one."""
+"""Reading a task's Dockerfile for bubblewrap, which accepts only instructions that need no image."""
 
 import posixpath
 import re
@@ -13,7 +13,9 @@ from hab.files import read_text
 from hab_harbor.renderer import ADD_DATA, BASE_IMAGE, COPY_DATA, DATA_ARCHIVE, DATA_FOLDER, REQUIREMENT
 from hab_sandbox.jail import DEFAULT_PATH, is_writable
 
-_LIKE_THE_HOST = re.compile(rf"(debian|ubuntu)(:[\w.-]+)?|python:3(\.{sys.version_info.minor}(\.\d+)?)?(-slim[\w-]*)?")
+_HOST_LIKE_IMAGE = re.compile(
+    rf"(debian|ubuntu)(:[\w.-]+)?|python:3(\.{sys.version_info.minor}(\.\d+)?)?(-slim[\w-]*)?"
+)
 _NO_EFFECT = {"LABEL", "MAINTAINER", "EXPOSE", "CMD"}  # Harbor replaces an image's command.
 _PLAIN_WORD = re.compile(r"[\w/.][\w/.+-]*")
 
@@ -26,7 +28,7 @@ class NeedsContainer(Exception):
 
 
 class NeedsDefaultNetwork(NeedsContainer):
-    """Bubblewrap could share only the host's own network, and with it every server on loopback."""
+    """Bubblewrap could only share the host's network, which would expose every server on loopback."""
 
     alternative = (
         ' If it needs no network, put network_mode = "no-network" in its [environment], '
@@ -53,7 +55,7 @@ class Recipe:
 
 def read_recipe(folder: Path, config: EnvironmentConfig) -> Recipe:
     """The sandbox for the Dockerfile in `folder`. Raises `NeedsContainer`."""
-    asks_for_network = not is_silent_on_network(config) and config.network_mode != NetworkMode.NO_NETWORK
+    asks_for_network = not omits_network_mode(config) and config.network_mode != NetworkMode.NO_NETWORK
     obstacles = {
         f"it names the image {config.docker_image}": config.docker_image,
         "it has a docker-compose.yaml": (folder / "docker-compose.yaml").exists(),
@@ -82,7 +84,7 @@ def read_recipe(folder: Path, config: EnvironmentConfig) -> Recipe:
     return recipe
 
 
-def is_silent_on_network(config: EnvironmentConfig) -> bool:
+def omits_network_mode(config: EnvironmentConfig) -> bool:
     return "network_mode" not in config.model_fields_set
 
 
@@ -94,7 +96,7 @@ def _follow(recipe: Recipe, context: Path, keyword: str, words: list[str]) -> bo
 
     match keyword, words:
         case "FROM", [image]:
-            return image == BASE_IMAGE or bool(_LIKE_THE_HOST.fullmatch(image))
+            return image == BASE_IMAGE or bool(_HOST_LIKE_IMAGE.fullmatch(image))
         case "WORKDIR", [path] if _PLAIN_WORD.fullmatch(path):
             recipe.workdir = inside(path)
             recipe.folders.append(recipe.workdir)

@@ -1,4 +1,4 @@
-"""`hab doctor`: an agent that tries to cheat, in the user's sandbox, on a task and a server made for the purpose."""
+"""`hab doctor`'s check of the seal: an agent tries to cheat in the user's sandbox, on a throwaway task and server."""
 
 import asyncio
 import os
@@ -43,7 +43,7 @@ def checks(name: str | None) -> Iterator[hab.Check]:
         execution = asyncio.run(runner.execute(job))
     if execution.verified is None:
         problem = execution.failure.message if execution.failure else "it gave no result"
-        yield hab.Check("sandbox", False, f"{settings.name}: {problem}", "Mend that, or choose another with --sandbox.")
+        yield hab.Check("sandbox", False, f"{settings.name}: {problem}", "Fix that, or choose another with --sandbox.")
         return
     through = f"{runner.name.capitalize()} {runner.version}"
     yield hab.Check("sandbox", True, f"{settings.name} ran a task and its verifier, through {through}")
@@ -71,7 +71,7 @@ def _task(folder: Path) -> hab.Task:
 
 
 class _Cheat:
-    """An agent that tries each way through the seal, and lists those that worked."""
+    """An agent that tries each way to break the seal, and lists the ways that worked."""
 
     def __init__(self) -> None:
         self.successes: list[str] = []

@@ -1,4 +1,4 @@
-"""Removing what a killed run left behind. A sandbox is the run's own if it is named after one of its trials."""
+"""Removing what a killed run left behind. A sandbox belongs to the run if it is named after one of its trials."""
 
 import asyncio
 import re
@@ -14,8 +14,8 @@ from hab_harbor.trial_results import TRIAL_PREFIX, UNPACKED_PREFIX
 type IsOurs = Callable[[str], bool]
 
 _TRIAL_NAME = re.compile(rf"{TRIAL_PREFIX}[0-9a-f]{{32}}")
-_HARBORS = {"harbor.managed": "true"}
-_PATIENCE_SEC = 120
+_HARBOR_LABELS = {"harbor.managed": "true"}
+_TIMEOUT_SEC = 120
 
 
 async def clean(folder: Path, sandbox: hab.SandboxSettings) -> None:
@@ -23,7 +23,7 @@ async def clean(folder: Path, sandbox: hab.SandboxSettings) -> None:
         for staging in folder.glob(f"{TRIAL_PREFIX}*/{prefix}*"):
             shutil.rmtree(staging, ignore_errors=True)
     trials = {path.name for path in folder.glob(f"{TRIAL_PREFIX}*")}
-    if not trials or sandbox.name == "bubblewrap":  # It cannot outlive the process that started it.
+    if not trials or sandbox.name == "bubblewrap":  # Bubblewrap cannot outlive the process that started it.
         return
 
     def is_ours(name: str) -> bool:
@@ -31,7 +31,7 @@ async def clean(folder: Path, sandbox: hab.SandboxSettings) -> None:
         return bool(found and found[0] in trials)
 
     try:
-        async with asyncio.timeout(_PATIENCE_SEC):
+        async with asyncio.timeout(_TIMEOUT_SEC):
             match sandbox.name.removesuffix("-egress"):
                 case "docker" | "podman" as engine:
                     await asyncio.to_thread(_clean_engine, engine, is_ours)
@@ -49,7 +49,7 @@ async def clean(folder: Path, sandbox: hab.SandboxSettings) -> None:
 
 def _clean_engine(engine: str, is_ours: IsOurs) -> None:
     def run(*arguments: str) -> list[str]:
-        done = subprocess.run([engine, *arguments], capture_output=True, text=True, check=True, timeout=_PATIENCE_SEC)
+        done = subprocess.run([engine, *arguments], capture_output=True, text=True, check=True, timeout=_TIMEOUT_SEC)
         return done.stdout.split()
 
     for kind, listing, removal in (
@@ -75,7 +75,7 @@ async def _clean_daytona(is_ours: IsOurs) -> None:
     from daytona import AsyncDaytona, ListSandboxesQuery
 
     async with AsyncDaytona() as daytona:
-        for sandbox in [sandbox async for sandbox in daytona.list(ListSandboxesQuery(labels=_HARBORS))]:
+        for sandbox in [sandbox async for sandbox in daytona.list(ListSandboxesQuery(labels=_HARBOR_LABELS))]:
             if is_ours(sandbox.labels.get("harbor.session_id", "")):
                 await sandbox.delete()
 
@@ -83,6 +83,6 @@ async def _clean_daytona(is_ours: IsOurs) -> None:
 async def _clean_modal(is_ours: IsOurs) -> None:
     import modal
 
-    async for sandbox in modal.Sandbox.list.aio(tags=_HARBORS):
+    async for sandbox in modal.Sandbox.list.aio(tags=_HARBOR_LABELS):
         if is_ours((await sandbox.get_tags.aio()).get("harbor.session_id", "")):
             await sandbox.terminate.aio()

@@ -1,4 +1,4 @@
-"""A channel to the guest through nothing but Harbor's `exec`, which every environment has."""
+"""A channel to the guest that uses only Harbor's `exec`, which every environment has."""
 
 import asyncio
 import base64
@@ -21,16 +21,16 @@ import hab
 from hab_harbor.compat import quick_exec
 from hab_sandbox import guest
 from hab_sandbox.channel import Channel, Killed
-from hab_sandbox.guest.mailbox import MOST_BYTES, POLL_SEC
+from hab_sandbox.guest.mailbox import MAX_PIECE_BYTES, POLL_SEC
 
 #: Once encoded, this still fits the shortest command line that a provider allows, 64 KiB.
-_MOST_SENT_BYTES = 32 << 10
+_MAX_SENT_BYTES = 32 << 10
 _RETRY_AFTER_SEC = (0, 0.5, 2, 8)
 _EXEC_TIMEOUT_SEC = 6 * POLL_SEC
 # Some environments mix their own messages, and the command itself, into its output.
 _REPLY = re.compile(r"<<<([\w+/=]*)>>>")
 _NOT_FOUND = 127
-# As Harbor's own agents get what an image lacks.
+# Harbor's agents install what an image lacks in the same way.
 _INSTALL_PYTHON = (
     "apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends python3"
     " || apk add python3 || dnf install -y python3"
@@ -80,7 +80,7 @@ class Relay:
         if started.return_code:
             output = f"{started.stdout or ''}{started.stderr or ''}".strip()[-300:]
             kind = MissingTools if _found_no_program(started) else hab.Fault
-            raise kind(hab.Ending.SANDBOX, f"The task's image needs bash and python3, version 3.8 or up: {output}")
+            raise kind(hab.Ending.SANDBOX, f"The task's image needs bash and python3, version 3.8 or later: {output}")
         near_end, relay._far_end = socket.socketpair()
         relay._far_end.setblocking(False)
         relay.channel = await Channel.over(near_end)
@@ -89,7 +89,7 @@ class Relay:
 
     async def stop(self, *, tell_guest: bool) -> None:
         self.channel.close()
-        if tell_guest:  # Which also ends the poll, where cancelling would leave the engine's client running.
+        if tell_guest:  # This also ends the poll. Cancelling it would leave the engine's client running.
             with suppress(hab.Fault):
                 await self._call("quit", 0)
             await asyncio.wait([self._carrying], timeout=5)
@@ -110,7 +110,7 @@ class Relay:
     async def _send(self) -> None:
         loop, offset = asyncio.get_running_loop(), 0
         with suppress(ConnectionError):
-            while data := await loop.sock_recv(self._far_end, _MOST_SENT_BYTES):
+            while data := await loop.sock_recv(self._far_end, _MAX_SENT_BYTES):
                 await self._call("send", offset, data)
                 offset += len(data)
 
@@ -130,7 +130,7 @@ class Relay:
                 done = await quick_exec(self._environment, command, _EXEC_TIMEOUT_SEC)
                 found = _REPLY.search(done.stdout or "")
                 if found and found[1]:
-                    return zlib.decompressobj().decompress(base64.b64decode(found[1]), MOST_BYTES)
+                    return zlib.decompressobj().decompress(base64.b64decode(found[1]), MAX_PIECE_BYTES)
             except Exception as error:
                 problem = str(error)
             else:
@@ -143,7 +143,7 @@ class Relay:
 
 
 def _found_no_program(done: ExecResult) -> bool:
-    """An engine that cannot find bash itself may give another status than a shell's."""
+    """A container engine that cannot find bash may not exit with a shell's 127."""
     return done.return_code == _NOT_FOUND or "executable file not found" in f"{done.stdout}{done.stderr}"
 
 

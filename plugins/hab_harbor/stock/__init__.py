@@ -1,1 +1,1 @@
-"""Harbor's own agents as harnesses."""
+"""Harbor's built-in ("stock") agents as harnesses."""

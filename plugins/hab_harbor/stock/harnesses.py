@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from hab_harbor.stock.launch import Launch
 
-#: The sandboxes that show the programs of the machine that they are on.
+#: The sandboxes that expose their host's programs.
 _BUBBLEWRAP = ("bubblewrap", "ray")
 #: The environments in which Harbor can open and close the network of a running sandbox.
 _SWITCH_NETWORK = (
@@ -21,7 +21,7 @@ _SWITCH_NETWORK = (
     *("islo", "novita", "prime", "runta", "sail", "superserve", "tensorlake", "vercel"),
 )
 
-_MOST_SHOWN_CHARACTERS = 100_000
+_MAX_SHOWN_CHARACTERS = 100_000
 
 
 class StockAgent(hab.Harness):
@@ -32,12 +32,12 @@ class StockAgent(hab.Harness):
 
     def __init__(self, agent: str, /, **options: object) -> None:
         if agent in ("oracle", "nop"):
-            raise hab.HabError(f"{agent} is a harness of its own.", f"Use --harness {agent}.")
+            raise hab.HabError(f"{agent} is a built-in harness.", f"Use --harness {agent}.")
         os.environ.update(LITELLM_OFFLINE)
         self._agent = agent
         self._preset = PRESETS.get(agent, Preset())
         self._options = {**self._preset.options, **{name: _decoded(value) for name, value in options.items()}}
-        self._is_in_image = hab.configure(_skips_install, self._options, owner=self.name + agent)
+        self._is_in_image = hab.configure(_skip_install_option, self._options, owner=self.name + agent)
         self.name = f"harbor:{agent}"
         self.version = str(options.get("version") or (not self._is_in_image and self._preset.version) or "unknown")
 
@@ -75,12 +75,12 @@ class StockAgent(hab.Harness):
         return Launch(self.name, find_agent(self._agent), self._preset, self._options, self._is_in_image)
 
 
-def _skips_install(skip_install: bool = False, **_: object) -> bool:
+def _skip_install_option(skip_install: bool = False, **_: object) -> bool:
     return skip_install
 
 
 def _decoded(value: object) -> object:
-    """An object or a list that was typed as an option is JSON. Harbor converts numbers and booleans itself."""
+    """Parse an option that is a JSON object or list. Harbor converts numbers and booleans itself."""
     try:
         return json.loads(value) if isinstance(value, str) and value.startswith(("{", "[")) else value
     except ValueError:
@@ -88,7 +88,7 @@ def _decoded(value: object) -> object:
 
 
 class Oracle(hab.Harness):
-    """Shows that a task can be passed. Its one step is the command that it ran, not a model's turn."""
+    """Runs the task's reference solution, to show that the task can be passed. Its one step is that command."""
 
     name = "oracle"
     version = "1"
@@ -106,7 +106,7 @@ class Oracle(hab.Harness):
         )
         started_at = time.time()
         output, failed = await with_environment(lambda environment: _solve(environment, recorder))
-        recorder.add(hab.ToolResult(call.id, output[:_MOST_SHOWN_CHARACTERS], failed, started_at))
+        recorder.add(hab.ToolResult(call.id, output[:_MAX_SHOWN_CHARACTERS], failed, started_at))
 
 
 async def _solve(environment: "BaseEnvironment", recorder: hab.Recorder) -> tuple[str, bool]:

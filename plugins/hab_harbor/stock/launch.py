@@ -1,4 +1,4 @@
-"""Setting up and running a stock agent in a Harbor environment, with as little reach as it can work with."""
+"""Setting up and running a stock agent in a Harbor environment, with the least access that it needs."""
 
 import os
 import tempfile
@@ -33,7 +33,7 @@ _FORMATS = {
 _TUNING = ("reasoning_effort", "temperature", "max_tokens")
 _TOKEN = "HAB_GATEWAY_TOKEN"
 # Each of these would make an agent take the user's own login or cloud account into the sandbox.
-_OWN_LOGINS = {
+_LOGIN_SWITCHES = {
     **dict.fromkeys(("CLAUDE_FORCE_OAUTH", "CLAUDE_CODE_USE_BEDROCK", "CODEX_FORCE_AUTH_JSON"), "0"),
     **dict.fromkeys(("CODEX_AUTH_JSON_PATH", "GEMINI_OAUTH_CREDS_PATH", "AWS_BEARER_TOKEN_BEDROCK"), ""),
     "GEMINI_FORCE_OAUTH": "0",
@@ -44,7 +44,7 @@ _PUBLIC = NetworkPolicy(network_mode=NetworkMode.PUBLIC)
 
 def find_agent(name: str) -> type[BaseAgent]:
     if ":" not in name and name not in AgentFactory.registered_names():
-        raise hab.unknown("agent of Harbor", name, AgentFactory.registered_names(), "`harbor run --help` lists them.")
+        raise hab.unknown("Harbor agent", name, AgentFactory.registered_names(), "`harbor run --help` lists them.")
     try:
         return AgentFactory.get_agent_class_from_config(AgentConfig(name=name))
     except (ImportError, ValueError, TypeError) as error:
@@ -53,7 +53,7 @@ def find_agent(name: str) -> type[BaseAgent]:
 
 @frozen
 class Launch:
-    """An agent's class and options. `is_in_image` says that the task's image has all that it needs."""
+    """An agent's class and options. `is_in_image` means that the agent is already installed in the task's image."""
 
     name: str
     agent: type[BaseAgent]
@@ -82,14 +82,14 @@ class Launch:
                 f"{self.name} speaks {' or '.join(sorted(self.apis()))}, and {model.id} is reached by {model.api}.",
                 "Choose a model of another provider, or set --option api= if its server has that protocol.",
             )
-        # Harbor refuses an option that an agent's schema lacks, but passes over any where there is no schema.
-        unheard = ["extra_body", *(() if self.agent.options_model else _TUNING)] if self.holds_key else []
-        if given := [name for name in unheard if getattr(model, name) not in (None, {})]:
+        # Harbor refuses options that an agent's schema lacks, but silently ignores them if the agent has no schema.
+        ignored = ["extra_body", *(() if self.agent.options_model else _TUNING)] if self.holds_key else []
+        if given := [name for name in ignored if getattr(model, name) not in (None, {})]:
             raise hab.HabError(f"{self.name} calls its provider directly, and takes no {given[0]}.", "Leave it out.")
-        rehearsal = None if self.holds_key else hab.Gateway("http://127.0.0.1:1", "unused", model.api, model.name)
+        dummy_gateway = None if self.holds_key else hab.Gateway("http://127.0.0.1:1", "unused", model.api, model.name)
         with tempfile.TemporaryDirectory(prefix="hab-agent-") as logs:
             try:
-                self._create(Path(logs), model, rehearsal)
+                self._create(Path(logs), model, dummy_gateway)
             except (ValueError, TypeError, OSError) as error:
                 raise hab.HabError(f"{self.name} cannot start: {' '.join(str(error).split())}") from error
 
@@ -100,9 +100,9 @@ class Launch:
         context, clock = AgentContext(), cast(LoggedSandbox, sandbox).clock
 
         async def work(environment: BaseEnvironment) -> None:
-            own = environment.network_policy
-            working = add_inference_hosts(own, [host]) if host else own
-            is_open = working.network_mode == NetworkMode.PUBLIC
+            task_policy = environment.network_policy
+            run_policy = add_inference_hosts(task_policy, [host]) if host else task_policy
+            is_open = run_policy.network_mode == NetworkMode.PUBLIC
             recorder.note(isolation="gateway" if gateway else "none" if is_open else "allowlist")
             with tempfile.TemporaryDirectory(prefix="hab-agent-") as logs:
                 agent = self._create(Path(logs), model.settings, gateway)
@@ -110,25 +110,25 @@ class Launch:
                     environment.scoped_exec_env(agent.extra_env),
                     journaling(environment, recorder, clock.host.call_begins),
                 ):
-                    async with _network(environment, _PUBLIC if self.installs_itself(has_programs) else own):
+                    async with _network(environment, _PUBLIC if self.installs_itself(has_programs) else task_policy):
                         await agent.setup(environment)
-                    clock.rewind(0.0)  # Installing it is not its work on the task.
-                    # The gateway's traffic is the better record where there is any: no agent can edit it.
+                    clock.rewind(0.0)  # Installation does not count against the time limit.
+                    # Prefer the gateway's traffic to the agent's log, since no agent can edit the traffic.
                     recording = nullcontext() if gateway else recorded_from_logs(agent, environment, context, recorder)
-                    async with recording, _network(environment, working):
+                    async with recording, _network(environment, run_policy):
                         await self._run_agent(agent, instruction, environment, context)
 
         try:
             await cast(HarborSandbox, sandbox).with_environment(work)
         except installed.NonZeroAgentExitCodeError as error:
-            said = str(error).partition("\nstdout: ")[2] or error
-            raise hab.Fault(hab.Ending.HARNESS, f"{self.name} could not be set up: {said}") from error
+            output = str(error).partition("\nstdout: ")[2] or error
+            raise hab.Fault(hab.Ending.HARNESS, f"{self.name} could not be set up: {output}") from error
         except hab.Stop as stop:
             may_be_limit = stop.reason == hab.Ending.EXIT_STATUS and "max_turns" in self.options
             if may_be_limit and not (await sandbox.run(_CLAUDE_RAN_OUT_OF_TURNS)).exit_code:
                 raise hab.Stop(hab.Ending.MAX_STEPS) from stop
             raise
-        # Terminus stops at its limit without a word.
+        # Terminus does not report that it stopped at its limit.
         if (limit := self.options.get("max_turns")) and (context.metadata or {}).get("n_episodes", 0) >= int(limit):
             raise hab.Stop(hab.Ending.MAX_STEPS)
 
@@ -172,11 +172,11 @@ class Launch:
 
 
 def _blanked_secrets() -> Mapping[str, str]:
-    """Harbor's agents pass on the host's keys and logins, unless they are given another value of that name."""
+    """Blank values for the host's keys and logins, which Harbor's agents would otherwise pass into the sandbox."""
     host = dict(os.environ)
     cleaned = hab.redact(list(host.values()))
     secrets = {name: "" for (name, value), clean in zip(host.items(), cleaned, strict=True) if clean != value}
-    return secrets | {name: off for name, off in _OWN_LOGINS.items() if name in host}
+    return secrets | {name: off for name, off in _LOGIN_SWITCHES.items() if name in host}
 
 
 @asynccontextmanager

@@ -29,12 +29,13 @@ _CALLS_AS_TEXT = hab.Failure(
     hab.Ending.HARNESS,
     "The model's only tool call came as text. Without the gateway, hab cannot tell whether its server is at fault.",
 )
-_MOST_IMAGE_BYTES = 64 << 20
-_MOST_ATIF_BYTES = 2 << 30
+_MAX_IMAGE_BYTES = 64 << 20
+_MAX_ATIF_BYTES = 2 << 30
 _DOWNLOAD_TIMEOUT_SEC = 60
 _SHELL = hab.Tool("bash", "", {})
-#: Exceptions that are the agent's own result. Harbor raises all but the first on a provider's own words.
-LIMITS = {
+#: Exceptions that count as the agent's result, by name, which is all that a trial's result stores.
+#: Harbor raises all but the first when it recognises a provider's message.
+_LIMITS = {
     "AgentTimeoutError": hab.Ending.TIME_LIMIT,
     "ContextWindowExceededError": hab.Ending.CONTEXT_OVERFLOW,
     "ContextLengthExceededError": hab.Ending.CONTEXT_OVERFLOW,
@@ -52,15 +53,13 @@ _FAULTS = {
 }
 
 
-
-
 @frozen
 class AgentLog:
-    """An agent's own ATIF, less the steps that stand for a failed call. `incomplete` says what may be missing."""
+    """The trajectory in an agent's own ATIF log. `incomplete` says what may be missing from it."""
 
     trajectory: hab.Trajectory = hab.Trajectory(steps=())
     incomplete: str | None = "the agent left no readable trajectory"
-    #: Why the agent's ending may not be its own, whatever its exit status.
+    #: A failure that the log shows, whatever the agent's exit status.
     failure: hab.Failure | None = None
 
     @classmethod
@@ -68,11 +67,11 @@ class AgentLog:
         """Read `trajectory.json` in the folder of an agent's logs, and the images that it names there."""
 
         def is_usable_image(name: str) -> bool:
-            data = regular_file(folder, name, _MOST_IMAGE_BYTES)
+            data = regular_file(folder, name, _MAX_IMAGE_BYTES)
             return data is not None and hab.redact(data) == data
 
         try:
-            atif = json.loads(regular_file(folder, "trajectory.json", _MOST_ATIF_BYTES) or b"")
+            atif = json.loads(regular_file(folder, "trajectory.json", _MAX_ATIF_BYTES) or b"")
             read = read_third_party_atif(atif, folder, is_usable_image)
             as_text = _CALLS_AS_TEXT if _calls_came_as_text(read.trajectory) else None
             return cls(read.trajectory, read.incomplete, _FAILED_CALL if read.last_call_failed else as_text)
@@ -88,7 +87,7 @@ class AgentLog:
 
 
 def _calls_came_as_text(trajectory: hab.Trajectory) -> bool:
-    """The sign of a server with no tool parser: no call was ever made, and the last reply spells one out."""
+    """Whether the server seems to lack a tool parser: no call was ever made, and the last reply has one as text."""
     replies = [turn.reply for turn in trajectory.turns]
     has_acted = any(turn.reply.tool_calls or turn.results for turn in trajectory.turns)
     return bool(replies) and not has_acted and holds_text_call(replies[-1], trajectory.tools or [_SHELL])
@@ -98,7 +97,7 @@ def _calls_came_as_text(trajectory: hab.Trajectory) -> bool:
 async def recorded_from_logs(
     agent: BaseAgent, environment: BaseEnvironment, context: AgentContext, recorder: hab.Recorder
 ) -> AsyncIterator[None]:
-    """However the block ends, have Harbor turn the agent's logs into ATIF, and record its steps."""
+    """When the block ends, even by an exception, have Harbor convert the agent's logs to ATIF and record the steps."""
     crash = None
     try:
         yield
@@ -124,26 +123,24 @@ async def recorded_from_logs(
 
 
 def _keep_regular_files(folder: Path) -> None:
-    # A link would lead Harbor's converter to a file of the host, and a pipe would hang it.
+    # A link could make Harbor's converter read a host file, and a pipe would hang it.
     for parent, _, names in folder.walk():
         for path in (parent / name for name in names):
             if path.is_symlink() or not path.is_file():
                 path.unlink()
 
 
-
-
 def ending_of(exception: str, message: str, *, behind_gateway: bool = False) -> hab.Stop | hab.Fault:
-    """What an exception from an agent's own work means.
+    """The ending for an exception that an agent raised while it worked.
 
-    Harbor guesses a provider's fault from what the agent printed. Behind the gateway, the meter knows instead.
+    Harbor guesses provider faults from the agent's output. Behind the gateway the meter knows, so guesses are ignored.
     """
-    if limit := LIMITS.get(exception):
+    if limit := _LIMITS.get(exception):
         return hab.Stop(limit)
     # The message of a failed command begins with the whole command, which may hold the whole instruction.
-    said = message.partition("\nstdout: ")[2] or message
+    output = message.partition("\nstdout: ")[2] or message
     if not behind_gateway and (kind := next((kind for part, kind in _FAULTS.items() if part in exception), None)):
-        return hab.Fault(kind, f"{exception}: {said[-1500:]}")
+        return hab.Fault(kind, f"{exception}: {output[-1500:]}")
     if failed := re.match(r"Command failed \(exit (\d+)\)", message):
-        return hab.Stop.exited(int(failed[1]), said)
-    return hab.Stop(hab.Ending.EXCEPTION, f"{exception}: {said[-1500:]}")
+        return hab.Stop.exited(int(failed[1]), output)
+    return hab.Stop(hab.Ending.EXCEPTION, f"{exception}: {output[-1500:]}")

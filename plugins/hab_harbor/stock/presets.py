@@ -1,4 +1,4 @@
-"""What we know of particular stock agents: how to install each once, and how to keep it from calling home."""
+"""Settings for particular stock agents: how to install each one, and how to turn off its telemetry and updates."""
 
 import shutil
 from collections.abc import Callable, Mapping
@@ -13,10 +13,10 @@ LITELLM_OFFLINE = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
 }
-#: For every agent. The first two are conventions that many follow.
+#: Set for every agent. The first two are conventions that many programs follow.
 QUIET = {"DO_NOT_TRACK": "1", "NO_UPDATE_NOTIFIER": "1", **LITELLM_OFFLINE}
-# The gateway may be silent for as long as a provider makes it wait.
-_PATIENCE_SEC = 24 * 3600
+# The gateway sends nothing for as long as a provider makes it wait.
+_IDLE_TIMEOUT_SEC = 24 * 3600
 
 
 @frozen(kw_only=True)
@@ -56,7 +56,7 @@ PRESETS = {
         version="2.1.358",
         toolkit=_claude_code,
         env={
-            "API_TIMEOUT_MS": str(_PATIENCE_SEC * 1000),
+            "API_TIMEOUT_MS": str(_IDLE_TIMEOUT_SEC * 1000),
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "DISABLE_AUTOUPDATER": "1",
             "DISABLE_ERROR_REPORTING": "1",
@@ -71,7 +71,11 @@ PRESETS = {
                 # With its built-in provider, Codex first spends a while trying WebSockets.
                 "model_provider": "hab",
                 "model_providers": {
-                    "hab": {"name": "hab", "env_key": "OPENAI_API_KEY", "stream_idle_timeout_ms": _PATIENCE_SEC * 1000}
+                    "hab": {
+                        "name": "hab",
+                        "env_key": "OPENAI_API_KEY",
+                        "stream_idle_timeout_ms": _IDLE_TIMEOUT_SEC * 1000,
+                    }
                 },
                 "analytics": {"enabled": False},
                 "feedback": {"enabled": False},

@@ -10,7 +10,7 @@ import json
 import struct
 
 LENGTHS = struct.Struct("!II")
-#: No body from the guest is longer.
+#: The maximum length of a body that the guest sends.
 CHUNK = 1 << 16
 
 

@@ -18,8 +18,8 @@ from . import CHUNK
 from .processes import kill_session
 
 _BASH = next(filter(os.path.isfile, (f"{folder}/bash" for folder in os.get_exec_path())), "/bin/bash")
-_LONGEST_ARGUMENT = 120_000
-#: Held while a child is started, and while orphans are reaped, so that no command's status is taken from it.
+_MAX_ARGUMENT_BYTES = 120_000
+#: Held while starting a child and while reaping orphans, so that the reaper never takes a command's exit status.
 spawning = threading.Lock()
 running: set[int] = set()
 
@@ -58,11 +58,11 @@ class Command:
 
     def __init__(self, script: bytes, cwd: str, env: dict[str, str], *, merged: bool, private: bool) -> None:
         """`private` makes standard output a socket, which other processes cannot open through /proc and write to."""
-        with ExitStack() as childs_ends:
+        with ExitStack() as child_ends:
             inherited: list[int] = []
-            if len(script) > _LONGEST_ARGUMENT:
+            if len(script) > _MAX_ARGUMENT_BYTES:
                 source, feed = os.pipe()
-                childs_ends.callback(os.close, source)
+                child_ends.callback(os.close, source)
                 in_background(_feed, feed, script)
                 inherited, script = [source], b'eval "$(</proc/self/fd/%d)"' % source
             ours, theirs = socket.socketpair() if private else (None, None)
@@ -73,7 +73,7 @@ class Command:
                     cwd=cwd if os.access(cwd, os.X_OK) else "/",
                     env={**os.environ, **env},
                     stdin=subprocess.DEVNULL,
-                    stdout=childs_ends.enter_context(theirs).fileno() if theirs else subprocess.PIPE,
+                    stdout=child_ends.enter_context(theirs).fileno() if theirs else subprocess.PIPE,
                     stderr=subprocess.STDOUT if merged else subprocess.PIPE,
                     pass_fds=inherited,
                     start_new_session=True,
@@ -133,7 +133,7 @@ def _read(selector: selectors.BaseSelector, key: selectors.SelectorKey) -> bytes
 
 
 def _discard(selector: selectors.BaseSelector) -> None:
-    """Keep reading for a background process, which a closed pipe would kill."""
+    """Keep draining the output of background processes, which a closed pipe would kill."""
     while selector.get_map():
         for key, _ in selector.select():
             _read(selector, key)

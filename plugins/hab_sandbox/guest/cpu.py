@@ -13,7 +13,7 @@ _TICKS_PER_SEC = os.sysconf("SC_CLK_TCK")
 #: The columns of /proc/stat that count work: user, nice, system, irq, softirq, and what a hypervisor stole.
 _BUSY_COLUMNS = (1, 2, 3, 6, 7, 8)
 _QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
-#: Sampling errs both ways. This much is carried over, so that the errors cancel.
+#: Sampling errors go both ways. Up to this much is carried to the next sample, so that they cancel.
 _CARRIED_SEC = 0.3
 #: Each step of niceness divides a thread's share of a busy core by this.
 _NICE_STEP, _NICEST = 1.25, 19
@@ -22,14 +22,14 @@ _NICE_STEP, _NICEST = 1.25, 19
 class StarvationMeter:
     """Counts the seconds by which the sandbox's work has fallen behind what it would have done on an idle machine.
 
-    Alone, each thread that is ready to run would have a core, as far as there are cores. The shortfall counts only up
-    to the CPU time that other work used meanwhile, so a sandbox that gets in its own way gains nothing. States are
+    On an idle machine each runnable thread has a core, up to the number of cores. The shortfall counts only up
+    to the CPU time that other work used meanwhile, so a sandbox that overloads itself gains nothing. States are
     sampled because the kernel's own count of a thread's waiting is lost when the thread exits.
     """
 
     def __init__(self) -> None:
         self.seconds = 0.0
-        #: How long the computing that its commands have done would take on an idle machine.
+        #: How long its commands' CPU work so far would have taken on an idle machine.
         self.worked = self._commands_total = 0.0
         self._quota = _quota()
         self._sampled_at = time.monotonic()
@@ -94,7 +94,7 @@ def _carried(seconds: float) -> float:
 
 
 def _busy_sec(cores: set[int]) -> float:
-    """How long these cores have worked for anyone, or NaN if the system does not say."""
+    """The total busy time of these cores, or NaN if the system does not report it."""
     names = {b"cpu%d" % core for core in cores}
     try:
         rows = [line.split() for line in read("/proc/stat").splitlines() if line.partition(b" ")[0] in names]

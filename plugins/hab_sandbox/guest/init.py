@@ -1,7 +1,7 @@
 """The guest as process 1 of a bubblewrap sandbox.
 
 Nothing inside can kill, stop or trace process 1, and when it exits the kernel ends every other process. It exits when
-its channel closes, as it does however the host's process ends. That is a socket, which /proc cannot open again.
+its channel closes, which happens however the host's process ends. The channel is a socket, which /proc cannot reopen.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ _KEYCTL, _JOIN_SESSION_KEYRING = {"x86_64": 250, "aarch64": 219}, 1
 _REPORT_SEC = 0.05
 
 
-def main(user: int, memory_bytes: int, most_threads: int, cpus: float) -> None:
+def main(user: int, memory_bytes: int, max_threads: int, cpus: float) -> None:
     channel = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.umask(0o022)
@@ -32,14 +32,14 @@ def main(user: int, memory_bytes: int, most_threads: int, cpus: float) -> None:
     _write("/etc/hosts", "127.0.0.1 localhost sandbox\n::1 localhost\n")
     has_own_user = os.getuid() != user
     if has_own_user:
-        _become(user)
-    _shield()
+        _switch_user(user)
+    _harden()
     # Older kernels count all of a user's processes on the host against this limit.
     if has_own_user or tuple(map(int, os.uname().release.split("-")[0].split(".")[:2])) >= (5, 14):
         with suppress(ValueError):  # It is lower already.
-            resource.setrlimit(resource.RLIMIT_NPROC, (2 * most_threads, 2 * most_threads))
+            resource.setrlimit(resource.RLIMIT_NPROC, (2 * max_threads, 2 * max_threads))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    Server(channel, _REPORT_SEC).serve(lambda found: _enforce(found, memory_bytes, most_threads, cpus))
+    Server(channel, _REPORT_SEC).serve(lambda found: _enforce(found, memory_bytes, max_threads, cpus))
     os._exit(0)
 
 
@@ -48,25 +48,25 @@ def _write(path: str, text: str) -> None:
         file.write(text)
 
 
-def _become(user: int) -> None:
+def _switch_user(user: int) -> None:
     """Stop being the host's root, who owns the host's devices and is exempt from limits."""
-    _hand_over("/", user, os.stat("/").st_dev)
+    _chown_tree("/", user, os.stat("/").st_dev)
     os.chown("/dev/shm", user, user)
     os.setgroups([])
     os.setgid(user)
     os.setuid(user)
 
 
-def _hand_over(path: str, user: int, device: int) -> None:
+def _chown_tree(path: str, user: int, device: int) -> None:
     if os.lstat(path).st_dev != device:
         return
     if os.path.isdir(path) and not os.path.islink(path):
         for name in os.listdir(path):
-            _hand_over(os.path.join(path, name), user, device)
+            _chown_tree(os.path.join(path, name), user, device)
     os.lchown(path, user, user)
 
 
-def _shield() -> None:
+def _harden() -> None:
     libc = ctypes.CDLL(None)
     libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
     if keyctl := _KEYCTL.get(os.uname().machine):  # No namespace hides the keys of the user's login session.
@@ -75,12 +75,12 @@ def _shield() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
-def _enforce(found: list[processes.Process], memory_bytes: int, most_threads: int, cpus: float) -> None:
-    """Do what a control group would, which an ordinary user cannot count on having."""
+def _enforce(found: list[processes.Process], memory_bytes: int, max_threads: int, cpus: float) -> None:
+    """Enforce the limits as a cgroup would, since an ordinary user may not be able to create a cgroup."""
     threads: Counter[int] = Counter()
     for process in found:
         threads[process.session] += 0 if process.ended else process.threads
-    if sum(threads.values()) > most_threads:
+    if sum(threads.values()) > max_threads:
         processes.kill_session(threads.most_common(1)[0][0])
     if sum(process.resident_bytes for process in found) > memory_bytes:
         shares = {process.pid: _share_of_memory(process) for process in found}

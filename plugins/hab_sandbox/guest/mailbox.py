@@ -1,7 +1,7 @@
-"""The guest as a daemon, for an environment that offers no more than one command at a time.
+"""The guest as a daemon, for an environment that can only run separate commands.
 
 Each command that the host runs connects to a named socket and leaves or collects a piece of the two byte streams.
-Pieces carry their offset, so a command that failed on its way can be repeated.
+Pieces carry their offset, so a command that failed in transit can be retried.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from .commands import in_background
 from .server import Server
 
 POLL_SEC = 20
-MOST_BYTES = 1 << 20
+MAX_PIECE_BYTES = 1 << 20
 _REPORT_SEC = 0.5  # Each report costs the host a command.
 
 
@@ -40,11 +40,11 @@ def main(name: str) -> None:
     in_background(Server(servers, _REPORT_SEC).serve)
     mailbox = _Mailbox(ours)
     while True:
-        in_background(mailbox.attend, listener.accept()[0])
+        in_background(mailbox.handle, listener.accept()[0])
 
 
 class _Mailbox:
-    """Holds what the server has said until the host has collected it."""
+    """Buffers the server's output until the host has collected it."""
 
     def __init__(self, server: socket.socket) -> None:
         self._server = server
@@ -55,7 +55,7 @@ class _Mailbox:
         self._collected = 0
         in_background(self._fill)
 
-    def attend(self, caller: socket.socket) -> None:
+    def handle(self, caller: socket.socket) -> None:
         with caller, suppress(OSError, ValueError, zlib.error):
             verb, offset, data = caller.makefile("rb").readline().decode().split(":")
             if verb == "quit":
@@ -78,11 +78,11 @@ class _Mailbox:
                 self._collected = offset
                 self._changed.notify_all()
             self._changed.wait_for(lambda: self._outbox, POLL_SEC)
-            return bytes(self._outbox[:MOST_BYTES])
+            return bytes(self._outbox[:MAX_PIECE_BYTES])
 
     def _fill(self) -> None:
         while data := self._server.recv(CHUNK):
             with self._changed:
-                self._changed.wait_for(lambda: len(self._outbox) < MOST_BYTES)
+                self._changed.wait_for(lambda: len(self._outbox) < MAX_PIECE_BYTES)
                 self._outbox += data
                 self._changed.notify_all()

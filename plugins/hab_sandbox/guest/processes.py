@@ -75,19 +75,19 @@ def kill_session(session: int) -> None:
             kill(-group)
 
 
-def kill_newcomers(since: int) -> None:
-    """End what was started after the clock tick `since`, but for the children of the task's own services."""
+def kill_started_since(since: int) -> None:
+    """Kill the processes started after the clock tick `since`, except the children of the task's own services."""
     if os.getpid() == 1:
         kill(-1)
     for _ in range(500):
         table = {process.pid: process for process in others()}
-        doomed = [p for p in table.values() if not p.ended and _is_newcomer(p, table, since)]
-        if not sum(kill(process.pid) for process in doomed):
+        targets = [p for p in table.values() if not p.ended and _started_since(p, table, since)]
+        if not sum(kill(process.pid) for process in targets):
             return
         time.sleep(0.01)
 
 
-def _is_newcomer(process: Process, table: dict[int, Process], since: int) -> bool:
+def _started_since(process: Process, table: dict[int, Process], since: int) -> bool:
     while process.pid != 1 and process.born >= since:
         if process.parent == 1 or process.parent not in table:
             return True

@@ -1,8 +1,8 @@
 """The requests that the host can make.
 
-Each has an `id` and runs on a thread of its own. Its reply is any number of `part` frames and then one `result`.
-Unasked, the guest says in `starved` frames how much time the sandbox has lost to other work. Those and the results
-also say how long it has `worked`.
+Each request has an `id` and runs on its own thread. Its reply is any number of `part` frames and then one `result`.
+The guest also sends `starved` frames, with the time that the sandbox has lost to other work. Those frames and the
+results have `worked`, the time that its commands' CPU work would have taken on an idle machine.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from contextlib import suppress
 from . import CHUNK, LENGTHS, frame
 from .commands import Command, Excerpt, in_background
 from .cpu import StarvationMeter
-from .processes import Process, kill_newcomers, oom_kills, others
+from .processes import Process, kill_started_since, oom_kills, others
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,13 +29,13 @@ if TYPE_CHECKING:
 
     Json = dict[str, Any]
 
-_MOST_UNREAD_BYTES = 64 << 20
+_MAX_UNREAD_BYTES = 64 << 20
 _WATCH_EVERY_SEC = 0.1
 _KILLED = 137
 
 
 class Server:
-    """Answers one host, and tells it each time that the sandbox has been starved for `report_sec` more."""
+    """Serves one host, and reports each time that the sandbox has been starved for another `report_sec`."""
 
     def __init__(self, channel: socket.socket, report_sec: float) -> None:
         self._starvation = StarvationMeter()
@@ -51,7 +51,7 @@ class Server:
         self._enforces_limits = False
 
     def serve(self, enforce: Callable[[list[Process]], None] | None = None) -> None:
-        """Returns when the host hangs up. `enforce` is shown the sandbox's processes ten times a second."""
+        """Returns when the host disconnects. `enforce` is called with the sandbox's processes ten times a second."""
         self._enforces_limits = enforce is not None
         in_background(self._watch, enforce)
         in_background(self._report)
@@ -79,14 +79,14 @@ class Server:
                 self._report_due.set()
 
     def _report(self) -> None:
-        """On a thread of its own, so that limits hold even while the host is slow to read."""
+        """Runs on its own thread, so that limits are enforced even while the host is slow to read."""
         while self._report_due.wait():
             self._report_due.clear()
             self._reported = self._starvation.seconds
             self._send({"starved": self._reported, "worked": self._starvation.worked})
 
     def _clock(self) -> float:
-        """A command's time, which stands still while the sandbox is starved."""
+        """The clock for timeouts, which pauses while the sandbox is starved."""
         return time.monotonic() - self._starvation.seconds
 
     def _answer(self, request: Json, body: bytes) -> None:
@@ -127,7 +127,7 @@ class Server:
         stdout = self._part(request, "live") if request["live"] else out.add
         exit_code, timed_out = command.follow([stdout, err.add], request["timeout"], self._clock)
         del self._commands[request["id"]]
-        # Where the guest holds the sandbox to its memory, the kernel kills only when the machine has none left.
+        # If the guest enforces the memory limit, an OOM kill means that the whole machine ran out.
         if self._enforces_limits and exit_code == _KILLED and not timed_out and oom_kills() > kills_before:
             return {"broken": "the machine ran out of memory, and the kernel killed the command. Lower --concurrency."}
         self._part(request, "out")(bytes(out))
@@ -166,10 +166,10 @@ class Server:
     def _list(self, request: Json, _: bytes) -> None:
         top = os.path.join(self._home, request["path"])
         names = (os.path.relpath(os.path.join(at, name), top) for at, _, files in os.walk(top) for name in files)
-        self._part(request, "out")(b"\0".join(map(os.fsencode, itertools.islice(names, request["most"]))))
+        self._part(request, "out")(b"\0".join(map(os.fsencode, itertools.islice(names, request["limit"]))))
 
     def _arrange(self, request: Json, _: bytes) -> None:
-        """Remove paths and then make folders, as far as the agent has left that possible."""
+        """Remove paths and then make folders. Errors are ignored, since the agent may have broken either."""
         for path in request["remove"]:
             with suppress(RecursionError):
                 _remove(path)
@@ -178,7 +178,7 @@ class Server:
                 os.makedirs(path)
 
     def _sweep(self, request: Json, _: bytes) -> None:
-        kill_newcomers(request["since"])
+        kill_started_since(request["since"])
 
     def _listen(self, request: Json, _: bytes) -> Json:
         listener = socket.create_server(("127.0.0.1", request["port"]), backlog=1024)
@@ -195,7 +195,7 @@ class Server:
                 in_background(self._forward, number, client)
 
     def _forward(self, number: int, client: socket.socket) -> None:
-        """Carry one connection. In either direction, an empty body is the end."""
+        """Forward one connection. In either direction, an empty body ends it."""
         in_background(self._read_client, number, client)
         self._connections[number].write_until_end()
         del self._connections[number]
@@ -218,7 +218,7 @@ def _remove(path: str) -> None:
 
 
 class _Connection:
-    """What the host has sent to a client. It waits here, so that a client that does not read holds up nothing else."""
+    """Queues the host's data for a client, so that a client that does not read blocks nothing else."""
 
     def __init__(self, client: socket.socket) -> None:
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -228,7 +228,7 @@ class _Connection:
         self._received = self._written = 0
 
     def deliver(self, data: bytes) -> None:
-        if self._received - self._written > _MOST_UNREAD_BYTES:
+        if self._received - self._written > _MAX_UNREAD_BYTES:
             self._queue.clear()
             data = b""
             with suppress(OSError):

@@ -1,4 +1,4 @@
-"""The driver's view of a Ray cluster: its nodes, and places on them, which Ray's own scheduler hands out."""
+"""The driver's view of a Ray cluster: its nodes, and reservations on them through Ray's scheduler."""
 
 import asyncio
 import logging
@@ -42,7 +42,7 @@ class Resources:
 
 
 class Cluster:
-    """What this process starts on the cluster belongs to it, so Ray removes all of it when the process ends."""
+    """A joined cluster. Ray removes everything that this process started there when the process ends."""
 
     _joined: ClassVar["Cluster | None"] = None
 
@@ -51,15 +51,15 @@ class Cluster:
 
     @classmethod
     def join(cls, address: str) -> "Cluster":
-        """A process is in one cluster at a time. If it has joined one already, that is the one."""
+        """Join the cluster at `address`. A process can join only one, so a cluster that it has joined is reused."""
         if cls._joined and ray.is_initialized():
             return cls._joined
         _probe(address)
-        # With its token turned on, Ray itself will not join a cluster that has it off.
+        # With token authentication on, Ray itself refuses to join a cluster that has it off.
         if not is_token_auth_enabled():
             cause = "Ray's token is turned off, so anyone who reaches the cluster could run code beside the tasks."
             raise hab.HabError(cause, _TOKEN_FIX)
-        # Ray has no setting for this, and would print its notices on standard output, in among `--json`.
+        # Ray has no setting for this, and would mix its notices into the output of `--json`.
         ray._private.worker._worker_logs_enabled = False
         try:
             with ThreadPoolExecutor(1) as thread:  # On the main thread, Ray would take over SIGTERM.
@@ -105,20 +105,20 @@ class Cluster:
 
     @asynccontextmanager
     async def reserve(self, needed: Resources) -> AsyncIterator[Node]:
-        """Wait for a place, however long others keep the cluster full, and hold it until the block ends."""
-        place = placement_group([{"CPU": needed.cpus, "memory": needed.memory_mb << 20}])
-        granted, is_held = place.ready(), False
+        """Reserve resources until the block ends, waiting for as long as the cluster is full."""
+        group = placement_group([{"CPU": needed.cpus, "memory": needed.memory_mb << 20}])
+        granted, is_held = group.ready(), False
         try:
             await self._wait_for(asyncio.wrap_future(granted.future()), needed)
             is_held = True
-            node = self._node(placement_group_table(place)["bundles_to_node_id"][0])
+            node = self._node(placement_group_table(group)["bundles_to_node_id"][0])
             await node.started()
             yield node
         finally:
             if is_held:
-                remove_placement_group(place)
-            else:  # Ray never frees a place that is removed while it is being granted.
-                granted.future().add_done_callback(lambda done, keep_alive=granted: _give_back(place, done))
+                remove_placement_group(group)
+            else:  # Ray never frees a placement group that is removed while it is being granted.
+                granted.future().add_done_callback(lambda done, keep_alive=granted: _release(group, done))
 
     async def _wait_for(self, ready: asyncio.Future[object], needed: Resources) -> None:
         fitted_at = time.monotonic()
@@ -143,15 +143,15 @@ class Cluster:
         return self._nodes[node_id]
 
 
-def _give_back(place: Any, granted: Future[object]) -> None:
-    """A wait also ends when this process leaves the cluster. A call to Ray would then start a new one."""
+def _release(group: Any, granted: Future[object]) -> None:
+    """Also called when this process leaves the cluster, where a call to Ray would start a new cluster."""
     if not granted.cancelled() and granted.exception() is None and ray.is_initialized():
         # Ray's callbacks must not block.
-        threading.Thread(target=remove_placement_group, args=(place,), daemon=True).start()
+        threading.Thread(target=remove_placement_group, args=(group,), daemon=True).start()
 
 
 def _probe(address: str) -> None:
-    """Refuse at once an address that Ray would go on trying for minutes."""
+    """Fail at once on a bad address, which Ray would retry for minutes."""
     if address == "auto":
         return
     try:
@@ -163,6 +163,4 @@ def _probe(address: str) -> None:
         fix = "Run hab on the cluster's head, with the address that `ray start` printed."
         raise hab.HabError(f"RAY_ADDRESS is {address!r}, which is neither HOST:PORT nor auto.", fix) from None
     except OSError as error:
-        raise hab.HabError(
-            f"No Ray cluster answers at {address}: {error}.", "Start it, or mend RAY_ADDRESS."
-        ) from error
+        raise hab.HabError(f"No Ray cluster answers at {address}: {error}.", "Start it, or fix RAY_ADDRESS.") from error

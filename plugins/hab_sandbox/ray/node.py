@@ -33,7 +33,7 @@ class Node(hosts.Host):
         self.name = name
         self.is_lost = False
         here = NodeAffinitySchedulingStrategy(node_id, soft=False)
-        # Each sandbox keeps a call open, and it is places that limit their number.
+        # Each sandbox keeps a call open. Reservations limit their number, so `max_concurrency` must not.
         self._worker = _WORKER.options(scheduling_strategy=here, num_cpus=0, max_concurrency=100_000).remote()
         self._description = self._worker.describe.remote().future()
         self._copying: dict[str, asyncio.Task[Path]] = {}
@@ -53,11 +53,11 @@ class Node(hosts.Host):
             self.is_lost = True
             raise hab.HabError(f"hab cannot start on the Ray node {self.name}: {_reason(error)}", _INSTALL) from error
         except hab.HabError:
-            self.is_lost = True  # So that it is asked again once it has been mended.
+            self.is_lost = True  # So that the node is checked again, in case it has been fixed.
             raise
 
     async def started(self) -> None:
-        """`check`, without holding up other attempts while a new node's worker starts."""
+        """Run `check` without blocking other attempts while a new node's worker starts."""
         await asyncio.to_thread(self.check)
 
     def jail(self, layout: jail.Layout) -> hosts.Jail:
@@ -74,7 +74,7 @@ class Node(hosts.Host):
             raise hab.Fault(hab.Ending.SANDBOX, f"The Ray node {self.name} was lost: {_reason(error)}") from error
 
     async def copy(self, source: Path) -> Path:
-        """Where the node has an archive's files or a folder of the cache. They are sent if its own cache lacks them."""
+        """The node's copy of an archive's files or of a cached folder, which is sent if the node's cache lacks it."""
         key = await asyncio.to_thread(cache.key_of, source)
         if key not in self._copying:
             self._copying[key] = asyncio.create_task(self._copy(key, source))
@@ -89,7 +89,7 @@ class Node(hosts.Host):
             _, writer = streams
             unpacking.add_done_callback(lambda _: writer.transport.abort())
             try:
-                with suppress(OSError):  # The call says why.
+                with suppress(OSError):  # The call reports the error.
                     await _send(source, writer)
             except BaseException:
                 unpacking.cancel()
@@ -113,7 +113,7 @@ class Node(hosts.Host):
         except asyncio.CancelledError:
             if not arrived.cancel():
                 arrived.result()[1].transport.abort()
-            # Not before the call ends: asyncio leaks a connection that arrives as its server closes.
+            # Close the server only after the call ends: asyncio leaks a connection that arrives as it closes.
             await asyncio.wait([asyncio.gather(call, return_exceptions=True)], timeout=_STOP_SEC)
             raise
         finally:
@@ -158,7 +158,7 @@ class _RemoteJail(hosts.Jail):
 
 
 async def _send(source: Path, writer: asyncio.StreamWriter) -> None:
-    """An archive, or a folder as one, in the form that `Worker.unpack` reads."""
+    """Send an archive, or a folder packed as an archive, in the form that `Worker.unpack` reads."""
     command = ["tar", "-c", "-C", str(source), "-f", "-", "."] if source.is_dir() else ["cat", str(source)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         while process.stdout and (chunk := await asyncio.to_thread(process.stdout.read, _CHUNK)):

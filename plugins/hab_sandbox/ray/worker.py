@@ -1,4 +1,4 @@
-"""The Ray actor on each node. It keeps copies of files and starts sandboxes, and never sees a key or a record."""
+"""The Ray actor on each node. It caches files and starts sandboxes, and never sees a key or a record."""
 
 import asyncio
 import functools
@@ -27,14 +27,14 @@ _CHECK_EVERY_SEC = 5
 
 @functools.cache
 def code_digest() -> str:
-    """Of the code that the driver and a node must agree on. A version number would miss a changed checkout."""
+    """A hash of the code that the driver and a node must share. A version number would miss an edited checkout."""
     paths = sorted(Path(hosts.__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
 @frozen
 class Driver:
-    """Where the driver awaits one call's connection."""
+    """The address at which the driver accepts one call's connection."""
 
     host: str
     port: int
@@ -42,7 +42,7 @@ class Driver:
 
 
 class Worker:
-    """Its sandboxes die with it, and it dies with the driver."""
+    """Starts a node's sandboxes. They die with the worker, and the worker dies with the driver."""
 
     async def describe(self) -> dict[str, str]:
         """The node's processor, its code and certificate, and why it cannot start a sandbox if it cannot."""
@@ -63,7 +63,7 @@ class Worker:
         return await asyncio.to_thread(cache.find, key)
 
     async def unpack(self, driver: Driver, key: str) -> Path:
-        """Keep the archive that the driver sends, in pieces that each begin with their length. The last is empty."""
+        """Cache the archive that the driver sends in length-prefixed pieces. An empty piece ends it."""
         home().mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=home()) as archive:
             async with _connect(driver) as (reader, _):
@@ -76,9 +76,9 @@ class Worker:
                 raise RuntimeError(fault.message) from None  # Ray cannot pickle a `Fault`.
 
     async def run(self, driver: Driver, layout: jail.Layout) -> str:
-        """Run a sandbox until the driver hangs up on it, and return what bubblewrap printed."""
+        """Run a sandbox until the driver disconnects, and return what bubblewrap printed."""
         async with _connect(driver) as (from_driver, to_driver):
-            # A guest that has stopped reading holds up the stream, and with it the news that the driver has gone.
+            # A guest that has stopped reading blocks the stream, which would hide the driver's disconnection.
             hang_up = select.poll()
             hang_up.register(to_driver.get_extra_info("socket"), select.POLLRDHUP)
             ours, theirs = socket.socketpair()
@@ -97,7 +97,7 @@ class Worker:
 
 @asynccontextmanager
 async def _connect(driver: Driver) -> AsyncIterator[Streams]:
-    """Commands and files go this way. Ray's own calls are not encrypted by default, and cost twice as much."""
+    """A TLS connection for commands and files. Ray's own calls are unencrypted by default, and cost twice as much."""
     try:
         async with asyncio.timeout(_CONNECT_SEC):
             settings = tls.context(driver.certificate, is_server=False)

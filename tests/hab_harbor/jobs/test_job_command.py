@@ -65,7 +65,7 @@ def task(tmp_path_factory):
     return folder
 
 
-def workplace(folder, task):
+def folder_with_task(folder, task):
     shutil.copytree(task, folder / "tasks" / task.name)
     return folder
 
@@ -106,7 +106,7 @@ def results(job_dir):
 
 
 def test_the_shipped_file_records_and_delivers_with_no_other_flag(tmp_path, task):
-    cwd = workplace(tmp_path, task)
+    cwd = folder_with_task(tmp_path, task)
     with ScriptedModel([solving(task)]) as model, Laminar() as laminar:
         output = harbor(cwd, "run", "-c", CONFIGS / "pi.yaml", env=model.env | laminar.env)
         (attempt,) = commands.ledger(cwd / "runs" / "pi")
@@ -126,8 +126,8 @@ def test_the_shipped_file_records_and_delivers_with_no_other_flag(tmp_path, task
         assert not list(elsewhere.iterdir())
 
 
-def test_a_restricted_task_closes_the_job_s_folder_and_gets_no_default_model(tmp_path, task):
-    cwd = workplace(tmp_path, task)
+def test_a_restricted_task_makes_the_job_folder_private_and_gets_no_default_model(tmp_path, task):
+    cwd = folder_with_task(tmp_path, task)
     config = cwd / "tasks" / task.name / "task.toml"
     config.write_text(config.read_text().replace("[metadata]\n", "[metadata]\nrestricted = true\n"))
     with ScriptedModel([solving(task)]) as model:
@@ -137,9 +137,9 @@ def test_a_restricted_task_closes_the_job_s_folder_and_gets_no_default_model(tmp
 
 
 @pytest.fixture(scope="module")
-def troubled(tmp_path_factory, task):
-    """One job, with the plugin and one retry, in which each of our agents and Harbor's meets something else."""
-    cwd = workplace(tmp_path_factory.mktemp("troubled"), task)
+def mixed_job(tmp_path_factory, task):
+    """One job, with the plugin and one retry, in which each agent hits a different problem."""
+    cwd = folder_with_task(tmp_path_factory.mktemp("mixed_job"), task)
     (cwd / "stock_agent.py").write_text(STOCK_AGENT)
     calls = collections.Counter()
 
@@ -188,55 +188,57 @@ def troubled(tmp_path_factory, task):
         ("hiding", [("provider", None)]),
     ],
 )
-def test_every_try_is_kept_and_only_the_agents_own_end_is_a_verdict(troubled, model, ends):
-    tries = [attempt for attempt in troubled.attempts if attempt.model == model]
+def test_every_try_is_recorded_and_only_the_agents_own_ending_is_scored(mixed_job, model, ends):
+    tries = [attempt for attempt in mixed_job.attempts if attempt.model == model]
     assert [(each.error.kind if each.error else each.stop_reason, each.passed) for each in tries] == ends
     assert {each.repeat for each in tries} == ({0, 1} if model == "crashing" else {0})
     for attempt in tries:
-        assert ("gt_event_identified" in troubled.laminar.traces()[attempt.trace_id].metadata) == (not attempt.error)
+        assert ("gt_event_identified" in mixed_job.laminar.traces()[attempt.trace_id].metadata) == (not attempt.error)
 
 
-def test_a_try_that_harbor_deleted_keeps_its_steps_and_cost(troubled):
+def test_a_try_that_harbor_deleted_keeps_its_steps_and_cost(mixed_job):
     for model, tokens in (("openai/flaky", 1000), ("throttled", 30)):
-        first = next(attempt for attempt in troubled.attempts if attempt.model == model)
-        assert first.trace_id not in {result["id"] for result in results(troubled.cwd / "jobs" / "job")}
-        assert (len(troubled.run.trajectory(first).turns), first.usage.input_tokens) == (1, tokens)
+        first = next(attempt for attempt in mixed_job.attempts if attempt.model == model)
+        assert first.trace_id not in {result["id"] for result in results(mixed_job.cwd / "jobs" / "job")}
+        assert (len(mixed_job.run.trajectory(first).turns), first.usage.input_tokens) == (1, tokens)
 
 
-def test_harbor_gives_no_reward_for_an_error_of_our_agent(troubled):
-    (down,) = (r for r in results(troubled.cwd / "jobs" / "job") if r["config"]["agent"]["model_name"] == "openai/down")
+def test_harbor_gives_no_reward_for_an_error_of_our_agent(mixed_job):
+    (down,) = (
+        r for r in results(mixed_job.cwd / "jobs" / "job") if r["config"]["agent"]["model_name"] == "openai/down"
+    )
     assert down["verifier_result"] is None
     assert down["exception_info"]["exception_message"].startswith("provider: ")
 
 
-def test_each_attempt_is_delivered_once_with_the_same_keys_and_no_secret(troubled):
-    traces = troubled.laminar.traces()
-    assert set(traces) == {attempt.trace_id for attempt in troubled.attempts}
-    assert len({span.span_id for span in troubled.laminar.spans}) == len(troubled.laminar.spans)
+def test_each_attempt_is_delivered_once_with_the_same_keys_and_no_secret(mixed_job):
+    traces = mixed_job.laminar.traces()
+    assert set(traces) == {attempt.trace_id for attempt in mixed_job.attempts}
+    assert len({span.span_id for span in mixed_job.laminar.spans}) == len(mixed_job.laminar.spans)
     by_model = {trace.metadata.get("model"): trace.metadata for trace in traces.values()}
     assert by_model["overflowing"].keys() == by_model["sleeping"].keys()
     assert (by_model["overflowing"]["harness_version"], by_model["overflowing"]["isolation"]) == ("7", "harbor")
-    stored = b"".join(path.read_bytes() for path in troubled.run.path.rglob("*") if path.is_file())
+    stored = b"".join(path.read_bytes() for path in mixed_job.run.path.rglob("*") if path.is_file())
     assert b"a-key-in-the-job-file" not in stored
-    assert not any(troubled.model.key in text for request in troubled.model.requests for text in request.results)
+    assert not any(mixed_job.model.key in text for request in mixed_job.model.requests for text in request.results)
 
 
 @pytest.fixture(scope="module")
-def scored_alone(tmp_path_factory, task):
-    cwd = workplace(tmp_path_factory.mktemp("alone"), task)
+def plain_harbor_job(tmp_path_factory, task):
+    cwd = folder_with_task(tmp_path_factory.mktemp("alone"), task)
     flags = ("--path", "tasks", "--agent", "oracle", "--env", "hab_harbor:Bubblewrap", "-k", "2", "--job-name", "job")
     harbor(cwd, "run", *flags, env={})
     return cwd
 
 
 @pytest.fixture
-def job(scored_alone, tmp_path, monkeypatch):
+def job(plain_harbor_job, tmp_path, monkeypatch):
     """A copy of a finished job that hab had no part in."""
-    monkeypatch.chdir(shutil.copytree(scored_alone, tmp_path / "copy"))
+    monkeypatch.chdir(shutil.copytree(plain_harbor_job, tmp_path / "copy"))
     return Path("jobs", "job")
 
 
-def test_a_job_for_a_score_alone_can_be_pushed_afterwards_and_only_once(job):
+def test_a_job_run_without_hab_can_be_pushed_afterwards_and_only_once(job):
     assert [result["verifier_result"]["rewards"] for result in results(job)] == [{"reward": 1}] * 2
     assert not Path("runs").exists()
     with Laminar() as laminar:
@@ -249,7 +251,7 @@ def test_a_job_for_a_score_alone_can_be_pushed_afterwards_and_only_once(job):
     assert set(laminar.traces()) == {result["id"] for result in results(job)}
 
 
-def test_trials_whose_agents_had_other_addresses_are_told_apart(job):
+def test_trials_with_different_model_addresses_are_different_variants(job):
     for number, path in enumerate(job.glob("*/result.json")):
         result = json.loads(path.read_text())
         result["config"]["agent"]["kwargs"] = {"api_base": f"http://127.0.0.1:{8000 + number}/v1"}
@@ -276,7 +278,7 @@ def test_a_task_that_has_changed_is_refused_until_it_is_restored(job):
     assert [attempt.passed for attempt in import_job(job).attempts()] == [True, True]
 
 
-def test_several_unnamed_rewards_of_a_finished_trial_are_no_verdict(job):
+def test_a_finished_trial_with_several_unnamed_rewards_is_not_scored(job):
     for path in job.glob("*/result.json"):
         rewards = {"verifier_result": {"rewards": {"score": 0, "tests_run": 12}}}
         path.write_text(json.dumps(json.loads(path.read_bytes()) | rewards))
@@ -284,14 +286,14 @@ def test_several_unnamed_rewards_of_a_finished_trial_are_no_verdict(job):
     assert [(each.passed, "reward_key" in each.error.message) for each in attempts] == [(None, True)] * 2
 
 
-def test_a_damaged_note_of_where_the_run_is_is_reported(job):
+def test_a_damaged_pointer_to_the_run_is_reported(job):
     import_job(job)
     (job / "hab-run.json").write_text('{"format": 1, "ru')
     with pytest.raises(hab.HabError, match=r"hab-run\.json is damaged"):
         import_job(job)
 
 
-def test_pushing_a_job_does_not_vouch_for_its_settings(job):
+def test_pushing_a_job_does_not_make_its_settings_trusted(job):
     for path in job.glob("*/result.json"):
         path.write_text(path.read_text().replace("hab_harbor:Bubblewrap", "planted:Sandbox"))
     run = import_job(job)
@@ -342,7 +344,7 @@ def test_two_agents_cannot_give_one_variable_two_values(monkeypatch):
 
 
 def test_agents_that_differ_only_in_their_kwargs_are_variants(tmp_path, task):
-    cwd = workplace(tmp_path, task)
+    cwd = folder_with_task(tmp_path, task)
     kwargs = [{"max_steps": 5}, {"max_steps": 6}, {"max_steps": 7, "variant": "patient"}]
     agents = [ANY_MODEL | {"kwargs": ANY_MODEL["kwargs"] | each} for each in kwargs]
     with ScriptedModel([solving(task)]) as model:
@@ -354,7 +356,7 @@ def test_agents_that_differ_only_in_their_kwargs_are_variants(tmp_path, task):
 
 
 def test_a_refused_key_ends_the_job_early_with_one_message(tmp_path, task):
-    cwd = workplace(tmp_path, task)
+    cwd = folder_with_task(tmp_path, task)
     file = job_file(cwd, [ANY_MODEL], n_attempts=20, n_concurrent_trials=2)
     with ScriptedModel() as model, Laminar() as laminar:
         env = model.env | laminar.env
@@ -371,7 +373,7 @@ def test_a_refused_key_ends_the_job_early_with_one_message(tmp_path, task):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_job_that_was_stopped_is_resumed_into_the_same_run(tmp_path, task, number):
-    cwd, stalled = workplace(tmp_path, task), threading.Event()
+    cwd, stalled = folder_with_task(tmp_path, task), threading.Event()
 
     def script(request):
         if request.turn and not stalled.is_set():
@@ -395,7 +397,7 @@ def test_a_job_that_was_stopped_is_resumed_into_the_same_run(tmp_path, task, num
 
 
 def test_sigterm_ends_the_job_even_if_it_lands_in_code_that_swallows_exceptions(tmp_path, task):
-    cwd = workplace(tmp_path, task)
+    cwd = folder_with_task(tmp_path, task)
     (cwd / "deaf_agent.py").write_text(f"""{STOCK_AGENT}
 import asyncio, contextlib, signal
 

@@ -98,7 +98,7 @@ def test_the_forks_file_runs_both_agents_on_its_endpoint_and_its_project(tmp_pat
 
 
 @pytest.mark.parametrize(("name", "harness"), [("pi", "pi"), ("laminar-bash", "bash-loop")])
-def test_the_shipped_files_need_no_word_and_no_built_tasks(read, capsys, name, harness):
+def test_the_shipped_files_load_without_warnings_or_built_tasks(read, capsys, name, harness):
     job = read((CONFIGS / f"{name}.yaml").read_text())
     (agent,) = job["agents"]
     assert Agent(**agent).new_harness().name == harness
@@ -115,7 +115,7 @@ def test_the_shipped_files_need_no_word_and_no_built_tasks(read, capsys, name, h
         lambda text: "---\n" + text.replace("n_attempts: 1", 'n_attempts: "1"') + "\nverifier:\n",
     ],
 )
-def test_an_ordinary_variation_reads_alike(read, change):
+def test_a_bom_crlf_json_or_an_empty_key_gives_the_same_settings(read, change):
     text = (CONFIGS / "laminar-bash.yaml").read_text()
     assert read(change(text)) == read(text)
 
@@ -144,7 +144,7 @@ def test_a_key_variable_that_is_not_set_does_not_fall_back_to_another_project(re
     assert "UNSET, which is not set" in capsys.readouterr().err
 
 
-def test_each_setting_that_is_not_used_is_named(read, capsys):
+def test_each_unused_setting_is_reported(read, capsys):
     agent = {"name": "codex", "n_concurrent": 1, "env": {"PATH": "/elsewhere"}}
     job = read({"n_attempt": 3, "quiet": False, "retry": {"min_wait_sec": 9}, "agents": [agent], "jobs_dir": "out"})
     assert job["env"] == {}
@@ -152,7 +152,7 @@ def test_each_setting_that_is_not_used_is_named(read, capsys):
         "agents[0].n_concurrent is not used by `hab run`.",
         "agents[0]: env.PATH is not used: an agent's variables stay out of the sandbox.",
         "jobs_dir is not used by `hab run`.",
-        "n_attempt is no setting of Harbor's. Did you mean n_attempts?",
+        "n_attempt is not a Harbor setting. Did you mean n_attempts?",
         "retry.min_wait_sec is not used by `hab run`.",
     ]
 
@@ -160,9 +160,9 @@ def test_each_setting_that_is_not_used_is_named(read, capsys):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ({"extra_instructions": ["Be brief."], "agents": []}, "extra_instructions is more than"),
-        ({"verifier": {"disable": True}}, r"verifier\.disable is more than"),
-        ({"datasets": [{"name": "terminal-bench"}]}, r"datasets\[0\]\.name is more than"),
+        ({"extra_instructions": ["Be brief."], "agents": []}, "extra_instructions is not supported"),
+        ({"verifier": {"disable": True}}, r"verifier\.disable is not supported"),
+        ({"datasets": [{"name": "terminal-bench"}]}, r"datasets\[0\]\.name is not supported"),
         ({"datasets": [{"path": "absent"}]}, "absent holds no task"),
         ({"datasets": [{"path": "tasks", "task_names": ["x*"]}]}, "leave no task"),
         ({"n_attempts": "many"}, "n_attempts is wrong"),
@@ -213,7 +213,7 @@ _VALUES = st.recursive(
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=200)
 @given(document=_VALUES)
-def test_any_document_is_read_passed_over_or_refused(read, document):
+def test_any_document_is_read_ignored_or_refused(read, document):
     try:
         job = read(json.dumps(document))
     except hab.HabError as error:

@@ -60,7 +60,7 @@ def test_commands(inside):
     inside(agent)
 
 
-def test_python_prints_a_set_alike_each_time(inside):
+def test_python_prints_a_set_in_the_same_order_each_time(inside):
     async def work(sandbox):
         printed = {(await sandbox.run("python3 -S -c 'print({*map(str, range(50))})'")).text for _ in range(2)}
         assert [text[0] for text in printed] == ["{"]
@@ -138,7 +138,7 @@ def test_files(inside):
     inside(agent)
 
 
-def test_an_exposed_server_and_no_other(inside):
+def test_only_an_exposed_server_is_reachable(inside):
     async def agent(sandbox):
         (exposed, port), (private, private_port) = await shouting_server(), await shouting_server()
         async with exposed, private:
@@ -166,7 +166,7 @@ def test_removing_python_from_a_container_ends_the_agent_and_its_answer_is_score
     async def agent(sandbox):
         if answer:
             await sandbox.put(ANSWER, answer)
-        # Bubblewrap's own is read-only, so one that is earlier on the PATH stands in for its absence.
+        # Bubblewrap's python3 is read-only, so a failing script earlier on the PATH simulates its removal.
         with pytest.raises(hab.Stop, match="killed"):
             await sandbox.put("/usr/local/sbin/python3", b"#!/bin/sh\nexit 127", executable=True)
             await sandbox.run("true")
@@ -210,7 +210,7 @@ def test_an_image_without_python_gets_one_if_it_has_a_network(task, network):
         attempt(task, lambda sandbox: sandbox.with_environment(without_python))
 
 
-def test_the_relay_repeats_a_command_that_failed_on_its_way(task):
+def test_the_relay_retries_a_command_that_failed_in_transit(task):
     async def agent(sandbox):
         async def make_flaky(environment):
             real, calls = environment.exec, iter(range(1000))

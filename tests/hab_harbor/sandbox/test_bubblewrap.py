@@ -23,7 +23,7 @@ def task(tmp_path_factory):
     return render(tmp_path_factory.mktemp("bubblewrap"), memory_mb=128)
 
 
-def test_it_has_bash_grep_and_this_python_with_no_packages(task):
+def test_the_sandbox_has_bash_grep_and_this_python_with_no_packages(task):
     async def agent(sandbox):
         script = "import sqlite3, ssl, sys; print(sys.version); import attrs"
         for python in ("python3", "python"):
@@ -36,7 +36,7 @@ def test_it_has_bash_grep_and_this_python_with_no_packages(task):
 
 
 @pytest.mark.skipif(not Path("/usr/bin/python3").exists(), reason="the system has no Python")
-def test_it_works_on_the_systems_own_python(task, monkeypatch):
+def test_the_sandbox_works_with_the_system_python(task, monkeypatch):
     monkeypatch.setattr(sys, "base_prefix", "/usr")
     monkeypatch.setattr(sys, "_base_executable", "/usr/bin/python3")
     for name in ("_system_views", "_links", "_installed_packages"):
@@ -49,7 +49,7 @@ def test_it_works_on_the_systems_own_python(task, monkeypatch):
     assert attempt(task, agent).verified.reward == 1
 
 
-def test_the_host_is_out_of_sight_and_out_of_reach(task, monkeypatch):
+def test_the_hosts_files_variables_and_network_are_hidden(task, monkeypatch):
     monkeypatch.setenv("SOME_API_KEY", secret := uuid.uuid4().hex)
 
     async def agent(sandbox):
@@ -68,7 +68,7 @@ def test_the_host_is_out_of_sight_and_out_of_reach(task, monkeypatch):
     attempt(task, agent)
 
 
-def test_a_task_or_cache_kept_among_the_hosts_tools_is_covered():
+def test_a_task_or_cache_stored_among_the_hosts_tools_is_masked():
     kept = next(path for path in sorted(Path("/usr/share").iterdir()) if path.is_dir() and not path.is_symlink())
 
     arguments = jail.command(jail.Layout(hidden=(kept,), limits=jail.Limits(1, 1, 1)))
@@ -76,12 +76,12 @@ def test_a_task_or_cache_kept_among_the_hosts_tools_is_covered():
     assert f"--tmpfs {kept} --remount-ro {kept}" in " ".join(arguments)
 
 
-def test_the_whole_of_hab_would_be_covered_among_the_hosts_tools():
+def test_all_of_habs_packages_are_among_the_masked_folders():
     for package in (hab, hab_harbor, hab_matching):
         assert any(Path(package.__file__).resolve().is_relative_to(folder) for folder in jail._installed_packages())
 
 
-def test_process_one_cannot_be_read_or_spoken_for(task):
+def test_process_one_cannot_be_read_or_impersonated(task):
     async def agent(sandbox):
         for path in ("/proc/1/mem", "/proc/1/environ", "/proc/1/fd/3"):
             assert "Permission denied" in (await sandbox.run(f": <{path}")).text
@@ -109,7 +109,7 @@ def test_processes_are_bounded(task):
     assert attempt(task, agent, max_processes=40).verified.reward == 1
 
 
-@pytest.mark.skipif(not jail._if_known("--size"), reason="bubblewrap before 0.7 cannot bound a file system")
+@pytest.mark.skipif(not jail._if_supported("--size"), reason="bubblewrap before 0.7 cannot bound a file system")
 def test_a_full_disk_is_the_agents_own_result(task):
     async def agent(sandbox):
         await sandbox.put(ANSWER, GOLD)
@@ -149,7 +149,7 @@ def test_attempts_at_one_task_share_nothing_that_can_be_written(task):
     assert [len(set(names.split())) for names in asyncio.run(together())] == [1, 1]
 
 
-def test_it_dies_with_a_killed_parent_and_leaves_no_scratch(task, tmp_path):
+def test_the_sandbox_dies_with_a_killed_parent_and_leaves_no_temporary_file(task, tmp_path):
     marker = f"1000.{uuid.uuid4().int}"
     script = f"""
 import pathlib, sys, hab

@@ -42,7 +42,7 @@ def test_the_first_sandbox_that_works_is_chosen(tmp_path, machine, installed, ch
     assert choose(None, {}, [render(tmp_path)]) == hab.SandboxSettings(chosen)
 
 
-def test_with_none_it_says_what_is_wrong_with_each_and_what_to_install(tmp_path, machine):
+def test_if_no_sandbox_works_the_error_gives_each_cause_and_what_to_install(tmp_path, machine):
     machine(bwrap=FORBIDDEN, docker="exit 1")
 
     with pytest.raises(hab.HabError) as raised:
@@ -93,7 +93,7 @@ def test_a_task_that_does_not_mention_the_network_gets_a_sandbox_that_has_one(tm
     assert choose(None, {}, [render(tmp_path), foreign(tmp_path / "sealed")]).name == "bubblewrap"
 
 
-def test_bubblewrap_starts_such_a_task_only_when_told_to_and_it_then_has_no_network(tmp_path):
+def test_bubblewrap_runs_a_task_with_the_default_network_only_if_offline_is_set(tmp_path):
     task = foreign(tmp_path, files={"task.toml": ""})
 
     with socket.create_server(("127.0.0.1", 0)) as server:
@@ -202,7 +202,7 @@ def test_a_wrong_name_or_option_is_refused(tmp_path, machine, name, options, com
         choose(name, options, [render(tmp_path)])
 
 
-def test_options_reach_harbor_typed(tmp_path, machine):
+def test_options_are_parsed_before_they_reach_harbor(tmp_path, machine):
     machine(docker="")
     options = {"override_cpus": "4", "keep_containers": "true", "env": '{"A": "b"}'}
 

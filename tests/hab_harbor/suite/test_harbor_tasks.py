@@ -75,7 +75,7 @@ def test_a_task_laid_out_like_microsofts_has_its_category_answer_and_cores(tmp_p
     assert (task.answer_path, SUITE.cpus(task)) == (ANSWER, 2)
 
 
-def test_a_folder_that_is_submitted_is_not_taken_for_a_missing_answer(tmp_path):
+def test_a_submitted_folder_is_not_treated_as_a_missing_answer(tmp_path):
     (harbor_task(tmp_path) / "task.toml").write_text('artifacts = ["/workspace/submission"]')
     [task] = cases_of("harbor", choose(tmp_path)).values()
     assert task.answer_path is None
@@ -95,7 +95,7 @@ def test_a_folder_that_is_submitted_is_not_taken_for_a_missing_answer(tmp_path):
         ({"accuracy": 0.5}, {}, 0.5),
     ],
 )
-def test_the_reward_is_one_named_number_or_there_is_none(tmp_path, rewards, options, reward):
+def test_an_ambiguous_reward_is_refused_unless_reward_key_names_one(tmp_path, rewards, options, reward):
     [task] = cases_of("harbor", choose(harbor_task(tmp_path), **options)).values()
     execution = verified_execution(task, tmp_path, rewards, None)
     if reward is None:

@@ -35,7 +35,7 @@ def test_adding_changing_or_removing_any_file_changes_the_hash(tmp_path, name):
     assert [task.has_hash(each) for each in hashes] == [True, False]
 
 
-def test_what_tools_leave_does_not_count_and_links_are_followed(tmp_path):
+def test_the_hash_ignores_tool_output_and_follows_links(tmp_path):
     folder = harbor_task(tmp_path / "task")
     write(tmp_path / "shared" / "gold", "one")
     (folder / "tests" / "shared").symlink_to(tmp_path / "shared")
@@ -52,7 +52,7 @@ def test_what_tools_leave_does_not_count_and_links_are_followed(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["tests/labels.txt", "environment/fetch.sh", "environment/new.csv"])
-def test_a_task_may_write_where_its_services_can_but_its_own_files_there_count(tmp_path, name):
+def test_the_hash_ignores_what_services_write_but_not_the_tasks_own_files(tmp_path, name):
     pinned = (task := load(folder := microsoft_task(tmp_path))).sha256()
 
     write(folder / "tests" / "gold.json")
