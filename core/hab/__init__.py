@@ -14,7 +14,7 @@ from hab.plugins import registry
 from hab.record.ledger import Attempt, Failure, Run
 from hab.record.lineage import Lineage
 from hab.record.recorder import Recorder
-from hab.record.trajectory import Conversation, Trajectory, Turn
+from hab.record.trajectory import Conversation, Step, Trajectory, Turn
 from hab.record.variants import Variant
 from hab.redaction import keep_secret, redact
 from hab.running import Check, Execution, Job, Runner, SandboxSettings, Sink
@@ -65,6 +65,7 @@ __all__ = [
     "Sink",
     "Slip",
     "Source",
+    "Step",
     "Stop",
     "Submission",
     "Suite",

@@ -19,22 +19,18 @@ class Input:
     n_left_out: int
 
 
-def inputs(trajectory: hab.Trajectory, conversations: Sequence[hab.Conversation]) -> Iterator[Input]:
-    """One for each step. It always has the task, the model's last reply with all after it, and whatever is new."""
-    by_number = {conversation.number: conversation for conversation in conversations}
+def inputs(steps: Sequence[hab.Step]) -> Iterator[Input]:
+    """Each step's input. It always has the task, the model's last reply and all after it, and whatever is new."""
     repeated_bytes = 0
-    for step, (turn, new) in enumerate(zip(trajectory.turns, trajectory.first_shown(), strict=True), 1):
-        conversation = by_number[turn.conversation]
-        shown = conversation.shown(step)
+    for step in steps:
+        shown = step.shown
         replies = [at for at, event in enumerate(shown) if isinstance(event, hab.Reply)]
         middle = range(replies[0], replies[-1]) if replies else range(0)
         # Only a conversation's first call can have something new before its last reply.
-        is_first = step == next(iter(conversation.steps))
-        repeats = {at for at in middle if not (is_first and shown[at] in new)}
+        repeats = {at for at in middle if shown[at] not in step.first_shown} if step.starts_conversation else {*middle}
         if repeated_bytes <= _REPEAT_BYTES:
             repeated_bytes += sum(messages.size(messages.message(shown[at])) for at in repeats)
-        # Where a record of format 1 has hidden results, the text that stood in their place is unknown.
-        is_whole = repeated_bytes <= _REPEAT_BYTES and not (turn.conversation == 1 and turn.reply.hidden_results)
+        is_whole = repeated_bytes <= _REPEAT_BYTES and not step.unknown_results
         yield _without(shown, set() if is_whole else repeats)
 
 

@@ -86,33 +86,34 @@ def _root(attempt: hab.Attempt, trajectory: hab.Trajectory, answer: bytes | None
 
 
 def _steps(root: Span, attempt: hab.Attempt, trajectory: hab.Trajectory) -> Iterator[Span]:
-    turns, conversations = trajectory.turns, trajectory.conversations()
-    # A lone conversation needs no span of its own.
-    parents = {each.number: _conversation_span(root, each, turns) for each in conversations if len(conversations) > 1}
+    steps, conversations = trajectory.numbered_steps, trajectory.conversations()
+    # A single conversation needs no span of its own.
+    parents = {each.number: _conversation_span(root, each, steps) for each in conversations if len(conversations) > 1}
     yield from parents.values()
-    tools = {min(each.steps): chat.tools(each.tools) for each in conversations if each.steps and each.tools}
-    for step, (turn, shown) in enumerate(zip(turns, inputs(trajectory, conversations), strict=True), 1):
-        parent = parents.get(turn.conversation, root)
+    for step, shown in zip(steps, inputs(steps), strict=True):
+        conversation, reply = step.conversation, step.reply
+        parent = parents.get(conversation.number, root)
+        tools = chat.tools(conversation.tools) if step.starts_conversation and conversation.tools else None
         yield Span(
-            id=_span_id(root.id, step),
+            id=_span_id(root.id, step.number),
             name=attempt.metadata.get("model") or attempt.harness,
             type="LLM",
-            start=turn.reply.started_at or root.start,
-            end=turn.reply.finished_at or root.start,
+            start=reply.started_at or root.start,
+            end=reply.finished_at or root.start,
             parent=parent,
             attributes={
-                **_model_attributes(attempt, turn.reply),
-                **_message_attributes(shown, turn.reply, tools.get(step)),
-                "hab.step": step,
-                "hab.conversation": turn.conversation,
+                **_model_attributes(attempt, reply),
+                **_message_attributes(shown, reply, tools),
+                "hab.step": step.number,
+                "hab.conversation": conversation.number,
             },
         )
-        for tool_span in _tool_spans(root, parent, step, turn):
+        for tool_span in _tool_spans(root, parent, step.number, step.turn):
             yield from _in_parts(tool_span)
 
 
-def _conversation_span(root: Span, conversation: hab.Conversation, turns: Sequence[hab.Turn]) -> Span:
-    times = _times([turns[step - 1] for step in conversation.steps]) or [root.start]
+def _conversation_span(root: Span, conversation: hab.Conversation, steps: Sequence[hab.Step]) -> Span:
+    times = _times([steps[number - 1].turn for number in conversation.steps]) or [root.start]
     return Span(
         id=_span_id(root.id, "conversation", conversation.number),
         name=f"conversation {conversation.number}",

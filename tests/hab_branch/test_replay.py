@@ -185,8 +185,8 @@ def test_a_format_1_run_is_replayed_as_far_as_its_record_allows(tmp_path):
         work.unpack()
     results = list(replay(hab.Run(tmp_path / "matching"), tmp_path / "new").values())
     assert [each.result for each in results] == ["reproduced", "reproduced", "not_replayable"], results
-    assert "Format 1 kept no requests" in results[2].detail
-    with pytest.raises(hab.HabError, match="Format 1 did not keep the judge's replies"):
+    assert "requests were not recorded" in results[2].detail
+    with pytest.raises(hab.HabError, match="lacks the judge's replies"):
         replay(hab.Run(tmp_path / "judged"), tmp_path / "other")
     with pytest.raises(hab.HabError, match="is rescored"):
         replay(hab.Run(tmp_path / "rescored"), tmp_path / "other")

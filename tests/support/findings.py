@@ -48,7 +48,7 @@ class Citing(Explaining):
     """Misses the trial whose criteria a step was the first to be shown."""
 
     def explain(self, task, submission, trajectory):
-        steps = [n for n, news in enumerate(trajectory.first_shown(), 1) if any(CRITERIA in e.text for e in news)]
+        steps = [s.number for s in trajectory.numbered_steps if any(CRITERIA in e.text for e in s.first_shown)]
         return [
             hab.Finding(item="NCT90000002", cause="read_and_rejected", step=n, evidence=CRITERIA) for n in steps[:1]
         ]

@@ -1,4 +1,4 @@
-"""Comparing the histories that a model is sent, and storing one as its difference from another."""
+"""Comparing the histories that a model is sent, and storing a history as its difference from another."""
 
 import json
 import re
@@ -11,7 +11,7 @@ import attrs
 from hab.conversation import Event, Image, Json, Message, Reply, ToolResult
 from hab.files import load_json, write_atomic
 
-#: Part of a stored history: `[start, stop]` of the earlier one, or an event of its own.
+#: Part of a stored history: a `[start, stop]` span of the earlier history, or a new event.
 type Piece = list[int] | Json
 
 IMAGES = "images"
@@ -19,7 +19,7 @@ _KINDS: dict[str, type[Event]] = {"message": Message, "reply": Reply, "result": 
 
 
 def identity(event: Event) -> Hashable:
-    """What an event says to the model. Clients may drop a reply's reasoning and rejoin its lines."""
+    """A key for what an event says. It ignores a reply's reasoning and line breaks, which clients alter."""
     if isinstance(event, Message):
         return "message", event.role, event.text, *event.images
     if isinstance(event, ToolResult):
@@ -29,12 +29,27 @@ def identity(event: Event) -> Hashable:
 
 
 def squeezed(text: str) -> str:
-    """Clients trim a reply's blocks, and join them in their own ways."""
+    """The text without line breaks or the space before them, since clients trim and rejoin a reply's blocks."""
     return "".join(line.rstrip() for line in text.strip().splitlines())
 
 
+class EventNumbers:
+    """Numbers events from 0 by their `identity`. Histories share event objects, so each object is hashed only once."""
+
+    def __init__(self) -> None:
+        self._by_identity: dict[Hashable, int] = {}
+        #: It holds the event too, so that no other object can reuse the address.
+        self._by_address: dict[int, tuple[int, Event]] = {}
+
+    def __call__(self, event: Event) -> int:
+        if (known := self._by_address.get(id(event))) is None:
+            number = self._by_identity.setdefault(identity(event), len(self._by_identity))
+            known = self._by_address[id(event)] = number, event
+        return known[0]
+
+
 def difference(earlier: Sequence[Hashable], keys: Sequence[Hashable], store: Callable[[int], Json]) -> list[Piece]:
-    """`keys` as spans of `earlier`, with `store(position)` for each that it lacks."""
+    """`keys` as spans of `earlier`, with `store(position)` for each key that `earlier` lacks."""
     shared = next((at for at, (a, b) in enumerate(zip(earlier, keys, strict=False)) if a != b), None)
     shared = min(len(earlier), len(keys)) if shared is None else shared
     pieces: list[Piece] = [[0, shared]] if shared else []
@@ -51,7 +66,7 @@ def difference(earlier: Sequence[Hashable], keys: Sequence[Hashable], store: Cal
 
 
 def restore(earlier: Sequence[Event], pieces: Iterable[Piece], folder: Path | None) -> tuple[Event, ...]:
-    """The history of which `pieces` are the difference from `earlier`."""
+    """Rebuild a history from `earlier` and the `pieces` that `difference` returned."""
     events: list[Event] = []
     for piece in pieces:
         events += earlier[piece[0] : piece[1]] if isinstance(piece, list) else [read_event(piece, folder)]
@@ -59,7 +74,7 @@ def restore(earlier: Sequence[Event], pieces: Iterable[Piece], folder: Path | No
 
 
 def write_event(event: Event) -> Json:
-    """An event as JSON, without the fields that have their defaults. Images are named, and stored apart."""
+    """An event as JSON, without the fields that have their defaults. Images are stored separately, by name."""
     fields = compact(event)
     if "images" in fields and not isinstance(event, Reply):
         fields["images"] = [image_source(image) for image in event.images]
@@ -83,12 +98,12 @@ def image_source(image: Image) -> Json:
 
 
 def read_image(source: Json, folder: Path | None) -> Image | None:
-    """None without a folder. A run may come from a stranger, so a path that leads out of it is refused."""
+    """None without a folder. A run may be untrusted, so a path that leads out of the folder is refused."""
     if folder is None:
         return None
     path = folder / source["path"]
     if not path.resolve().is_relative_to(folder.resolve()) or not path.is_file():
-        raise ValueError(f"the image {source['path']} is no file inside {folder}")
+        raise ValueError(f"the image {source['path']} is not a file inside {folder}")
     image = Image(source["media_type"], path.read_bytes())
     if re.fullmatch(r"[0-9a-f]{32}", path.stem) and not image.name.startswith(path.stem):
         raise ValueError(f"the image {source['path']} has changed")

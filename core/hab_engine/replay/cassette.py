@@ -88,23 +88,21 @@ def read_journal(path: Path) -> list[RecordedCall]:
 
 
 def _from_trajectory(trajectory: hab.Trajectory) -> list[RecordedCall]:
-    """Format 1 kept no requests. Where the history only grew, they follow from the trajectory."""
-    turns = trajectory.turns
-    if masked := next((step for step, turn in enumerate(turns, 1) if turn.reply.hidden_results), None):
-        raise hab.HabError(f"Format 1 kept no requests, and from step {masked} the harness rewrote its history.")
-    calls = [
-        RecordedCall(history=each.shown(step), tools=each.tools, step=step, reply=turns[step - 1].reply)
-        for each in trajectory.conversations()
-        for step in each.steps
+    """The calls of an attempt with no recorded requests, if its steps say exactly what they were shown."""
+    steps = trajectory.numbered_steps
+    if masked := next((step.number for step in steps if step.unknown_results), None):
+        raise hab.HabError(f"Its requests were not recorded, and from step {masked} the harness rewrote its history.")
+    return [
+        RecordedCall(history=step.shown, tools=step.conversation.tools, step=step.number, reply=step.reply)
+        for step in steps
     ]
-    return sorted(calls, key=lambda call: call.step)
 
 
 def agrees_with(calls: Sequence[RecordedCall], trajectory: hab.Trajectory) -> bool:
     """Whether the calls hold the trajectory's replies, and all that it says that the model was shown."""
     events = {id(event): event for call in calls for event in call.history}.values()
     sent = {part.text for part in map(part_of, events)} | {text for call in calls for text in call.messages}
-    shown = (event for new in trajectory.first_shown() for event in new if not isinstance(event, hab.Reply))
+    shown = (e for step in trajectory.numbered_steps for e in step.first_shown if not isinstance(e, hab.Reply))
     replies = Counter(part_of(call.reply) for call in calls if call.reply)
     return replies == Counter(part_of(turn.reply) for turn in trajectory.turns) and all(e.text in sent for e in shown)
 

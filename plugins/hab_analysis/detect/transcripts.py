@@ -3,37 +3,26 @@
 import json
 from collections.abc import Iterator
 
-from attrs import frozen
-
 import hab
 from hab_models import chat_messages as chat
 
 
-@frozen
-class ModelCall:
-    """One step. `tools` and `shown` leave out what the transcript already has."""
-
-    step: int
-    conversation: int
-    tools: tuple[hab.Tool, ...]
-    shown: tuple[hab.Event, ...]
-    reply: hab.Reply
-
-
-def model_calls(trajectory: hab.Trajectory) -> Iterator[ModelCall]:
-    """A conversation that stands alone has its whole opening. One that grew from another has only what is new."""
-    openings = {min(each.steps): each for each in trajectory.conversations()}
-    tools: tuple[hab.Tool, ...] = ()
-    for step, (turn, shown) in enumerate(zip(trajectory.turns, trajectory.first_shown(), strict=True), 1):
-        earlier_tools = tools
-        if opened := openings.get(step):
-            tools, shown = opened.tools, shown if opened.parent else opened.shown(step)
-        yield ModelCall(step, turn.conversation, () if tools == earlier_tools else tools, shown, turn.reply)
-
-
 def transcript_of(trajectory: hab.Trajectory) -> hab.Transcript:
-    """It has no ids of calls either, since their shape names the provider."""
-    return hab.Transcript(tuple(passage for call in model_calls(trajectory) for passage in _passages(call)))
+    """It leaves out the ids of tool calls too, since their form reveals the provider."""
+    passages: list[hab.Passage] = []
+    tools: tuple[hab.Tool, ...] = ()
+    for step in trajectory.numbered_steps:
+        earlier_tools, tools = tools, step.conversation.tools if step.starts_conversation else tools
+        if tools and tools != earlier_tools:
+            definitions = json.dumps([tool["function"] for tool in chat.tools(tools)], ensure_ascii=False)
+            passages.append(hab.Passage(step.number, step.conversation.number, "tools", definitions))
+        passages += _passages(step)
+    return hab.Transcript(tuple(passages))
+
+
+def new_input(step: hab.Step) -> tuple[hab.Event, ...]:
+    """What a transcript gives before the step's reply. An independent conversation has its whole opening."""
+    return step.first_shown if step.previous else step.shown
 
 
 def written(reply: hab.Reply) -> str:
@@ -41,12 +30,9 @@ def written(reply: hab.Reply) -> str:
     return "\n".join(filter(None, (reply.text, *map(_spelled, reply.tool_calls))))
 
 
-def _passages(call: ModelCall) -> Iterator[hab.Passage]:
-    place, reply = (call.step, call.conversation), call.reply
-    if call.tools:
-        definitions = [tool["function"] for tool in chat.tools(call.tools)]
-        yield hab.Passage(*place, "tools", json.dumps(definitions, ensure_ascii=False))
-    for event in call.shown:
+def _passages(step: hab.Step) -> Iterator[hab.Passage]:
+    place, reply = (step.number, step.conversation.number), step.reply
+    for event in new_input(step):
         if isinstance(event, hab.Reply):
             yield hab.Passage(*place, "context", written(event))
         elif isinstance(event, hab.Message):

@@ -8,7 +8,7 @@ import attrs
 import hab
 from hab.files import dump_json, write_atomic
 from hab.record.atif import write_bare_atif
-from hab_analysis.detect.transcripts import model_calls, written
+from hab_analysis.detect.transcripts import new_input, written
 from hab_analysis.export.formats.base import RowWriter
 from hab_analysis.export.sample import Sample, image_path, images_in
 
@@ -35,7 +35,7 @@ class DocumentWriter:
 def atif_files(sample: Sample, *, with_images: bool) -> dict[str, bytes]:
     """The attempt's ATIF file and its images, which Scout reads only from within that file's folder."""
     attempt_id = sample.attempt.attempt_id
-    shown = (event for new in sample.trajectory.first_shown() for event in new) if with_images else ()
+    shown = (event for step in sample.trajectory.numbered_steps for event in step.first_shown) if with_images else ()
     atif = write_bare_atif(attempt_id, _flat_steps(sample.trajectory, with_images))
     # A run may be untrusted, so its ids are never used as paths unquoted.
     return {f"{quote(attempt_id, safe='')}.json": dump_json(atif)} | {
@@ -49,13 +49,13 @@ def _flat_steps(trajectory: hab.Trajectory, with_images: bool) -> list[tuple[hab
     # For each conversation: the index of its last turn, and the new ids of that turn's calls that have no result yet.
     latest: dict[int, tuple[int, dict[str, str]]] = {}
     conversation = 1
-    for call in model_calls(trajectory):
-        place = {"step": call.step, "conversation": call.conversation}
-        if call.conversation != conversation:
-            conversation = call.conversation
+    for step in trajectory.numbered_steps:
+        place = {"step": step.number, "conversation": step.conversation.number}
+        if step.conversation.number != conversation:
+            conversation = step.conversation.number
             steps.append((hab.Message("system", f"[conversation {conversation}]"), place))
         caller, open_calls = latest.get(conversation, (0, {}))
-        for event in call.shown:
+        for event in new_input(step):
             if isinstance(event, hab.Reply):
                 steps.append((hab.Message("user", f"[context]\n{written(event)}"), place))
                 continue
@@ -70,10 +70,10 @@ def _flat_steps(trajectory: hab.Trajectory, with_images: bool) -> list[tuple[hab
                 steps[caller] = hab.Turn(turn.reply, (*turn.results, result)), turn_place
             else:
                 steps.append((hab.Message("user", event.text, images=event.images), place))
-        calls = {f"step-{call.step}-{number}": asked for number, asked in enumerate(call.reply.tool_calls, 1)}
+        calls = {f"step-{step.number}-{number}": asked for number, asked in enumerate(step.reply.tool_calls, 1)}
         latest[conversation] = len(steps), {asked.id: call_id for call_id, asked in calls.items()}
         renamed = tuple(_renamed(asked, call_id) for call_id, asked in calls.items())
-        steps.append((hab.Turn(attrs.evolve(call.reply, tool_calls=renamed)), place))
+        steps.append((hab.Turn(attrs.evolve(step.reply, tool_calls=renamed)), place))
     return steps
 
 

@@ -49,39 +49,29 @@ class Sample(query.Entry):
 
     @functools.cached_property
     def conversations(self) -> list[hab.Conversation]:
-        """Each exactly as its model saw it. Where no requests were kept, the one that the harness reported."""
-        conversations = self.trajectory.conversations()
-        if self.has_requests or len(conversations) > 1 or self._has_context:
-            return conversations
-        events = tuple(chat.events(self.trajectory.steps))
-        replies = [at for at, event in enumerate(events) if isinstance(event, hab.Reply)]
-        return [
-            hab.Conversation(number=1, events=events, steps=dict(enumerate(replies, 1)), tools=self.trajectory.tools)
-        ]
+        """The trajectory's conversations. A harness's report is given whole, with its results in chat order."""
+        trajectory = self.trajectory
+        if self.has_requests or len(trajectory.conversations()) > 1 or self._has_context:
+            return trajectory.conversations()
+        events = tuple(chat.events(trajectory.steps))
+        positions = {step.number: step.position for step in trajectory.numbered_steps}
+        return [hab.Conversation(number=1, events=events, steps=positions, tools=trajectory.tools)]
 
     @functools.cached_property
     def inexact_steps(self) -> set[int]:
-        """The steps of a format 1 record that were not shown some outputs which their conversation still holds."""
-        turns = enumerate(self.trajectory.turns, 1)
-        return {step for step, turn in turns if turn.conversation == 1 and turn.reply.hidden_results}
+        """The steps that were not shown some outputs that their conversation holds."""
+        return {step.number for step in self.trajectory.numbered_steps if step.unknown_results}
 
     @functools.cached_property
     def hidden_from_step(self) -> int | None:
         """The first step at which the harness had dropped an earlier output from the model's context."""
-        steps = [step for step, turn in enumerate(self.trajectory.turns, 1) if turn.reply.hidden_results]
-        holder = {step: each for each in self.conversations for step in each.steps}
-        for each in self.conversations:
-            first = min(each.steps, default=0)
-            if each.parent and _outputs(holder[each.parent].shown(each.parent)) - _outputs(each.shown(first)):
-                steps.append(first)
-                break
-        return min(steps, default=None)
+        return next((step.number for step in self.trajectory.numbered_steps if _lacks_outputs(step)), None)
 
     def events(self) -> Iterator[hab.Event]:
         """All that was said, including text that a harness put into a history. An event may come twice."""
         yield from chat.events(self.trajectory.steps)
-        for new in self.trajectory.first_shown() if self._has_context else ():
-            yield from new
+        for step in self.trajectory.numbered_steps if self._has_context else ():
+            yield from step.first_shown
 
 
 def images_in(events: Iterable[hab.Event]) -> list[hab.Image]:
@@ -98,6 +88,12 @@ def words(event: hab.Event) -> list[str]:
     if isinstance(event, hab.Reply):
         return [event.reasoning, event.text, *(f"{call.name} {chat.arguments_text(call)}" for call in event.tool_calls)]
     return [event.text, *(image.name for image in event.images)]
+
+
+def _lacks_outputs(step: hab.Step) -> bool:
+    if step.reply.hidden_results:
+        return True
+    return bool(step.starts_conversation and step.previous and _outputs(step.previous.shown) - _outputs(step.shown))
 
 
 def _outputs(events: Iterable[hab.Event]) -> set[tuple[str, str]]:

@@ -13,7 +13,16 @@ from hab_analysis.report.explain import describe
 from hab_analysis.results import formatting
 from hab_analysis.results.attempt_files import AttemptFiles, read_attempt, reference, warnings
 from hab_analysis.results.by_task import is_own_time, seconds
-from hab_analysis.results.threads import Step, Thread, call_text, call_title, in_order, threads, unanswered
+from hab_analysis.results.threads import (
+    Thread,
+    answered,
+    call_text,
+    call_title,
+    in_order,
+    result_note,
+    rewrite_note,
+    threads,
+)
 
 #: With more threads than this, those of a single call are listed and not printed.
 _MOST_THREADS = 10
@@ -59,8 +68,9 @@ def print_attempt(entry: Entry, *, steps: Sequence[int] = (), full: bool = False
     lines = [*_header(entry, entry.attempt.metadata.get("num_steps", 0) if is_damaged else len(by_number))]
     lines += [click.style(one_line(note), fg="magenta") for note in files.label_notes]
     for step in (by_number[number] for number in sorted(set(steps))):
-        rewritten = [event for event in step.added if event not in step.answered]
-        lines += _input(step, step.shown if full else [*rewritten, *step.answered], True)
+        latest = answered(step)
+        rewritten = [event for event in step.added if event not in latest]
+        lines += _input(step, step.shown if full else [*rewritten, *latest], True)
         lines += _step(entry, step, files, True)
     if not steps:
         lines += [*_tree(entry, tree, files, full), *_outcome(entry, files, full)]
@@ -104,16 +114,16 @@ def _tree(entry: Entry, tree: Sequence[Thread], files: AttemptFiles, full: bool)
         for step in thread.steps:
             yield from _input(step, step.added, full)
             yield from _step(entry, step, files, full)
-    yield from _events(unanswered(files.trajectory) if files.trajectory else (), full)
+    yield from _events(files.trajectory.unanswered if files.trajectory else (), full)
 
 
 def _title(thread: Thread) -> str:
     return f"conversation {thread.number} ({thread.span}{f', from step {thread.parent}' if thread.parent else ''})"
 
 
-def _input(step: Step, events: Iterable[hab.Event], full: bool) -> Iterator[str]:
-    if step.rewrite_note:
-        yield "\n" + click.style(step.rewrite_note, fg="yellow")
+def _input(step: hab.Step, events: Iterable[hab.Event], full: bool) -> Iterator[str]:
+    if note := rewrite_note(step):
+        yield "\n" + click.style(note, fg="yellow")
     yield from _events(events, full)
 
 
@@ -128,12 +138,12 @@ def _events(events: Iterable[hab.Event], full: bool) -> Iterator[str]:
             yield from (_rule(event.role), _quote(event.text, full), *_images(event.images))
 
 
-def _step(entry: Entry, step: Step, files: AttemptFiles, full: bool) -> Iterator[str]:
+def _step(entry: Entry, step: hab.Step, files: AttemptFiles, full: bool) -> Iterator[str]:
     yield _rule(f"step {step.number}")
     if entry.attempt.lineage and step.number in entry.attempt.lineage.edited_steps:
         yield click.style("Edited: this reply was given with `hab branch --reply`, not by the model.", fg="yellow")
     yield from _turn(step.turn, full)
-    if note := step.result_note(entry.attempt):
+    if note := result_note(step, entry.attempt):
         yield click.style(one_line(note), fg="yellow")
     for finding in files.findings or ():
         if finding.step == step.number and finding.kind == "miss":

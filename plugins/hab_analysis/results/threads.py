@@ -6,13 +6,11 @@ joins a conversation to the one that it carries on, and notes what changed in be
 
 import itertools
 import json
-from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from attrs import frozen
 
 import hab
-from hab.record.history import identity
 from hab.record.query import split
 from hab.terminal import count
 
@@ -20,57 +18,10 @@ _LABEL_CHARS = 120
 
 
 @frozen(kw_only=True)
-class Step:
-    """One model call, and how its input differs from what a reader has seen up to the step that it follows."""
-
-    number: int
-    turn: hab.Turn
-    conversation: hab.Conversation
-    #: What it was shown besides the earlier history and results: new messages, and the new text of rewritten ones.
-    added: Sequence[hab.Event]
-    #: How many earlier messages, replies and results it was no longer shown as they were.
-    n_removed: int
-    is_last: bool
-    #: Whether its results are only the harness's word, since no later call was sent them.
-    is_unsent: bool
-
-    @property
-    def shown(self) -> Sequence[hab.Event]:
-        return self.conversation.shown(self.number)
-
-    @property
-    def answered(self) -> Sequence[hab.Event]:
-        """The end of what it was shown: all that follows the last reply."""
-        shown = self.shown
-        return shown[max((at + 1 for at, event in enumerate(shown) if isinstance(event, hab.Reply)), default=0) :]
-
-    @property
-    def rewrite_note(self) -> str:
-        removed = count(self.n_removed, "earlier item")
-        return f"The history was rewritten before this step: {removed} changed or dropped." if self.n_removed else ""
-
-    @property
-    def n_without_result(self) -> int:
-        """Its tool calls that have no result. One that names no call answers them all."""
-        answered = {result.call_id for result in self.turn.results}
-        return 0 if "" in answered else sum(call.id not in answered for call in self.turn.reply.tool_calls)
-
-    def result_note(self, attempt: hab.Attempt) -> str:
-        """What a reader could otherwise get wrong about its results."""
-        if not self.n_without_result:
-            return "The harness reported this output, but the model was never sent it." if self.is_unsent else ""
-        which = f" of {count(self.n_without_result, 'call')}" if self.turn.results else ""
-        ending = attempt.error.kind if attempt.error else attempt.stop_reason
-        is_cut = self.is_last and ending not in (None, hab.Ending.COMPLETED, hab.Ending.JUDGE)
-        why = f" The attempt was cut off: {str(ending).replace('_', ' ')}." if is_cut else ""
-        return f"No result{which} reached the model.{why}"
-
-
-@frozen(kw_only=True)
 class Thread:
     """Steps that follow on from each other. `parent` is the step of another thread that this one branches from."""
 
-    steps: Sequence[Step]
+    steps: Sequence[hab.Step]
     parent: int | None
     depth: int
     #: The start of its first prompt, less what that shares with the prompts of its like.
@@ -88,23 +39,10 @@ class Thread:
         return f"step {first}" if first == last else f"{len(self.steps)} steps, {first} to {last}"
 
 
-class EventNumbers:
-    """Numbers events from 0 by what they say. Histories share their events, so each is compared only once."""
-
-    def __init__(self) -> None:
-        self._by_content: dict[Hashable, int] = {}
-        #: By address. The event is kept too, so that no other can take that address.
-        self._seen: dict[int, tuple[int, hab.Event]] = {}
-
-    def __call__(self, event: hab.Event) -> int:
-        if id(event) not in self._seen:
-            self._seen[id(event)] = self._by_content.setdefault(identity(event), len(self._by_content)), event
-        return self._seen[id(event)][0]
-
-
 def threads(trajectory: hab.Trajectory) -> list[Thread]:
     """Each thread, followed by those that branch from it."""
-    steps, follows = _steps(trajectory)
+    steps = {step.number: step for step in trajectory.numbered_steps}
+    follows = {number: step.previous.number if step.previous else None for number, step in steps.items()}
     children = split(steps, follows.__getitem__)
     sizes = dict.fromkeys(steps, 1)
     for number in reversed(steps):
@@ -138,10 +76,32 @@ def threads(trajectory: hab.Trajectory) -> list[Thread]:
     ]
 
 
-def unanswered(trajectory: hab.Trajectory) -> list[hab.Message]:
-    """The messages after the last step, which no reply followed."""
-    last = max((at for at, step in enumerate(trajectory.steps) if isinstance(step, hab.Turn)), default=-1)
-    return [step for step in trajectory.steps[last + 1 :] if isinstance(step, hab.Message)]
+def answered(step: hab.Step) -> Sequence[hab.Event]:
+    """The end of what the step was shown: all that follows the last reply."""
+    shown = step.shown
+    return shown[max((at + 1 for at, event in enumerate(shown) if isinstance(event, hab.Reply)), default=0) :]
+
+
+def rewrite_note(step: hab.Step) -> str:
+    removed = count(step.n_removed, "earlier item")
+    return f"The history was rewritten before this step: {removed} changed or dropped." if step.n_removed else ""
+
+
+def n_without_result(step: hab.Step) -> int:
+    """The number of tool calls that have no result. A result with no call id answers every call."""
+    call_ids = {result.call_id for result in step.results}
+    return 0 if "" in call_ids else sum(call.id not in call_ids for call in step.reply.tool_calls)
+
+
+def result_note(step: hab.Step, attempt: hab.Attempt) -> str:
+    """A warning if the step's results are missing or never reached the model."""
+    if not (n_missing := n_without_result(step)):
+        return "The harness reported this output, but the model was never sent it." if step.is_unsent else ""
+    which = f" of {count(n_missing, 'call')}" if step.results else ""
+    ending = attempt.error.kind if attempt.error else attempt.stop_reason
+    is_cut = step.is_last and ending not in (None, hab.Ending.COMPLETED, hab.Ending.JUDGE)
+    why = f" The attempt was cut off: {str(ending).replace('_', ' ')}." if is_cut else ""
+    return f"No result{which} reached the model.{why}"
 
 
 def in_order(turn: hab.Turn) -> Iterator[tuple[hab.ToolCall | None, Sequence[hab.ToolResult]]]:
@@ -164,53 +124,7 @@ def call_text(call: hab.ToolCall) -> str:
     return next(iter(texts.values())) if len(texts) == 1 else "\n".join(f"{k}: {v}" for k, v in texts.items())
 
 
-def _steps(trajectory: hab.Trajectory) -> tuple[dict[int, Step], dict[int, int | None]]:
-    """Every step in order, and the step that each one follows."""
-    turns, unsent = trajectory.turns, trajectory.notes.get("unsent_results") or ()
-    owners = {number: each for each in trajectory.conversations() for number in each.steps}
-    steps: dict[int, Step] = {}
-    follows: dict[int, int | None] = {}
-    latest: dict[int, int] = {}
-    numbers = EventNumbers()
-    for number, conversation in sorted(owners.items()):
-        turn, previous = turns[number - 1], latest.get(conversation.number)
-        follows[number] = parent = previous or conversation.parent
-        start = conversation.steps[previous] + 1 if previous else 0
-        known: Sequence[hab.Event] = turns[parent - 1].events[1:] if parent else ()
-        if parent and not previous:
-            known = (*owners[parent].events[: owners[parent].steps[parent] + 1], *known)
-        added, n_removed = _difference(numbers, known, conversation.events[start : conversation.steps[number]])
-        if previous:
-            # The first format names the results that were masked, and not the text that stood in for them.
-            n_removed += len(set(turn.reply.hidden_results) - set(turns[previous - 1].reply.hidden_results))
-        steps[number] = Step(
-            number=number,
-            turn=turn,
-            conversation=conversation,
-            added=added,
-            n_removed=n_removed,
-            is_last=number == len(turns),
-            is_unsent=number in unsent,
-        )
-        latest[conversation.number] = number
-    return steps, follows
-
-
-def _difference(
-    numbers: EventNumbers, before: Sequence[hab.Event], after: Sequence[hab.Event]
-) -> tuple[list[hab.Event], int]:
-    """The events that only `after` has, and the number that only `before` has."""
-    unmatched = Counter(map(numbers, before))
-    added = []
-    for event in after:
-        if unmatched[key := numbers(event)]:
-            unmatched[key] -= 1
-        else:
-            added.append(event)
-    return added, unmatched.total()
-
-
-def _system(step: Step) -> str:
+def _system(step: hab.Step) -> str:
     return next((each.text for each in step.shown if isinstance(each, hab.Message) and each.role == "system"), "")
 
 
@@ -220,15 +134,15 @@ def _shared_words(texts: set[str]) -> int:
     return sum(len(word) + 1 for word, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
 
 
-def telling_parts(texts: Sequence[str]) -> list[str]:
+def distinguishing_prefixes(texts: Sequence[str]) -> list[str]:
     """The start of each text or, if they all begin with the same long passage, what follows that."""
     cut = shared if (shared := _shared_words(set(texts))) > _LABEL_CHARS // 4 else 0
     return [f"{'... ' * bool(cut)}{text[cut : cut + _LABEL_CHARS]}" for text in texts]
 
 
-def _labels(openings: Sequence[Step]) -> list[str]:
+def _labels(openings: Sequence[hab.Step]) -> list[str]:
     labels: dict[int, str] = {}
     for alike in split(openings, _system).values():
         prompts = [" ".join(step.added[-1].text.split()) if step.added else "" for step in alike]
-        labels |= dict(zip((step.number for step in alike), telling_parts(prompts), strict=True))
+        labels |= dict(zip((step.number for step in alike), distinguishing_prefixes(prompts), strict=True))
     return [labels[step.number] for step in openings]

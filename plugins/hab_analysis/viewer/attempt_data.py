@@ -7,17 +7,18 @@ from collections.abc import Iterable
 import attrs
 
 import hab
+from hab.record.history import EventNumbers
 from hab.record.query import Entry, split
 from hab_analysis.results.attempt_files import AttemptFiles, reference, warnings
 from hab_analysis.results.threads import (
-    EventNumbers,
-    Step,
     call_text,
     call_title,
+    distinguishing_prefixes,
     in_order,
-    telling_parts,
+    n_without_result,
+    result_note,
+    rewrite_note,
     threads,
-    unanswered,
 )
 from hab_matching.criteria.verdicts import read_verdicts
 
@@ -54,8 +55,8 @@ def detail(entry: Entry, files: AttemptFiles, metadata: hab.Json) -> hab.Json:
             }
             for thread in tree
         ],
-        "systems": telling_parts([" ".join(system.split()) for system in systems]),
-        "unanswered": writer.refer(unanswered(trajectory)),
+        "systems": distinguishing_prefixes([" ".join(system.split()) for system in systems]),
+        "unanswered": writer.refer(trajectory.unanswered),
         "events": writer.events,
         "histories": writer.histories,
         "images": writer.images,
@@ -93,7 +94,7 @@ class _StepWriter:
     """Writes steps as indexes into `events`, so that a text or an image is sent once however often it was shown."""
 
     def __init__(self, attempt: hab.Attempt, trajectory: hab.Trajectory) -> None:
-        calls = [(call.id, step) for step, turn in enumerate(trajectory.turns, 1) for call in turn.reply.tool_calls]
+        calls = [(call.id, step.number) for step in trajectory.numbered_steps for call in step.reply.tool_calls]
         # Some servers give every call the same id, which then names no step.
         self._callers = {name: own[0][1] for name, own in split(calls, lambda call: call[0]).items() if len(own) == 1}
         self._attempt = attempt
@@ -102,7 +103,7 @@ class _StepWriter:
         self.histories: dict[int, hab.Json] = {}
         self.images: dict[str, str] = {}
 
-    def step(self, step: Step) -> hab.Json:
+    def step(self, step: hab.Step) -> hab.Json:
         turn, reply, conversation = step.turn, step.turn.reply, step.conversation
         if conversation.number not in self.histories:
             tools = [tool.name for tool in conversation.tools]
@@ -114,19 +115,19 @@ class _StepWriter:
             blocks += [
                 {"event": index, "failed": r.is_error} for r, index in zip(results, self.refer(results), strict=True)
             ]
-        if note := step.result_note(self._attempt):
+        if note := result_note(step, self._attempt):
             blocks.append({"kind": "note", "text": note})
         ends = [reply.finished_at, *(result.finished_at for result in turn.results)]
         return {
             "number": step.number,
             "finish": reply.finish,
-            "seconds": None if step.n_without_result else max(ends) - reply.started_at,
+            "seconds": None if n_without_result(step) else max(ends) - reply.started_at,
             "tokens": [reply.usage.input_tokens, reply.usage.output_tokens],
-            "rewritten": step.rewrite_note,
+            "rewritten": rewrite_note(step),
             "dropped": step.n_removed,
             "added": self.refer(step.added),
-            "shown": [conversation.number, conversation.steps[step.number]],
-            "nMasked": len(reply.hidden_results) if conversation.number == 1 else 0,
+            "shown": [conversation.number, step.position],
+            "nMasked": len(step.unknown_results),
             "blocks": blocks,
         }
 

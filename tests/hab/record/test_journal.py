@@ -93,9 +93,9 @@ def test_every_step_knows_what_it_was_sent(moves):
             for step, (history, _, _) in enumerate(sent, 1):
                 for event, kept in zip(history, found[step][0], strict=True):
                     assert not getattr(event, "reasoning", "") or event.reasoning == kept.reasoning
-            assert len(trajectory.first_shown()) == len(sent)
-            for each in trajectory.conversations():
-                assert trajectory.only(each).turns[-1].reply.text == each.events[-1].text
+            steps = trajectory.numbered_steps
+            assert [plain((step.shown, step.conversation.tools, step.reply)) for step in steps] == [*map(plain, sent)]
+            assert [step.number for step in steps] == sorted(found)
 
 
 def plain(call):
@@ -113,11 +113,25 @@ def test_concurrent_calls_are_conversations_of_their_own_in_atif(recorder):
     assert [[step["message"] for step in each["steps"]] for each in documents] == [
         ["Be brief.", f"Trial {n}", f"Verdict {n + 1}"] for n in range(3)
     ]
-    assert [[event.text for event in news] for news in trajectory.first_shown()] == [
+    assert [[event.text for event in step.first_shown] for step in trajectory.numbered_steps] == [
         ["Be brief.", "Trial 0"],
         ["Trial 1"],
         ["Trial 2"],
     ]
+
+
+def test_a_masked_result_is_unknown_only_if_no_request_recorded_its_replacement(recorder, tmp_path):
+    result, closing = hab.ToolResult("c1", "The record."), hab.Reply(text="Done.")
+    history = [*call(recorder, ASK, acting(1)), result]
+    call(recorder, masked([*call(recorder, history, acting(2)), hab.ToolResult("c2", "[gone]")]), closing)
+    reporter = hab.Recorder(tmp_path / "reported.jsonl")
+    reporter.add(*history, acting(2), hab.ToolResult("c2", "[gone]"), attrs.evolve(closing, hidden_results=("c1",)))
+
+    requested, reported = (stored(each)[0].numbered_steps[-1] for each in (recorder, reporter))
+    for step in (requested, reported):
+        assert (step.number, step.previous.number, step.reply.hidden_results, step.n_removed) == (3, 2, ("c1",), 1)
+    assert (requested.shown[3].text, requested.unknown_results) == ("[gone]", ())
+    assert (reported.shown[3].text, reported.unknown_results) == ("The record.", ("c1",))
 
 
 def test_a_report_adds_times_and_never_overrules_what_was_sent(recorder):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import hab
 from hab.record.history import identity
-from hab_analysis.results.threads import threads
+from hab_analysis.results.threads import answered, threads
 from support.findings import derived
 
 OPENING = [hab.Message("system", "Work."), hab.Message("user", "Find the trials.")]
@@ -59,4 +59,4 @@ def test_smolagents_rewrites_its_history_each_turn_and_reads_as_one_thread():
     [thread] = threads(trajectory)
     assert (len(trajectory.conversations()), [step.number for step in thread.steps]) == (4, [1, 2, 3, 4])
     assert [len(step.added) for step in thread.steps] == [2, 2, 2, 2]
-    assert "record 2" in thread.steps[3].answered[0].text
+    assert "record 2" in answered(thread.steps[3])[0].text

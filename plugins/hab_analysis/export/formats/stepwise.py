@@ -31,11 +31,10 @@ class Stepwise(Format):
     def rows(self, *group: Sample) -> Iterator[Row]:
         (sample,) = group
         lost_at = _lost_at(sample)
-        prompt, *later = sample.trajectory.first_shown()
-        steps = [_text([*new, turn.reply]) for new, turn in zip([(), *later], sample.trajectory.turns, strict=True)]
-        completions = steps[:lost_at]
+        first, *later = sample.trajectory.numbered_steps[:lost_at]
+        completions = [_text([first.reply]), *(_text([*step.first_shown, step.reply]) for step in later)]
         marks = [step != lost_at for step in range(1, len(completions) + 1)]
-        data = {"prompt": _text(prompt), "completions": completions, "labels": marks}
+        data = {"prompt": _text(first.first_shown), "completions": completions, "labels": marks}
         yield Row(data=data, labels=self.labels.of(sample))
 
 
