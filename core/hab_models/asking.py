@@ -40,15 +40,15 @@ class CheckedModel(hab.Model):
         return await self.model.gateway(sandbox)
 
 
-def own_options(options: hab.Json) -> hab.Json:
+def plugin_options(options: hab.Json) -> hab.Json:
     """The `--option` values that belong to the plugin rather than to its model."""
     return {key: value for key, value in options.items() if key not in hab_models.SETTINGS}
 
 
-def deciding_options(options: hab.Json) -> hab.Json:
+def options_affecting_answers(options: hab.Json) -> hab.Json:
     """The options that can change an answer. A stored answer is reused only while they stay the same."""
     sampling = {key: options[key] for key in ("reasoning_effort", "temperature", "extra_body") if key in options}
-    return {**own_options(options), **sampling}
+    return {**plugin_options(options), **sampling}
 
 
 def choose_model(

@@ -42,7 +42,7 @@ class DetectOptions:
 
 def detect(runs: Sequence[hab.Run], entries: Sequence[Entry], flags: DetectOptions) -> bool:
     """Predict what the file lacks, and say how that went. Returns whether nothing is left."""
-    detector = hab.registry().detector(flags.name, asking.own_options(flags.options))
+    detector = hab.registry().detector(flags.name, asking.plugin_options(flags.options))
     restricted = any(is_restricted(entry.attempt.metadata) for entry in entries)
     owner = f"detector {flags.name}"
     settings = asking.choose_model(owner, detector.needs_model, flags.model, flags.options, restricted=restricted)
@@ -52,7 +52,7 @@ def detect(runs: Sequence[hab.Run], entries: Sequence[Entry], flags: DetectOptio
         "detector": flags.name,
         "version": detector.version,
         "model": settings and settings.id,
-        "options": hab.redact(asking.deciding_options(flags.options)),
+        "options": hab.redact(asking.options_affecting_answers(flags.options)),
     }
     readable = _readable(entries)
     if settings:

@@ -31,7 +31,7 @@ from hab_matching.audit.planning import (
 )
 from hab_matching.audit.votes import NO_VERDICTS, VERDICTS, StoredVote, Voter, appending, read_votes
 from hab_matching.catalog import Catalog, open_sources
-from hab_models.asking import CheckedModel, choose_model, deciding_options, own_options
+from hab_models.asking import CheckedModel, choose_model, options_affecting_answers, plugin_options
 from hab_models.batch import BatchSummary, budget_for, run_batch
 from hab_models.budget import Budget
 
@@ -63,11 +63,14 @@ class Audit:
 
 
 def choose_auditor(name: str, model: str | None, options: hab.Json, topics: Sequence[Topic]) -> AuditorSetup:
-    auditor = hab.registry().auditor(name, own_options(options))
+    auditor = hab.registry().auditor(name, plugin_options(options))
     restricted = any(topic.judged.source.restricted for topic in topics)
     settings = choose_model(f"auditor {name}", auditor.needs_model, model, options, restricted=restricted)
     voter = Voter(
-        auditor.name, auditor.version, settings.id if settings else None, _fingerprint(deciding_options(options))
+        auditor.name,
+        auditor.version,
+        settings.id if settings else None,
+        _fingerprint(options_affecting_answers(options)),
     )
     return AuditorSetup(auditor, settings, voter)
 
