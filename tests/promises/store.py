@@ -3,7 +3,8 @@
 files/ has the runs, audit, index and cache that the release wrote, and results/ has its results for them. docs/ has the
 examples, commands and names that its user docs show.
 
-Run it once for each release, with the release's own code. From the checkout:
+Run it once for each release, with the release's own code. First remove the [brackets] from the flags in uses.py that
+the release has. Afterwards, delete any name in docs/names.txt that the docs matched by coincidence. From the checkout:
 
     git archive --prefix release/ RELEASE | tar -x -C /tmp
     uv venv /tmp/release/.venv
@@ -100,7 +101,7 @@ def make_runs(work):
     )
     play(
         work,
-        f"{_RUN} --model {MODEL} --suite harbor --source rows --attempts 3 --out foreign",
+        f"{_RUN} --model {MODEL} --suite harbor --source rows --sandbox-option offline=true --attempts 3 --out foreign",
         [[submit("41")], PASSES["foreign"]],
         command=[sys.executable, "-c", _DIES_RECORDING],
     )

@@ -38,9 +38,12 @@ def corrected(value, work, name):
     value = {key: corrected(item, work, name) for key, item in value.items()}
     if isinstance(value.get("sha256"), dict):
         value["sha256"] = dict.fromkeys(value["sha256"], ANY)  # An export's files gain keys, and its card is prose.
+    if "format" in value and "trace_id" in value and name.startswith(("resume-", "rescore-")):
+        value["format"] = ANY  # New lines of the ledger are in today's format.
     if work.release == "ea68d7a":
         _correct_ea68d7a(value)
-    _correct_75419cd(value, work, name)
+    if work.release in ("ea68d7a", "75419cd"):
+        _correct_75419cd(value, work, name)
     return value
 
 
@@ -56,8 +59,6 @@ def _correct_ea68d7a(value):
 
 
 def _correct_75419cd(value, work, name):
-    if "format" in value and "trace_id" in value and name.startswith(("resume-", "rescore-")):
-        value["format"] = ANY  # New lines of the ledger are in today's format.
     _correct_user_keys(value, work)
     if value.get("dataset_format") == "sft":  # It takes a flag to export the fails too.
         value["filters"]["verdict"] = "any"
@@ -80,18 +81,26 @@ def _correct_75419cd(value, work, name):
     if name == "export-parquet" and any(
         step["conversation"] == 2 for step in value.get("steps", ()) if "conversation" in step
     ):
-        value["messages"] = [message for at, message in enumerate(value["messages"]) if at not in (7, 8, 9, 11, 13)]
+        value["messages"] = [
+            message for index, message in enumerate(value["messages"]) if index not in (7, 8, 9, 11, 13)
+        ]
         for step in value["steps"][3:]:
             step["message_index"] -= 5
 
 
 def _correct_user_keys(value, work):
     """The fixtures have `--metadata` keys that hab derives itself. They get a prefix, beside the true values."""
-    mine = {"variant": "mine", "instruction": "spoken", "branch_kind": "pilot", "judge": "nobody", "error_step": "7"}
+    user_values = {
+        "variant": "mine",
+        "instruction": "spoken",
+        "branch_kind": "pilot",
+        "judge": "nobody",
+        "error_step": "7",
+    }
     has_metadata = "gt_event" in value
-    for key in [key for key in mine if value.get(key) == mine[key]]:
+    for key in [key for key in user_values if value.get(key) == user_values[key]]:
         if has_metadata:
-            value[f"user_{key}"] = mine[key]
+            value[f"user_{key}"] = user_values[key]
         if key == "instruction":
             value[key] = "matching"
         elif key == "variant":
