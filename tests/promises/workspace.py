@@ -37,6 +37,9 @@ def hab_command(arguments, env=None, expect=0):
             patch.setenv(name, value)
         patch.setattr(sys, "argv", ["hab", *arguments])
         patch.setattr(logging.getLogger("hab"), "propagate", False)  # Otherwise pytest takes the warnings.
+        # `hab` exits at once if a harness's thread still runs, and an earlier test may have left such a thread.
+        pid, exit_at_once = os.getpid(), os._exit
+        patch.setattr(os, "_exit", lambda status: (sys.exit if os.getpid() == pid else exit_at_once)(status))
         with pytest.raises(SystemExit) as ended:
             runpy.run_module("hab", run_name="__main__")
     printed, errors = (stream.buffer.getvalue().decode() for stream in (out, err))
