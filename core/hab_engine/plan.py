@@ -185,7 +185,7 @@ class Plan:
     run_id: str = field(factory=lambda: uuid.uuid4().hex)
     agents: tuple[Agent, ...] = ()
     tasks: Mapping[str, str | None] = field(factory=dict)
-    choice: Choice = Choice()
+    choice: Choice = field(factory=Choice)
     task_dirs: Mapping[str, Path] = field(factory=dict)
     attempts: int = 1
     concurrency: int = 4

@@ -1,4 +1,4 @@
-"""`hab rescore`."""
+"""`hab rescore`: scores stored answers with new labels or a new judge."""
 
 import os
 import sys
@@ -20,7 +20,7 @@ from hab.terminal import count, one_line, print_table, printable, progress, say
     "--corrections",
     type=click.Path(dir_okay=False, path_type=Path),
     multiple=True,
-    help="Change the labels as this review says. Repeatable.",
+    help="Apply this review's corrections to the labels. Repeatable.",
 )
 @click.option("--out", type=click.Path(path_type=Path), help="The new run. Default: RUN-rescored.")
 @click.option(
@@ -31,9 +31,9 @@ from hab.terminal import count, one_line, print_table, printable, progress, say
 @run_flag("max_cost", help="Stop when the judge has cost this much.")
 @run_flags("trust", "env_file")
 def rescore(runs: list[hab.Run], out: Path | None, **changes: Any) -> None:
-    """Score stored answers again, into a new run. No agent runs.
+    """Score stored answers again, into a new run.
 
-    Each RUN gives a new run of its own, and stays as it is.
+    No agent runs. Each RUN is left unchanged, and gets a separate new run.
     """
     from hab.record.naming import VariantNames
     from hab.record.query import Entry, read
@@ -42,7 +42,7 @@ def rescore(runs: list[hab.Run], out: Path | None, **changes: Any) -> None:
 
     if out and len(runs) > 1:
         raise hab.HabError("--out names one run, and there are several.", "Leave it out, or rescore one at a time.")
-    is_work_left, every = False, []
+    is_work_left, all_pairs = False, []
     names = VariantNames((run, attempt) for run in runs for attempt in run.attempts())
     for run in runs:
         target = out or Path(f"{os.path.normpath(run.path if run.path.name else run.path.absolute())}-rescored")
@@ -53,22 +53,22 @@ def rescore(runs: list[hab.Run], out: Path | None, **changes: Any) -> None:
             for old, new in scored
             if not new.error
         ]
-        # An attempt that has no verdict now is in neither order, but for the bounds.
+        # Unscored attempts do not affect the ranking of agents, only its bounds.
         unscored = [each for each in read([hab.Run(target)]) if each.attempt.status != "scored"]
         agents = {new.attempt_id: names.of(run, old) for old, new in pairs}
-        every += entries + [(e, e) for e in (evolve(e, agent=agents[e.attempt.attempt_id]) for e in unscored)]
+        all_pairs += entries + [(e, e) for e in (evolve(e, agent=agents[e.attempt.attempt_id]) for e in unscored)]
         flips = rescored.flips(entries)
-        lost = [f"{new.task_id} has no verdict. {new.error.message}" for _, new in scored if new.error]
+        no_verdict = [f"{new.task_id} has no verdict. {new.error.message}" for _, new in scored if new.error]
         click.echo(printable(f"{target}: {count(len(entries), 'attempt')} rescored, {len(flips)} changed."))
         if flips:
             print_table(("task", "agent", "attempt", "before", "after"), flips)
-        for line in dict.fromkeys(lost):
+        for line in dict.fromkeys(no_verdict):
             say(line)
         if any(old.reward is not None for old, _ in scored):
             say(f"To see the difference: hab compare {run.path} {target}")
         else:
             say(f"To see the results: hab report {target}")
-        is_work_left |= bool(lost)
-    for line in rescored.order_of_agents(every):
+        is_work_left |= bool(no_verdict)
+    for line in rescored.order_of_agents(all_pairs):
         click.echo(one_line(line))
     sys.exit(1 if is_work_left else 0)

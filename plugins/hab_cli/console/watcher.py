@@ -26,19 +26,19 @@ from hab_engine.watcher import Watcher
 #: With more paid attempts than this and no cost limit, a user at a terminal is asked first.
 _LARGE_RUN = 20
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-#: A signal this soon after the first is the same one, passed on by a wrapper such as `timeout` or `uv run`.
-_ECHO_SEC = 0.3
+#: A signal this soon after the first is a duplicate, forwarded by a wrapper such as `timeout` or `uv run`.
+_DUPLICATE_SIGNAL_SEC = 0.3
 
 
 class TerminalWatcher(Watcher):
-    """Follows a run for a command."""
+    """Shows a run's plan and progress, and stops it on a signal."""
 
     _display: Display
 
     def __init__(self, options: hab.RunOptions) -> None:
         self._options = options
         self._interrupted_at = math.inf
-        logging.raiseExceptions = False  # Or a full disk prints a traceback for each line that a library logs.
+        logging.raiseExceptions = False  # Otherwise a full disk prints a traceback for each line that a library logs.
         for number in _SIGNALS[1:]:
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, signal.default_int_handler)
@@ -56,7 +56,7 @@ class TerminalWatcher(Watcher):
 
     def confirm_no_limit(self) -> None:
         if not self._options.yes and sys.stdin.isatty() and not click.confirm("Run it with no --max-cost?", err=True):
-            raise hab.HabError("Nothing was run.", "Bound the run with --max-cost or --limit, or add --yes.")
+            raise hab.HabError("Nothing was run.", "Limit the run with --max-cost or --limit, or add --yes.")
 
     def progress(self, label: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
         return terminal.progress(label, total)
@@ -79,15 +79,15 @@ class TerminalWatcher(Watcher):
                 self._interrupted_at = time.monotonic()
                 session.interrupt()
                 say("Stopping, and recording what has been done. Interrupt again to leave at once.")
-        if time.monotonic() - self._interrupted_at > _ECHO_SEC:
+        if time.monotonic() - self._interrupted_at > _DUPLICATE_SIGNAL_SEC:
             with suppress(OSError):
                 Console(file=sys.__stderr__).show_cursor()
-            # As safe as any other death: `hab resume` records what is on disk.
+            # As safe as being killed: `hab resume` records what is on disk.
             os._exit(130)
 
 
 def conclude(session: Session | None, summary: Callable[[Session], bool] = summarise) -> NoReturn:
-    """Print the summary, which says whether all is done, and exit."""
+    """Call `summary`, which prints the results and returns whether the run is complete, and exit."""
     status = 0 if session is None or summary(session) else 130 if session.is_interrupted else 1
     if harness_thread.any_still_running():
         # Python would wait at exit for any thread that a hung harness has started.
