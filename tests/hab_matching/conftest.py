@@ -4,5 +4,5 @@ from hab_matching.sources import say_once
 
 
 @pytest.fixture(autouse=True)
-def _nothing_is_said_yet():
+def _reset_warnings():
     say_once.cache_clear()

@@ -31,7 +31,7 @@ def changed(**changes):
     ],
     ids=["plain", "the fork's", "Windows", "joined", "an array", "retyped"],
 )
-def test_files_as_people_save_them(tmp_path, data):
+def test_ordinary_variations_of_an_index_read_alike(tmp_path, data):
     (tmp_path / "index.jsonl").write_bytes(data)
     assert read_index(tmp_path / "index.jsonl") == ROWS
 

@@ -57,7 +57,7 @@ def test_the_pool_is_the_whole_download_and_an_index_of_retrieved_pools_still_bu
     assert "picked 500 of its 520 trials" in " ".join(SUITE.remarks(with_index(folder, index)))
 
 
-def test_a_download_past_the_limit_needs_a_choice(tmp_path, monkeypatch):
+def test_a_download_past_the_limit_needs_a_pool_size(tmp_path, monkeypatch):
     monkeypatch.setattr(folder_source, "MAX_WHOLE_POOL", 11)
     with pytest.raises(hab.HabError, match="has 12 trials, and the limit for a pool is 11"):
         cases(selection(write_clinic(tmp_path, STUDIES)))
@@ -134,20 +134,20 @@ def test_a_patient_whose_trials_were_all_excluded_counts(reviewed):
     assert [each.passed for each in no_answers] == [False] * 3
 
 
-def test_with_no_eligible_trial_an_excluded_one_fails_at_any_rank(tmp_path):
+def test_with_no_gold_an_excluded_trial_fails_at_any_rank(tmp_path):
     folder = write_clinic(tmp_path / "clinic", STUDIES, qrels=QRELS, settings="cutoff = 1")
     _, ben = build(tmp_path / "tasks", folder)
     assert (score(ben, [7, 1]).passed, ben.metadata["chance"]) == (False, 0)
 
 
-def test_more_gold_than_the_cut_holds_can_be_passed(tmp_path):
+def test_a_task_with_more_gold_than_the_cutoff_can_be_passed(tmp_path):
     folder = write_clinic(tmp_path / "clinic", STUDIES, qrels=f"{QRELS}ana 0 {nct(9)} 2", settings="cutoff = 1")
     ana, _ = build(tmp_path / "tasks", folder)
     assert [score(ana, numbers).passed for numbers in ([9, 7, 0], [9], [9, 0, 3])] == [True, False, False]
     assert "Warning" not in " ".join(SUITE.remarks(selection(folder)))
 
 
-def test_grades_that_no_full_list_could_fail_are_warned_of(tmp_path):
+def test_a_warning_is_given_if_listing_the_whole_pool_passes(tmp_path):
     said = " ".join(SUITE.remarks(selection(write_clinic(tmp_path, STUDIES, qrels=f"ana 0 {nct(0)} 2"))))
     assert "listing the whole pool passes for topic ana" in said
 
@@ -159,7 +159,7 @@ def test_the_chance_is_that_of_a_shuffle(cutoff):
     assert recipe.chance(2, 6, cutoff, n_rejected=2) == pytest.approx(n_passing / len(orders))
 
 
-def test_a_review_of_the_top_gives_figures_that_are_bad_for_a_bad_list(tmp_path):
+def test_a_bad_list_scores_badly_even_if_only_its_top_was_reviewed(tmp_path):
     hab.run(harness="bm25", source=write_clinic(tmp_path / "clinic", STUDIES), out=tmp_path / "run")
     (tmp_path / "qrels.txt").write_text(QRELS)
     invoke("rescore", tmp_path / "run", "--corrections", tmp_path / "qrels.txt", "--out", new := tmp_path / "new")

@@ -62,7 +62,7 @@ def sheet(path):
     return list(csv.DictReader(path.read_text("utf-8-sig").splitlines(keepends=True)))
 
 
-def test_the_model_gets_a_sure_split_as_items_and_any_other_text_whole(run):
+def test_the_model_gets_split_criteria_only_if_the_split_is_certain(run):
     age = {"inclusion_1": "Minimum age: 18 Years"}
     assert ASKED[OPEN] == age | {
         "inclusion_2": "Asthma",
@@ -87,7 +87,7 @@ def test_a_shortlist_has_closed_trials_last_and_the_agents_verdicts(run, tmp_pat
     assert [row["trial"] for each in firsts for row in json.loads(each.stdout)] == [OPEN, CLOSED]
 
 
-def test_a_review_sheet_has_them_too(run, tmp_path):
+def test_a_review_sheet_has_the_status_and_the_agents_verdicts(run, tmp_path):
     invoke("review", run.path, "--out", tmp_path / "review.csv")
     rows = sheet(tmp_path / "review.csv")
     assert [row["Trial"] for row in rows] == [OPEN, WHOLE, CLOSED]

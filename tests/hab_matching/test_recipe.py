@@ -63,7 +63,7 @@ def test_a_draw_is_within_its_limits_and_ignores_order(topic, n_eligible, n_othe
 
 
 @pytest.mark.parametrize("n_others", [495, 600, 5000])
-def test_the_draw_for_the_least_gold_holds_every_other(n_others):
+def test_the_draw_for_the_least_gold_contains_every_other_draw(n_others):
     judged = grades(10, n_others)
     widest = set(recipe.draw_distractors("7", judged, 1))
     assert all(widest.issuperset(recipe.draw_distractors("7", judged, n_gold)) for n_gold in range(2, 11))
@@ -75,7 +75,7 @@ def test_chance_is_the_share_of_orders_that_pass():
     assert recipe.chance(3, 40, cutoff=50) == 1
 
 
-def test_names():
+def test_task_names():
     assert recipe.task_name(2021, "6") == "clinical_trial_matching_task_6"
     assert recipe.task_name(2022, "6") == "clinical_trial_matching_2022_task_6"
     assert recipe.task_name("ward", "sigir-20141") == "clinical_trial_matching_ward_task_sigir-20141"

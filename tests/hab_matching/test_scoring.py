@@ -33,12 +33,12 @@ def invoke(*arguments):
 
 
 @given(st.lists(TRIALS, unique=True, min_size=1), st.dictionaries(TRIALS, st.integers(0, 2), min_size=1))
-def test_they_are_trec_evals(ranking, judged):
+def test_the_measures_match_trec_eval(ranking, judged):
     expected = trec_eval({"1": judged}, {"1": {trial: -float(rank) for rank, trial in enumerate(ranking)}})
     assert trec_measures(ranking, judged) == pytest.approx(expected["1"])
 
 
-def test_an_excluded_trial_has_half_the_gain_and_is_no_hit():
+def test_an_excluded_trial_has_half_the_gain_and_is_not_a_hit():
     assert trec_measures(["a"], {"a": 1, "b": 2}) == pytest.approx(
         {"ndcg_at_10": 1 / (2 + 0.63093), "p_at_10": 0, "r_precision": 0, "mrr": 0}, abs=1e-5
     )
@@ -60,7 +60,7 @@ def test_trec_eval_reads_the_export_and_agrees_with_the_ledger(run, tmp_path):
         )
 
 
-def test_a_report_gives_them_for_a_ledger_that_lacks_them(run, tmp_path):
+def test_a_report_computes_the_measures_that_a_ledger_lacks(run, tmp_path):
     old = tmp_path / "old"
     shutil.copytree(run.path, old)
     rows = ledger(old)
@@ -86,7 +86,7 @@ def test_a_shortlist_is_the_top_of_each_answer(run, tmp_path):
         invoke("shortlist", run.path, "--out", tmp_path / "list.csv")
 
 
-def test_the_verifier_in_the_task_keeps_the_sources_cut(tmp_path):
+def test_the_verifier_in_the_task_uses_the_sources_cutoff(tmp_path):
     folder = write_source(tmp_path / "ward", {"1": grades(3, 5)})
     (folder / "source.toml").write_text("cutoff = 3")
     (task,) = build(tmp_path / "tasks", folder)

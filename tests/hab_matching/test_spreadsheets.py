@@ -81,7 +81,7 @@ def test_text_is_never_a_formula(tmp_path_factory, start, rest):
         assert list(csv.reader(file))[1][1] == ("" if start in ("#N/A", "a") else "'") + printable(text)
 
 
-def test_text_that_no_cell_holds_goes_on_in_the_next_column(tmp_path):
+def test_text_too_long_for_a_cell_continues_in_the_next_column(tmp_path):
     write_sheet(tmp_path / "a.xlsx", ["Text", "Id"], [["~" * 40_000 + "Newest.", 1], ["Short.", 2]])
     header, long, short = openpyxl.load_workbook(tmp_path / "a.xlsx").active.values
     assert (header, short) == (("Text", "Text, part 2", "Id"), ("Short.", None, 2))
@@ -141,7 +141,7 @@ def test_a_table_in_a_cell_keeps_its_spacing_and_lines_up(tmp_path):
     assert [sheet.row_dimensions[line].height for line in (2, 3)] == [30, 15]
 
 
-def test_a_cell_that_no_row_is_tall_enough_for_says_so(tmp_path):
+def test_a_cell_taller_than_the_row_limit_gets_a_notice(tmp_path):
     write_sheet(tmp_path / "a.xlsx", ["Text"], [[text := "Criterion\n" * 40 + "Pregnancy"]])
     shown = openpyxl.load_workbook(tmp_path / "a.xlsx").active["A2"].value
     assert shown.startswith("[This may be longer than the row shows.") and shown.endswith(text)

@@ -39,7 +39,7 @@ def index_of(folder, path):
     return path
 
 
-def test_the_default_is_the_110_offline_whatever_is_installed(tmp_path):
+def test_the_default_selection_is_the_110_published_tasks_and_needs_no_network(tmp_path):
     env = install_plugin(tmp_path, "new_year", NEW_YEAR) | {"HAB_HOME": str(tmp_path / "empty")}
     listed = json.loads(run_hab("tasks", "--json", env=env).stdout)
     assert [task["task_id"] for task in listed] == [row.task_id for row in published_rows()]
@@ -139,7 +139,7 @@ def test_an_index_refuses_a_corpus_with_a_gap_that_it_does_not_record(ward, tmp_
         build(tmp_path / "tasks", ward, index=index)
 
 
-def test_an_index_needs_its_own_source(ward, tmp_path):
+def test_an_index_needs_the_source_that_it_was_made_from(ward, tmp_path):
     index = index_of(ward, tmp_path / "index.jsonl")
     assert len(SUITE.tasks(selection(index=index))) == 3
     with pytest.raises(hab.HabError, match="'ward', which is not installed"):
@@ -148,7 +148,7 @@ def test_an_index_needs_its_own_source(ward, tmp_path):
         SUITE.tasks(selection("sample", index=index))
 
 
-def test_a_row_belongs_to_its_source_in_any_case(ward, tmp_path):
+def test_a_rows_source_matches_in_any_letter_case(ward, tmp_path):
     index = index_of(ward, tmp_path / "index.jsonl")
     index.write_text(index.read_text().replace('"ward"', '"Ward"', 1))
     assert len(SUITE.tasks(selection(ward, index=index))) == 3

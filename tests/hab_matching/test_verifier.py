@@ -48,7 +48,7 @@ def test_rank_50_passes_and_rank_51_does_not():
     assert measure(answer(*OTHERS[:48], *GOLD))["passed"] == 0
 
 
-def test_repeats_and_strangers_take_no_place():
+def test_repeats_and_ids_outside_the_pool_take_no_rank():
     assert measure(answer(*[OTHERS[0]] * 60, *map(nct, range(900, 960)), *GOLD))["passed"] == 1
 
 
@@ -83,7 +83,7 @@ def test_decoration_changes_nothing(ranking, form, lower):
 
 
 @given(rankings, st.sampled_from(["utf-8-sig", "cp1252"]))
-def test_a_mark_or_bad_bytes_change_nothing(ranking, encoding):
+def test_a_bom_or_bad_bytes_change_nothing(ranking, encoding):
     text = "".join(f"{line}\r\n" for line in [f"# “Not” {GOLD[0]}, café", *ranking])
     assert measure(text.encode(encoding)) == measure(answer(*ranking))
 
@@ -100,7 +100,7 @@ def task(tmp_path_factory):
 
 
 @pytest.mark.parametrize("kind", ["right", "from Windows", "missing", "link", "pipe", "folder", "huge"])
-def test_the_tasks_own_copy_scores_only_a_regular_file(task, tmp_path, kind):
+def test_the_standalone_verifier_scores_only_a_regular_file(task, tmp_path, kind):
     path = tmp_path / "answer"
     {
         "right": lambda: path.write_bytes(answer(*GOLD)),

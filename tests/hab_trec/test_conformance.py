@@ -62,7 +62,7 @@ IDS = list(GOOD.judgments()["1"])[:5]
         ("shipped_gold_is_judged_eligible", {"judgments": lambda _: {"1": {IDS[0]: 2}}}),
     ],
 )
-def test_the_suite_catches(check, mistake, monkeypatch):
+def test_the_conformance_suite_catches_a_faulty_source(check, mistake, monkeypatch):
     test = getattr(SourceConformance(), f"test_{check}")
     given = {"opened": type("Mistaken", (Sample,), mistake)(), "ids": IDS, "monkeypatch": monkeypatch}
     with pytest.raises((AssertionError, pytest.fail.Exception)):

@@ -53,7 +53,7 @@ FAULTS = {
 
 
 def now_and_then(fault, seed):
-    """Spoils a quarter of the replies. Which ones does not depend on the order in which requests arrive."""
+    """Corrupts a quarter of the replies. The choice does not depend on the order in which requests arrive."""
     seen = Counter()
 
     def tamper(request, reply):
@@ -68,7 +68,7 @@ def now_and_then(fault, seed):
 @pytest.mark.parametrize("many", ["multipart", "first"])
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("seed", range(2))
-def test_passing_faults_are_survived(serve, fault, many, seed):
+def test_transient_faults_are_retried(serve, fault, many, seed):
     serve(now_and_then(FAULTS[fault], seed), many=many)
     source = declare()
     assert source.topics() == {"1": "A man with gout."}
@@ -144,7 +144,7 @@ def test_a_redirect_loop_ends(serve):
 @pytest.mark.parametrize(
     ("status", "header"), [(429, lambda: "1"), (503, lambda: email.utils.formatdate(time.time() + 2, usegmt=True))]
 )
-def test_retry_after_holds_back_every_connection(serve, status, header):
+def test_retry_after_pauses_every_connection(serve, status, header):
     host = serve(
         lambda request, reply: Reply(status, headers={"Retry-After": header()}) if request.number == 8 else None,
         many="first",
@@ -255,7 +255,7 @@ def test_a_bad_zip_in_a_mirror_folder_is_bad_input(mirror, home, monkeypatch, sp
         declare().fetch(IDS[:1])
 
 
-def test_another_file_under_a_pinned_name_is_refused_and_not_kept(serve, mirror, home):
+def test_a_file_with_the_wrong_checksum_is_refused_and_not_cached(serve, mirror, home):
     serve()
     (mirror / "qrels.txt").write_text(f"1 0 {IDS[0]} 2\n")
     with pytest.raises(hab.HabError, match=r"qrels.txt has the SHA-256 checksum \w{64}, not \w{64}"):

@@ -51,7 +51,7 @@ def test_a_host_that_fails_on_several_ranges_is_asked_for_one(serve, failure):
     assert declare().documents(JUDGED) == records(JUDGED)
 
 
-def test_a_fetch_also_gets_the_gold_that_replaces_an_absent_one(serve, mirror, tmp_path, monkeypatch):
+def test_a_fetch_also_gets_the_gold_that_replaces_an_absent_trial(serve, mirror, tmp_path, monkeypatch):
     qrels = tmp_path / "qrels.txt"
     qrels.write_text("".join(f"1 0 {trial} 2\n" for trial in [*IDS[:11], ABSENT]))
     host = serve()
@@ -83,7 +83,7 @@ def test_at_most_eight_connections_are_used_and_reused(serve):
     assert host.connections <= 9  # The question about several ranges may cost one.
 
 
-def test_a_directory_is_read_once_and_kept(serve):
+def test_a_directory_is_read_once_and_cached(serve):
     host = serve()
     declare().fetch(IDS[:1])
     host.requests.clear()
@@ -107,7 +107,7 @@ def test_a_second_reading_needs_no_host_even_for_an_absent_trial(serve, capsys):
 
 
 @pytest.mark.parametrize("as_text", [str, lambda folder: folder.as_uri()])
-def test_a_folder_is_a_mirror_too_and_may_go_afterwards(mirror, home, monkeypatch, as_text):
+def test_a_folder_can_be_the_mirror_and_is_not_needed_afterwards(mirror, home, monkeypatch, as_text):
     monkeypatch.setenv("HAB_MIRROR", as_text(mirror))
     assert declare().documents([*JUDGED, ABSENT]) == records(JUDGED)
     shutil.rmtree(mirror)
@@ -140,7 +140,7 @@ def test_two_snapshots_do_not_share_records(serve, mirror):
 
 
 @pytest.mark.parametrize("spoil", [lambda data: b"", lambda data: data[:-9], lambda data: data.replace(b"a", b"b")])
-def test_a_spoiled_cache_is_mended(serve, home, spoil):
+def test_a_corrupt_cache_is_repaired(serve, home, spoil):
     serve()
     expected = (declare().topics(), declare().documents(IDS[:3]))
     for path in home.rglob("*"):
@@ -150,7 +150,7 @@ def test_a_spoiled_cache_is_mended(serve, home, spoil):
 
 
 @pytest.mark.parametrize("spoil", [lambda path: path.unlink(), lambda path: path.write_bytes(path.read_bytes()[::-1])])
-def test_fetching_mends_any_one_file_of_the_cache(mirror, home, monkeypatch, spoil):
+def test_fetching_repairs_any_one_file_of_the_cache(mirror, home, monkeypatch, spoil):
     def read():
         unpinned = Download("https://corpus.invalid/qrels.txt").path().read_bytes()
         return unpinned, declare().topics(), declare().judgments(), declare().documents(IDS[:3])
@@ -178,7 +178,7 @@ def test_a_download_cached_with_no_checksum_works_offline_and_is_guarded_from_th
         download.path()
 
 
-def test_it_works_from_inside_a_coroutine(serve):
+def test_fetching_works_from_inside_a_coroutine(serve):
     async def read():
         return declare().documents(IDS[:2])
 
@@ -206,7 +206,7 @@ def test_a_plan_covers_each_span_once_within_its_limits(steps, many):
     spans, at = [], 0
     for gap, size in steps:
         spans.append((at + gap, at := at + gap + size))
-    requests = ranges.plan(spans, many=many)
+    requests = ranges.plan(spans, multi_range=many)
     asked = [span for request in requests for span in request]
     assert all(sum(a <= start and end <= b for a, b in asked) == 1 for start, end in spans)
     assert all(sum(b - a for a, b in request) <= ranges.REQUEST_BYTES for request in requests)
@@ -215,6 +215,6 @@ def test_a_plan_covers_each_span_once_within_its_limits(steps, many):
 
 def test_a_large_plan_reads_through_its_narrowest_gaps():
     spans = [(n * n, n * n + 100) for n in range(1000, 7000)]
-    requests = ranges.plan(spans, many=False)
+    requests = ranges.plan(spans, multi_range=False)
     assert 1900 < len(requests) < 2100
     assert requests[-1] == [spans[-1]]

@@ -60,7 +60,7 @@ def test_processes_share_a_cache_and_fetch_each_record_once(serve, home):
     assert sum(times == 1 for times in asked.values()) >= len(JUDGED) == cached(home)
 
 
-def test_a_full_disk_is_work_left_and_spoils_nothing(serve, home):
+def test_a_full_disk_is_resumable_and_corrupts_nothing(serve, home):
     serve()
     declare().judgments(), declare().topics(), declare().fetch([JUDGED[0], "NCT90000001"])
     # A limit on the size of a file fails a write half-way, as a full disk does.

@@ -27,7 +27,7 @@ def graded(patient, grade):
     return [trial for trial, given in SOURCE.judgments()[patient.id].items() if given == grade]
 
 
-def test_the_shipped_index_is_true_to_the_tables(tmp_path):
+def test_the_shipped_index_matches_the_tables(tmp_path):
     write_rows(tmp_path / "index.jsonl")
     assert SOURCE.index().read_bytes() == (tmp_path / "index.jsonl").read_bytes()
     assert len(SOURCE.index().read_bytes().splitlines()) == len(SOURCE.topics()) == 3
@@ -62,7 +62,7 @@ def test_grades_follow_from_the_note_and_the_record(patient):
     assert all(reasons[(alone,)] for alone in ("age", "sex", "criterion"))
 
 
-def test_records_are_distinct_labelled_and_keep_their_grades_to_themselves():
+def test_records_are_distinct_marked_synthetic_and_do_not_leak_their_grades():
     records = SOURCE.documents(sample.trials())
     titles = {ElementTree.fromstring(record).findtext("brief_title") for record in records.values()}
     assert len(titles) == len(records) == 218

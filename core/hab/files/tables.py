@@ -16,9 +16,7 @@ from hab.terminal import printable
 DELIMITERS = "\t,;|"
 #: How a cell starts that a spreadsheet would run as a formula.
 FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
-_MAX_TITLE_LINES = 50
-#: A quoted heading may hold line breaks.
-_MAX_HEADER_LINES = 10
+_MAX_LINES_TO_HEADER = 50
 _MAX_HEADING_CHARS = 100
 
 
@@ -46,12 +44,15 @@ class Header:
 def find_header(text: str, is_header: Callable[[Sequence[str]], object]) -> Header | None:
     """The first row that `is_header` accepts with some delimiter. Any lines above it are taken for a title."""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    lines = io.StringIO(text).readlines()
-    for at in islice((at for at, line in enumerate(lines) if line.strip()), _MAX_TITLE_LINES):
+    filled = ((number, line) for number, line in enumerate(io.StringIO(text), 1) if line.strip())
+    lines = dict(islice(filled, _MAX_LINES_TO_HEADER))
+    numbers = list(lines)
+    for at, number in enumerate(numbers):
         for delimiter in DELIMITERS:
-            reader = csv.reader(lines[at : at + _MAX_HEADER_LINES], delimiter=delimiter, skipinitialspace=True)
+            reader = csv.reader((lines[n] for n in numbers[at:]), delimiter=delimiter, skipinitialspace=True)
             if is_header(cells := tuple(cell.strip() for cell in next(reader))):
-                return Header(CsvRow(at + 1, cells), delimiter, at + reader.line_num + 1)
+                last_line = numbers[at + reader.line_num - 1]  # A quoted heading may hold line breaks.
+                return Header(CsvRow(number, cells), delimiter, last_line + 1)
     return None
 
 

@@ -101,7 +101,7 @@ class FolderSource(hab.Source):
             raise hab.HabError(
                 f"{self._folder} has {self._store.size:,} trials, and the limit for a pool is {MAX_WHOLE_POOL:,}.",
                 "Narrow the download by condition and status. Or write pool_size = N in source.toml, to give each "
-                "patient the N trials that share pool_size words with the note.",
+                "patient the N trials that share most words with the note.",
             )
         return self._store.ids
 

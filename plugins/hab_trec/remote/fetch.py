@@ -12,7 +12,7 @@ from hab_trec.remote.ranges import REQUEST_BYTES, LocalFile, Span, WebFile, byte
 from hab_trec.remote.zips import MAX_DIRECTORY_BYTES, MAX_TAIL_BYTES, Directory, Member, directory_span
 from hab_trec.snapshot import SnapshotCache, record_name
 
-#: After this multi_range failures of one record, suspect the zip's directory instead of the connection.
+#: After this many failures of one record, suspect the zip's directory instead of the connection.
 _TRIES_BEFORE_DOUBT = 4
 #: For fewer records than this, do not probe whether the host accepts several ranges in one request.
 _MIN_RECORDS_TO_PROBE = 32
@@ -153,7 +153,7 @@ async def _find_directory(file: LocalFile | WebFile, size: int) -> Span:
                     f"The directory of {display_url(file.place)} is over the limit of {limit}.", "Split the zip."
                 )
             return span
-    raise Retryable("it is not a zip, or it is bytes_of short")
+    raise Retryable("it is not a zip, or it is cut short")
 
 
 async def _read(file: LocalFile | WebFile, span: Span) -> bytes:

@@ -24,7 +24,7 @@ _PROBE_TRIES = 2
 #: About what the headers of one more range cost.
 _FREE_GAP = 256
 _MAX_GAP = 64 << 10
-#: Without multi-range requests, gaps are downloaded too, to get down to this multi_range requests per file.
+#: Without multi-range requests, gaps are downloaded too, to get down to this many requests per file.
 _TARGET_REQUESTS = 2000
 #: The statuses with which hosts refuse several ranges.
 _REFUSALS = (400, 403, 404, 405, 406, 413, 416, 422, 431, 501)

@@ -55,7 +55,7 @@ def test_an_error_names_its_line(line, said, chunk_bytes):
         read(b'{"a": 1}\r\n' * 30 + line + b'\n{"a": 1}' * 30, chunk_bytes)
 
 
-def test_a_log_torn_at_any_byte_keeps_its_whole_lines_and_takes_more(tmp_path):
+def test_a_log_torn_at_any_byte_keeps_its_whole_lines_and_can_be_appended_to(tmp_path):
     log, entries = tmp_path / "log", [{"n": 1, "text": "é\u2028\n"}, {"n": 2, "text": "ü"}]
     for entry in entries:
         files.append_json(log, entry)

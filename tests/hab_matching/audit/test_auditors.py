@@ -60,7 +60,7 @@ def test_a_reason_cannot_change_the_verdict(reason):
         ("A 5 year history of gout.", Demographics()),
     ],
 )
-def test_only_what_a_note_plainly_says_is_used(note, patient):
+def test_age_and_sex_are_read_only_where_unambiguous(note, patient):
     assert read_patient(note) == patient
 
 
@@ -90,11 +90,11 @@ def test_the_age_and_sex_auditor_rules_out_or_abstains(note, limits, ruled_out):
 
 
 @given(st.text(), st.binary())
-def test_it_abstains_on_noise(note, document):
+def test_the_age_and_sex_auditor_abstains_on_noise(note, document):
     assert vote(note, document).verdict == "abstain"
 
 
-def test_it_reads_nearly_every_real_note(real_data):
+def test_age_and_sex_are_read_from_nearly_every_real_note(real_data):
     texts = "".join((real_data / "trec" / f"topics{year}.xml").read_text() for year in (2021, 2022))
     patients = [read_patient(note) for note in re.findall(r"<topic n[^>]*>(.*?)</topic>", texts, re.DOTALL)]
     assert (len(patients), sum(bool(p.age) for p in patients), sum(bool(p.sex) for p in patients)) == (125, 124, 121)

@@ -74,7 +74,7 @@ def votes(path="audit.jsonl"):
 
 
 @pytest.mark.parametrize("model", ["anthropic/claude-sonnet-5-5", "openai/gpt-5-mini"])
-def test_only_sure_eligible_votes_make_gold(server, model):
+def test_only_confident_eligible_votes_make_gold(server, model):
     server.script = by_trial({nct(0): says("eligible", 0.69), nct(1): says("borderline"), nct(2): Say("Yes!")})
     summary = json.loads(audit("--json", model=model).stdout)
     assert [(t["n_audited"], t["n_clean"], t["n_parse_errors"], t["short"]) for t in summary["topics"]] == [
@@ -101,14 +101,14 @@ class Credulous(hab.Auditor):
 @pytest.mark.parametrize(
     ("finish", "verdict"), [("end", "eligible"), ("max_tokens", "parse_error"), ("refusal", "parse_error")]
 )
-def test_any_auditor_votes_only_on_a_whole_reply(server, monkeypatch, auditor, finish, verdict):
+def test_no_auditor_votes_on_a_truncated_reply(server, monkeypatch, auditor, finish, verdict):
     monkeypatch.setattr(type(hab.registry()), "auditor", lambda *_: auditor())
     server.script = [Say(says("eligible").text, finish=finish)]
     audit("--topics", 2)
     assert [vote["verdict"] for vote in votes()] == [verdict] * 2
 
 
-def test_a_server_that_cuts_the_prompt_gives_no_vote(server, monkeypatch):
+def test_a_server_that_truncates_the_prompt_gives_no_vote(server, monkeypatch):
     Path(f"ward/trials/{nct(20)}.xml").write_bytes(record(nct(20), criteria="criteria " * 3000))
     with LocalServer() as local:
         for name, value in local.env.items():
@@ -124,13 +124,13 @@ def test_a_records_text_is_only_a_value_in_the_prompt(server):
     assert len({request.system for request in server.requests}) == 1
 
 
-def test_the_sample_is_the_recipes(server):
+def test_the_audited_trials_are_the_recipes_sample(server):
     audit("--topics", "1", "--sample-per-topic", 4)
     expected = Random("20260825:ward:1").sample([nct(n) for n in range(6)], 4)
     assert sorted(map(trial_of, server.requests)) == sorted(expected)
 
 
-def test_no_vote_is_paid_for_twice_and_an_outage_is_no_vote(server):
+def test_no_vote_is_paid_for_twice_and_an_outage_stores_no_vote(server):
     server.script = by_trial({nct(0): Fail(500, retry_after=0), nct(1): Say("Unreadable")})
     assert "1 vote still to ask for" in audit(expect=1).stderr
     assert nct(0) not in {vote["nct_id"] for vote in votes()}
@@ -151,7 +151,7 @@ def test_no_vote_is_paid_for_twice_and_an_outage_is_no_vote(server):
     assert len(index()[0].gold) == 6
 
 
-def test_every_vote_must_be_a_sure_yes(server):
+def test_gold_needs_every_vote_to_be_a_confident_yes(server):
     second = {nct(0): says("not_eligible"), nct(1): Say("Unreadable")}
     audit()
     server.script = by_trial(second)
@@ -166,19 +166,19 @@ def test_votes_are_asked_for_concurrently(server):
     assert len(votes()) == 8
 
 
-def test_a_refused_key_stops_it_at_once(server):
+def test_a_refused_key_stops_the_audit_at_once(server):
     server.script = [Fail(401)]
     audit("--concurrency", 1, expect=1)
     assert (len(server.requests), votes()) == (1, [])
 
 
-def test_a_provider_that_is_down_stops_it_early(server):
+def test_a_provider_that_is_down_stops_the_audit_early(server):
     server.script = [Fail(500, retry_after=0)]
     assert "in a row failed" in audit("--votes", 20, expect=1).stderr
     assert len(server.requests) < 30
 
 
-def test_max_cost_stops_it_before_the_call_that_would_pass_it(server):
+def test_the_audit_stops_before_a_call_would_exceed_max_cost(server):
     assert "--max-cost" in audit("--max-cost", 2.5, *PRICE, expect=1).stderr
     assert len(server.requests) == len(votes()) == 2
     with pytest.raises(hab.HabError, match=r"price .* is unknown"):
@@ -206,7 +206,7 @@ def test_a_year_is_planned_and_indexed_without_its_corpus(real_data, tmp_path):
     assert [row.topic for row in read_index(tmp_path / "index.jsonl")] == ["1", "3"]
 
 
-def test_with_no_source_the_topics_are_the_indexs(server):
+def test_with_no_source_the_topics_come_from_the_index(server):
     index_of_sample = hab.registry().source("sample").index()
     flags = ("--model", "openai/gpt-5-mini", "--index", index_of_sample, "--limit", 2, "--dry-run", "--json")
     assert json.loads(invoke("audit", *flags).stdout)["n_topics"] == 2
@@ -255,7 +255,7 @@ def test_provenance_has_no_text_and_gives_the_same_index(server, tmp_path):
     assert read_index(Path("again.jsonl")) == rows
 
 
-def test_a_merge_keeps_other_rows_and_replaces_its_own(server):
+def test_a_merge_replaces_rows_of_the_same_task_and_keeps_the_rest(server):
     invoke("index", "--source", "ward", "--merge", PUBLISHED, "--out", "index.jsonl")
     assert read_index(Path("index.jsonl"))[0].gold_source == "qrels-unaudited"
     audit()
@@ -281,7 +281,7 @@ def test_a_merge_never_changes_a_published_task(server):
     ],
     ids=["Windows", "an array", "no last newline", "torn"],
 )
-def test_an_audit_goes_on_from_a_resaved_or_torn_file(server, resave):
+def test_an_audit_resumes_from_a_resaved_or_torn_file(server, resave):
     audit("--topics", 1)
     Path("audit.jsonl").write_bytes(resave(Path("audit.jsonl").read_text()))
     audit()
@@ -403,7 +403,7 @@ def test_a_source_with_no_criteria_is_refused_before_any_call(server, flags):
     assert not server.requests
 
 
-def test_a_stored_vote_on_a_title_alone_does_not_stand(server, monkeypatch):
+def test_a_stored_vote_on_a_title_alone_is_discarded(server, monkeypatch):
     without_criteria(0)
     with monkeypatch.context() as earlier_release:
         earlier_release.setattr("hab_matching.trials.Trial.has_criteria", True)
@@ -421,7 +421,7 @@ def test_a_stored_vote_on_a_title_alone_does_not_stand(server, monkeypatch):
         ("Test Value Prior ANC 0.4", "Test  Value  Prior\nANC          0.4", True),
     ],
 )
-def test_a_vote_on_a_collapsed_note_stands_unless_it_had_columns(server, stored, written, is_asked_again):
+def test_a_vote_on_a_collapsed_note_is_reused_unless_the_note_had_columns(server, stored, written, is_asked_again):
     counts = []
     for note in (stored, written):
         Path("ward/topics.xml").write_text(f'<topics><topic number="1">{note}</topic></topics>')

@@ -64,7 +64,7 @@ def test_random_gives_the_order_of_its_seed(run):
     assert run.submission(attempt).answer.decode().split() == expected
 
 
-def test_the_steps_are_what_was_done(run):
+def test_the_trajectory_records_the_command_that_ran(run):
     [turn] = run.trajectory(attempt_of(run, "bm25")).turns
     assert turn.reply.tool_calls[0].arguments["command"].endswith("rank.py bm25")
     assert turn.results[0].text.startswith("Ranked 203 trials")

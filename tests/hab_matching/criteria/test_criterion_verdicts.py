@@ -14,7 +14,7 @@ def test_typography_does_not_hide_a_quotation(words):
 
 
 @pytest.mark.parametrize("words", ["", "-", "man", "no diabetes", "eGFR 14", "eGFR 145", "woman ... Diabetes"])
-def test_what_the_note_does_not_say_is_no_quotation(words):
+def test_text_that_the_note_lacks_is_not_a_quotation(words):
     assert not is_quoted(words, NOTE)
 
 

@@ -46,7 +46,7 @@ def test_a_clean_pass_has_no_findings(task):
     ],
     ids=["cat", "case", "JSON twice", "no tags", "no id", "grep prefixes", "line numbers"],
 )
-def test_no_reformatting_hides_a_reading(task, shown):
+def test_a_reformatted_record_still_counts_as_read(task, shown):
     finding = explain(task, trajectory(TARGET, TRIAL.title, shown, TEXT))
     assert (finding.cause, finding.step) == ("read_and_rejected", 4)
     assert finding.evidence and finding.evidence in shown
@@ -81,7 +81,7 @@ def test_truncation_is_named(task, shown):
     assert "truncated" in finding.detail
 
 
-def test_ids_boilerplate_and_other_records_are_no_evidence(task):
+def test_ids_boilerplate_and_other_records_are_not_evidence_of_reading(task):
     consent = f"{TARGET}.xml:  -  Able and willing to give written informed consent before any procedure"
     finding = explain(task, trajectory(f"{TARGET}.xml", consent, record(OTHER).decode(), NOTE))
     assert (finding.cause, finding.step, finding.evidence) == ("never_opened", None, "")
@@ -154,7 +154,7 @@ def test_a_long_answer_has_a_low_rank_and_graded_extras(task):
     ]
 
 
-def test_an_eligible_trial_that_is_not_gold_is_no_false_positive(task, tmp_path):
+def test_an_eligible_trial_that_is_not_gold_is_not_a_false_positive(task, tmp_path):
     stored = hab.Task.load(shutil.copytree(task.path, tmp_path / task.id))
     (stored.path / "tests" / "grades.txt").write_text(f"{OTHER} 2\n")
     picks = hab.Submission(answer=answer(TARGET, TWIN_GOLD, FOUND, OTHER))
@@ -192,7 +192,7 @@ def test_no_submission_gives_the_reason(task, submission, steps, reason):
     assert re.search(reason, finding.detail)
 
 
-def test_a_remark_about_another_trial_is_no_fault_of_format(task):
+def test_a_remark_about_another_trial_is_not_a_format_error(task):
     remark = answer(f"{FOUND} rather than {TARGET}", TWIN_GOLD, OTHER)
     assert explain(task, trajectory(TEXT), answer=remark).cause == "read_and_rejected"
 

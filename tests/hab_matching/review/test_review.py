@@ -74,7 +74,7 @@ def rescore(ward, tmp_path, command):
     return with_rows
 
 
-def test_labels_that_strong_agents_go_against_come_by_the_verdicts_at_stake(ward, tmp_path, command):
+def test_labels_that_strong_agents_dispute_are_sorted_by_verdicts_at_stake(ward, tmp_path, command):
     done = command("review", ward.run, "--out", tmp_path / "review.csv")
     rows = sheet_rows(tmp_path / "review.csv")
     assert [(row["Trial"], row["Label now"], row["Verdicts at stake"]) for row in rows] == [
@@ -240,7 +240,7 @@ def test_a_review_of_shortlists_gives_the_first_verdicts(clinic, tmp_path, comma
         (topic, trial) for trial in (*GOLD, FAVOURITE, CHILDREN) for topic in ("007", "b")
     ]
     assert {(row["Label now"], row["Verdicts at stake"]) for row in rows} == {("Not judged", "2")}
-    # A spreadsheet makes 7 of 007.
+    # A spreadsheet turns 007 into 7.
     (filled := tmp_path / "filled.csv").write_text(f"{HEADER}7,{CHILDREN},2,first,Fits\nb,{CHILDREN},0,first,No\n")
 
     done = command("rescore", clinic.run, "--corrections", filled, "--out", tmp_path / "new")

@@ -41,7 +41,7 @@ def test_a_search_is_followed_through_empty_pages_and_sends_no_note(registry, cl
     assert [{**each, "pageToken": ""} for each in registry.requests] == [{**search, "pageToken": ""}] * 5
 
 
-def test_what_came_is_pinned_with_its_date_and_moves_with_the_folder(registry, clinic, tmp_path):
+def test_fetched_studies_are_pinned_with_their_date_and_move_with_the_folder(registry, clinic, tmp_path):
     before = datetime.now(UTC).date().isoformat()
     first = build(tmp_path / "a", clinic)
     assert before <= first[0].metadata["registry_date"] <= datetime.now(UTC).date().isoformat()
@@ -51,8 +51,8 @@ def test_what_came_is_pinned_with_its_date_and_moves_with_the_folder(registry, c
     assert len(registry.requests) == n_requests
 
 
-def test_ids_go_in_batches_and_those_that_do_not_come_are_named(registry, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(api, "IDS_A_SEARCH", 2)
+def test_ids_are_requested_in_batches_and_missing_ids_are_named(registry, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(api, "IDS_PER_SEARCH", 2)
     ids = [nct(1), nct(2).lower(), nct(5), nct(77)]
     assert pool(write_clinic(tmp_path, settings=f"[ctgov]\nids = {json.dumps(ids)}")) == [nct(1), nct(2), nct(5)]
     assert len(registry.requests) == 2
@@ -64,7 +64,7 @@ def test_several_conditions_mean_any(registry, tmp_path):
 
 
 @pytest.mark.parametrize(("interval", "is_refused"), [(0.05, False), (0, True)])
-def test_requests_are_kept_apart_and_a_refusal_is_waited_out(registry, clinic, monkeypatch, interval, is_refused):
+def test_requests_are_spaced_and_wait_longer_after_a_429(registry, clinic, monkeypatch, interval, is_refused):
     registry.interval = 0.05
     registry.trouble = {2: (429, "Too Many Requests")} if is_refused else {}
     monkeypatch.setattr(api, "INTERVAL_SEC", interval)
@@ -81,7 +81,7 @@ def test_a_bad_reply_is_asked_for_again(registry, clinic, reply):
 
 
 @pytest.mark.parametrize(("forgets", "n_more"), [(False, 3), (True, 6)])
-def test_an_outage_gives_no_tasks_and_the_fetch_goes_on_later(registry, clinic, forgets, n_more):
+def test_an_outage_gives_no_tasks_and_the_fetch_resumes_later(registry, clinic, forgets, n_more):
     registry.trouble = dict.fromkeys(range(3, 3 + web.TRIES), (503, ""))
     with pytest.raises(hab.Fault, match="What was downloaded is saved"):
         pool(clinic)
@@ -101,7 +101,7 @@ def test_an_outage_gives_no_tasks_and_the_fetch_goes_on_later(registry, clinic, 
         ("ctgov/pin.json", "{", "Cannot read .*pin.json"),
     ],
 )
-def test_a_pin_is_never_changed_in_silence(registry, clinic, name, text, message):
+def test_a_pin_is_never_changed_silently(registry, clinic, name, text, message):
     pool(clinic)
     (clinic / name).write_text(text) if text else (clinic / name).unlink()
     with pytest.raises(hab.HabError, match=message):

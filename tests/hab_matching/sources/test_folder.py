@@ -81,7 +81,7 @@ def test_a_folder_of_downloads_is_a_source(tmp_path):
 @pytest.mark.parametrize(
     ("title", "name"), [("ct2022", "ct2022"), ("Étude 2 (final).v2", "Etude-2-final-v2"), ("試験", "folder-")]
 )
-def test_the_name_is_the_folders_made_safe(tmp_path, monkeypatch, title, name):
+def test_the_source_name_is_the_sanitised_folder_name(tmp_path, monkeypatch, title, name):
     monkeypatch.chdir(lay_out(tmp_path / title, CLEAN))
     source = hab.registry().source(".")
     assert source.name.startswith(name) and source.name.isascii()
@@ -137,7 +137,7 @@ FIRST = f"trials/{FEW[0]}.xml"
         ({FIRST: None, "bomb.zip": {FIRST: b"<" * 5000}}, "in .*bomb.zip is over the limit"),
     ],
 )
-def test_a_mistake_is_refused_by_name(tmp_path, monkeypatch, changes, message):
+def test_bad_input_is_refused_with_its_cause(tmp_path, monkeypatch, changes, message):
     monkeypatch.setattr(local, "MAX_RECORD_BYTES", 4000)
     with pytest.raises(hab.HabError, match=message):
         source = source_of(tmp_path, {name: data for name, data in (CLEAN | changes).items() if data is not None})

@@ -154,7 +154,7 @@ def test_a_time_counts_only_if_it_sorts_as_text(tmp_path, dates, order):
     assert "".join(text.split("\n")[1::3]) == order
 
 
-def test_an_undated_finding_that_comes_back_is_kept(tmp_path):
+def test_an_undated_finding_that_recurs_is_kept(tmp_path):
     (text,) = read(tmp_path, "id,text\n1,ECOG 0\n1,ECOG 0\n1,ECOG 3\n1,ECOG 0\n").values()
     assert text.split("\n")[1::3] == ["ECOG 0", "ECOG 3", "ECOG 0"]
 
@@ -170,7 +170,7 @@ def test_an_undated_finding_that_comes_back_is_kept(tmp_path):
         ("id,PAT_MRN_ID,text\n1,555,Gout\n2,555,Asthma\n", "line 3 has the patient of line 2, but another id"),
     ],
 )
-def test_a_table_that_may_mean_something_else_is_refused(tmp_path, text, message):
+def test_an_ambiguous_table_is_refused(tmp_path, text, message):
     with pytest.raises(hab.HabError, match=message):
         read(tmp_path, text)
 

@@ -176,12 +176,12 @@ def test_a_note_that_gives_no_task_is_named(tmp_path, capsys):
         ({"trials/ctg-studies.json": b"[]"}, "has no trial records.*not CSV"),
     ],
 )
-def test_a_mistake_is_refused_by_name(tmp_path, files, message):
+def test_bad_input_is_refused_with_its_cause(tmp_path, files, message):
     with pytest.raises(hab.HabError, match=message):
         cases(put(write_clinic(tmp_path, STUDIES), files))
 
 
-def test_the_cache_follows_the_files_and_is_mended(tmp_path, monkeypatch):
+def test_the_cache_is_rebuilt_when_files_change_or_it_is_corrupt(tmp_path, monkeypatch):
     monkeypatch.setenv("HAB_HOME", str(tmp_path / "home"))
     cases(folder := write_clinic(tmp_path / "clinic", STUDIES))
     expected = cases(write_clinic(folder, STUDIES[:5]))

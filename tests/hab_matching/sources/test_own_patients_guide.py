@@ -103,7 +103,7 @@ def test_an_index_is_refused_once_judgments_add_to_its_gold(followed, tmp_path):
         invoke(*build)
 
 
-def test_nothing_leaves_until_it_is_asked_for_and_then_with_no_false_label(followed, monkeypatch):
+def test_restricted_traces_are_sent_only_on_request_and_with_no_false_label(followed, monkeypatch):
     folder, _, laminar = followed
     assert not laminar.traces()
     for command in (("export", "--format", "atif"), ("trec-run",)):

@@ -78,7 +78,7 @@ def test_every_form_gives_the_same_judgments(read, form):
         ("", "has no judgments"),
     ],
 )
-def test_a_mistake_is_refused_with_its_line(read, content, message):
+def test_bad_input_is_refused_with_its_line(read, content, message):
     with pytest.raises(hab.HabError, match=message):
         read(content)
 
@@ -111,7 +111,7 @@ def test_any_export_reads_back(read, grades, order, delimiter, quoting, encoding
 
 
 @given(st.lists(st.sampled_from([A, "1", "2", "topic", "grade", "trial", "#", '"', "\0", *" ,;\t\n"]), max_size=25))
-def test_nothing_raises_another_error(read, words):
+def test_any_text_is_read_or_raises_hab_error(read, words):
     try:
         assert all(trial == A and grade in (1, 2) for _, trial, grade in read("".join(words)))
     except hab.HabError as error:

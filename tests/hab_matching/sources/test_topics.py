@@ -113,12 +113,12 @@ def test_a_questionnaire_keeps_its_lines(read, content):
     ],
     ids=lambda value: value[:30],
 )
-def test_a_mistake_is_refused_with_its_line(read, content, message):
+def test_bad_input_is_refused_with_its_line(read, content, message):
     with pytest.raises(hab.HabError, match=message):
         read(content)
 
 
-def test_entities_from_outside_are_never_read(read, tmp_path):
+def test_external_entities_are_never_read(read, tmp_path):
     (tmp_path / "private.txt").write_text("private words")
     (tmp_path / "private.dtd").write_text('<!ENTITY x "private words">')
     with CorpusHost(tmp_path) as host:
@@ -134,7 +134,7 @@ def test_entities_from_outside_are_never_read(read, tmp_path):
     assert not host.requests
 
 
-def test_entities_that_multiply_are_refused(read):
+def test_exponential_entity_expansion_is_refused(read):
     entities = "".join(f'<!ENTITY e{n} "{f"&e{n - 1};" * 10}">' for n in range(1, 10))
     with pytest.raises(hab.HabError, match="not valid XML"):
         read(f'<!DOCTYPE t [<!ENTITY e0 "ha">{entities}]><topics><topic number="1">&e9;</topic></topics>')

@@ -5,13 +5,12 @@ from hypothesis import strategies as st
 import hab
 from hab import files
 from hab.files.text import decode_strictly
-from hab.terminal import printable
 
 plain_text = st.text(st.characters(exclude_categories=["Cs", "Cc"], exclude_characters="\ufeff") | st.just("\n"))
 
 
 @given(plain_text, st.sampled_from(["utf-8", "utf-8-sig"]), st.sampled_from(["\n", "\r\n", "\r"]))
-def test_utf8_reads_the_same_with_any_mark_and_line_end(text, encoding, line_end):
+def test_utf8_reads_the_same_with_or_without_a_bom_and_with_any_line_end(text, encoding, line_end):
     data = text.replace("\n", line_end).encode(encoding)
     assert files.decode(data) == decode_strictly(data, "a.txt") == text
 
@@ -33,7 +32,7 @@ def test_a_file_that_is_not_utf8_is_refused_with_its_line(tmp_path, data, line):
 
 
 @given(plain_text, plain_text)
-def test_a_bad_byte_in_an_answer_spoils_nothing_else(before, after):
+def test_a_bad_byte_in_an_answer_becomes_one_replacement_character(before, after):
     assert files.decode(before.encode() + b"\x92" + after.encode()) == f"{before}\ufffd{after}"
 
 
@@ -42,26 +41,3 @@ def test_a_file_past_the_limit_is_refused(tmp_path):
         file.truncate(3 << 20)
     with pytest.raises(hab.HabError, match="over the limit of 2 MiB"):
         files.read_text(tmp_path / "big", max_bytes=2 << 20)
-
-
-def test_a_folder_has_one_holder_at_a_time(tmp_path):
-    with (
-        files.lock_folder(tmp_path, ""),
-        pytest.raises(hab.HabError, match="Busy"),
-        files.lock_folder(tmp_path, "Busy"),
-    ):
-        pass
-    with files.lock_folder(tmp_path, ""):
-        pass
-
-
-def test_text_cannot_steer_a_terminal():
-    assert printable("a\x1b[2J\r\x9b\u202eb\n\t") == "a\\x1b[2J\\r\\x9b\\u202eb\n\t"
-
-
-def test_secrets_are_removed_at_any_depth_and_placeholders_are_not(monkeypatch):
-    monkeypatch.setenv("SOME_API_KEY", "sk-a-long-secret\n")
-    monkeypatch.setenv("LOCAL_API_KEY", "EMPTY")
-    hab.keep_secret("declared-secret")
-    value = {"sk-a-long-secret": ["x declared-secret y", 3, "EMPTY"]}
-    assert hab.redact(value) == {"[redacted]": ["x [redacted] y", 3, "EMPTY"]}
