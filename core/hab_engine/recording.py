@@ -41,7 +41,7 @@ def store_trajectory(folder: AttemptFolder, task: hab.Task) -> hab.Trajectory:
         steps = trajectory.steps
         if not contents.requests and not any(isinstance(s, hab.Message) and s.role == "user" for s in steps):
             steps = (hab.Message("user", task.instruction, folder.started_at), *steps)
-        source = "harness" if is_as_reported and "source" not in contents.other else "traffic"
+        source = "harness" if is_as_reported else "traffic"
         folder.outcome()  # It finds out whether the journal has been cut.
         trajectory = attrs.evolve(
             trajectory,

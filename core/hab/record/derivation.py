@@ -22,7 +22,8 @@ def derive(contents: Contents) -> tuple[Trajectory, bool]:
     notes = {name: fact for facts in contents.other.get("notes", ()) for name, fact in facts.items()}
     reported = _as_reported(contents)
     if not contents.requests or (reported.turns and not any(request.reply for request in contents.requests)):
-        return attrs.evolve(reported, notes={**reported.notes, **notes}), True
+        # A `source` line says that the events were taken from the model's traffic, and not from the harness.
+        return attrs.evolve(reported, notes={**reported.notes, **notes}), "source" not in contents.other
     sent = _Conversations(reported.turns).trajectory(contents.requests)
     return attrs.evolve(sent, notes={**sent.notes, **notes}), _outline(sent) == _outline(reported)
 

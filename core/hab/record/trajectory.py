@@ -182,9 +182,6 @@ class Trajectory:
         """In the order in which they began. A plain loop has one."""
         return list(self._conversations.values())
 
-    def first_shown(self) -> list[tuple[Event, ...]]:
-        return [step.first_shown for step in self.numbered_steps]
-
     def to_atif(self) -> dict[str, Any]:
         """As Harbor's Agent Trajectory Interchange Format. Images are named as `images/NAME`."""
         from hab.record.atif import write_atif

@@ -66,10 +66,10 @@ def phrases(words: Sequence[bytes]) -> Iterator[int]:
 
 def texts_shown(trajectory: hab.Trajectory) -> Iterator[tuple[int, str]]:
     """Each text that was sent to the model, with the number of the first call that was shown it."""
-    for step, (turn, events) in enumerate(zip(trajectory.turns, trajectory.first_shown(), strict=True), 1):
-        # A format 1 trajectory holds the original of a result that was masked. Later ones hold what was sent.
-        masked = turn.reply.hidden_results if turn.conversation == 1 else ()
-        yield from ((step, e.text) for e in events if not (isinstance(e, hab.ToolResult) and e.call_id in masked))
+    for step in trajectory.numbered_steps:
+        for event in step.first_shown:
+            if not (isinstance(event, hab.ToolResult) and event.call_id in step.unknown_results):
+                yield step.number, event.text
 
 
 def passages(step: int, output: str, pool: Collection[str]) -> Iterator[Passage]:

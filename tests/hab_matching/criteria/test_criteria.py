@@ -109,7 +109,7 @@ class TestCriteria(HarnessConformance):
         miss = hab.registry().suite(task.suite).explain(task, submission, trajectory)[0]
         assert (miss.item, miss.cause, attempt.metadata["causes"]) == (DISPUTED, "ruled_out", ["ruled_out"])
         assert 'exclusion criterion "Wheezes at night" to be met, citing "wheezes at night.".' in miss.detail
-        assert DISPUTED in trajectory.first_shown()[miss.step - 1][-1].text
+        assert DISPUTED in trajectory.numbered_steps[miss.step - 1].first_shown[-1].text
 
 
 QUESTION = judging("Match.", NOTE, OPEN, parse_trial(RECORDS[OPEN]))

@@ -145,10 +145,10 @@ def _messages(sample: Sample) -> tuple[list[hab.Json], dict[int, hab.Json]]:
     """
     messages: list[hab.Json] = []
     places: dict[int, hab.Json] = {}
-    holders = {step: each for each in sample.conversations for step in each.steps}
     for conversation in sample.conversations:
         previous, steps = conversation.parent, {at: step for step, at in conversation.steps.items()}
-        earlier = holders[previous].events[: holders[previous].steps[previous] + 1] if previous else ()
+        parent = sample.trajectory.numbered_steps[previous - 1] if previous else None
+        earlier = parent.conversation.events[: parent.position + 1] if parent else ()
         # A trajectory's conversations share the events that they have in common.
         carried, n_earlier = {id(event): at for at, event in enumerate(earlier)}, len(earlier)
         spans: list[list[int]] = []
@@ -168,10 +168,9 @@ def _messages(sample: Sample) -> tuple[list[hab.Json], dict[int, hab.Json]]:
 
 def _events(trajectory: hab.Trajectory, conversation: hab.Conversation) -> Sequence[hab.Event]:
     """The conversation, with the last results if they reached no model and so are in no other."""
-    last, turns = max(conversation.steps, default=0), trajectory.turns
-    is_unsent = last in (len(turns), *trajectory.notes.get("unsent_results", ()))
-    if last and is_unsent and conversation.steps[last] == len(conversation.events) - 1:
-        return (*conversation.events, *turns[last - 1].events[1:])
+    last = trajectory.numbered_steps[max(conversation.steps) - 1] if conversation.steps else None
+    if last and (last.is_last or last.is_unsent) and last.position == len(conversation.events) - 1:
+        return (*conversation.events, *last.turn.events[1:])
     return conversation.events
 
 
