@@ -62,7 +62,7 @@ def start(options: hab.RunOptions, watcher: Watcher, serve: Serve | None = None)
         return asyncio.run(_make_attempts(folder, watcher, serve))
 
 
-def resume(path: Path, options: hab.RunOptions, watcher: Watcher) -> Session | None:
+def resume(path: Path, options: hab.RunOptions, watcher: Watcher, serve: Serve | None = None) -> Session | None:
     """Finish a run. A few options change its plan, and those that describe an agent add variants to it."""
     changes = {name: value for name in _CHANGEABLE if (value := getattr(options, name)) is not None}
     classes = {each.name: each for each in options.harness if isinstance(each, type)}
@@ -103,7 +103,7 @@ def resume(path: Path, options: hab.RunOptions, watcher: Watcher) -> Session | N
                 return None
             folder.plan = attrs.evolve(plan, agents=(*agents, *copy_files(added, Path(staging), path)))
         _prepare(folder, watcher)
-        return asyncio.run(_make_attempts(folder, watcher))
+        return asyncio.run(_make_attempts(folder, watcher, serve))
 
 
 def _new_agents(
@@ -154,7 +154,7 @@ def _prepare(folder: RunFolder, watcher: Watcher) -> None:
     hab.registry().runner(folder.plan.runner).prepare(folder.plan.sandbox, tasks, list(toolkits.values()))
 
 
-async def _make_attempts(folder: RunFolder, watcher: Watcher, serve: Serve | None = None) -> Session:
+async def _make_attempts(folder: RunFolder, watcher: Watcher, serve: Serve | None) -> Session:
     session = Session(folder)
     watcher.opened(session)
     async with session:
@@ -166,7 +166,7 @@ async def _make_attempts(folder: RunFolder, watcher: Watcher, serve: Serve | Non
             session.progress.add(attempt)
         try:
             with watcher.running(session):
-                session.stopped_by = await (serve(session) if serve else Scheduler(session, watcher).run())
+                session.stopped_by = await (serve(session) if serve else Scheduler(session, watcher.finished).run())
         finally:
             await session.runner.clean(session.runner_folder, folder.plan.sandbox)
     return session

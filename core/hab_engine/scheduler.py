@@ -6,15 +6,14 @@ import math
 import os
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import hab
 from hab.endings import Handling
 from hab_engine.attempt import regrade, run_attempt
 from hab_engine.meters import disk_fault
-from hab_engine.plan import Agent, Slot
+from hab_engine.plan import Agent, Branch, Slot
 from hab_engine.session import Session
-from hab_engine.watcher import Watcher
 from hab_models.batch import Pool
 
 #: An agent whose attempts fail this often in a row is broken, and gets no more.
@@ -25,8 +24,8 @@ _RETRY_WAIT_SEC = 1.0
 class Scheduler:
     """Fills a run's open slots, as many at once as its concurrency, its budget and the machine allow."""
 
-    def __init__(self, session: Session, watcher: Watcher) -> None:
-        self._session, self._watcher = session, watcher
+    def __init__(self, session: Session, on_finished: Callable[[hab.Attempt], None]) -> None:
+        self._session, self._on_finished = session, on_finished
         self._plan, self._progress = session.plan, session.progress
         self._pool = Pool(session.budget, self._expected_cost, self._has_capacity)
         self._guesses = {agent.key: self._guess_cost(agent) for agent in self._plan.agents}
@@ -40,25 +39,26 @@ class Scheduler:
         """Fill the open slots. Returns why the run stopped early, if it did."""
         try:
             await self._fill_open_slots()
-            while not self._reason_to_stop() and (branches := self._watcher.next_branches(self._session)):
-                self._session.folder.update(branches=branches)
-                self._plan = self._session.plan
-                self._progress.follow(self._plan)
-                await self._fill_open_slots()
         except BaseException:
             self._session.interrupt()
             await self._pool.drain()
             raise
         if self._progress.still_wanted() <= 0:
             return None
-        return self._reason_to_stop() or next(iter(self._broken.values()), None)
+        return self.reason_to_stop() or next(iter(self._broken.values()), None)
+
+    def set_branches(self, branches: tuple[Branch, ...]) -> None:
+        """Replace the plan's branches. The next `run` fills the slots that this adds."""
+        self._session.folder.update(branches=branches)
+        self._plan = self._session.plan
+        self._progress.follow(self._plan)
 
     async def _fill_open_slots(self) -> None:
         for slot in self._plan.slots():
             if slot in self._progress.scored or slot in self._progress.closed or slot in self._tried:
                 continue
             await self._pool.wait_for_room(slot)
-            if self._reason_to_stop() or self._progress.still_wanted() <= 0:
+            if self.reason_to_stop() or self._progress.still_wanted() <= 0:
                 break
             if not self._is_broken(slot):
                 self._tried.add(slot)
@@ -85,7 +85,7 @@ class Scheduler:
         prices = agent.prices() if self._plan.max_cost else None
         return min(prices[0], self._plan.attempt_max_cost or math.inf) if prices else 0.0
 
-    def _reason_to_stop(self) -> str | None:
+    def reason_to_stop(self) -> str | None:
         session, total = self._session, self._progress.total
         if session.is_interrupted:
             return "Interrupted."
@@ -105,7 +105,7 @@ class Scheduler:
         for retry in range(self._plan.retries + 1):
             if retry:
                 await self._session.unless_interrupted(functools.partial(asyncio.sleep, _RETRY_WAIT_SEC * retry))
-            if self._reason_to_stop() or self._is_broken(slot):
+            if self.reason_to_stop() or self._is_broken(slot):
                 return
             self._progress.running += 1
             began_at = time.monotonic()
@@ -119,7 +119,7 @@ class Scheduler:
             finally:
                 self._progress.running -= 1
             self._progress.add(attempt)
-            self._watcher.finished(attempt)
+            self._on_finished(attempt)
             if attempt.status != "error":
                 self._errors[agent].clear()
                 return

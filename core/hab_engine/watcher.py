@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 import hab
 from hab_engine.building import no_progress
-from hab_engine.plan import Branch, Plan
+from hab_engine.plan import Plan
 from hab_engine.session import Session
 
 
@@ -28,7 +28,3 @@ class Watcher:
 
     def finished(self, attempt: hab.Attempt) -> None:
         """An attempt is in the ledger."""
-
-    def next_branches(self, session: Session) -> tuple[Branch, ...] | None:
-        """Every slot has had its tries. To go on, return the plan's branches with more among them."""
-        return None

@@ -107,10 +107,10 @@ def locate(run: hab.Run, rollouts: int, where: dict[str, str], limit: int | None
     (click.echo if options.dry_run else say)(terminal.describe_estimate(locator, rollouts))
     if options.dry_run:
         return
-    watcher = terminal.LocateWatcher(options, locator)
+    watcher = terminal.LocateWatcher(options)
     if locator.max_cost is None:
         watcher.confirm_no_limit()
-    session = locator.run(watcher)
+    session = locator.run(watcher, functools.partial(terminal.show_round, locator))
     conclude(session, functools.partial(terminal.show_locations, locator, as_json=as_json))
 
 

@@ -1,9 +1,9 @@
 """Searching each fail for its decisive step. All that is known is in the rollouts' own run, so a search resumes."""
 
+import functools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import attrs
@@ -21,6 +21,7 @@ from hab_branch.search import Count, Search, halvings, most_probes
 from hab_engine.plan import Branch, Slot
 from hab_engine.planning import check_plan
 from hab_engine.run_folder import RunFolder
+from hab_engine.scheduler import Scheduler
 from hab_engine.session import Session
 from hab_engine.watcher import Watcher
 
@@ -44,7 +45,7 @@ class Locator:
         self._searches, self._obstacles = planner.each(fails, self._begin)
         self._open = dict(self._searches)
         self.max_cost = planner.plan.max_cost
-        self.read_ledger()
+        self._read_ledger()
 
     @property
     def n_open(self) -> int:
@@ -95,7 +96,8 @@ class Locator:
             return False
         return True
 
-    def run(self, watcher: "Steering") -> Session | None:
+    def run(self, watcher: Watcher, on_round: Callable[[Session], None]) -> Session | None:
+        """Make rollouts until every search has ended or the run stops. `on_round` is called before each round."""
         planner = self._planner
         planner.plan = attrs.evolve(planner.plan, branches=tuple(self._branches.values()))
         if (self._path / "run.json").is_file():
@@ -103,12 +105,26 @@ class Locator:
                 planner.fill(folder)
         else:
             planner.create(self._path)
-        return planner.resume(self._path, watcher)
+        return planner.resume(self._path, watcher, functools.partial(self._run_rounds, watcher, on_round))
+
+    async def _run_rounds(self, watcher: Watcher, on_round: Callable[[Session], None], session: Session) -> str | None:
+        def on_finished(attempt: hab.Attempt) -> None:
+            self.add(attempt)
+            watcher.finished(attempt)
+
+        self._read_ledger()  # The engine may have recovered attempts that a dead process left.
+        scheduler = Scheduler(session, on_finished)
+        stopped_by = await scheduler.run()
+        while not scheduler.reason_to_stop() and (branches := self._next_branches()):
+            on_round(session)
+            scheduler.set_branches(branches)
+            stopped_by = await scheduler.run()
+        return stopped_by
 
     def add(self, attempt: hab.Attempt) -> None:
         self._attempts[Slot.of(attempt).branch].append(attempt)
 
-    def next_branches(self) -> tuple[Branch, ...] | None:
+    def _next_branches(self) -> tuple[Branch, ...] | None:
         """Add one probe to each of the next few searches, and store the labels of those that have ended."""
         wanted, added = math.ceil(_ROUND_SIZE * self._planner.plan.concurrency / self._rollouts), 0
         for name, search in list(self._open.items()):
@@ -123,7 +139,7 @@ class Locator:
             added += 1
         return tuple(self._branches.values()) if added else None
 
-    def read_ledger(self) -> None:
+    def _read_ledger(self) -> None:
         self._attempts.clear()
         for attempt in hab.Run(self._path).attempts():
             self.add(attempt)
@@ -186,23 +202,6 @@ class Locator:
             detail = "A rollout passed with the very answer that failed, so the verdict varies and no step is to blame."
             return labels.Location(**known, status="undecided", detail=detail)
         return labels.Location(**known, **_conclusion(state, search.model))
-
-
-class Steering(Watcher):
-    """Lets a search choose the branches of its run."""
-
-    def __init__(self, locator: Locator) -> None:
-        self.locator = locator
-
-    def running(self, session: Session) -> AbstractContextManager[object]:
-        self.locator.read_ledger()  # It may have gained attempts that a process left when it died.
-        return super().running(session)
-
-    def finished(self, attempt: hab.Attempt) -> None:
-        self.locator.add(attempt)
-
-    def next_branches(self, session: Session) -> tuple[Branch, ...] | None:
-        return self.locator.next_branches()
 
 
 @attrs.frozen

@@ -228,9 +228,9 @@ class Planner:
         self.create(out)
         return self.resume(out, watcher)
 
-    def resume(self, path: Path, watcher: Watcher) -> Session | None:
+    def resume(self, path: Path, watcher: Watcher, serve: runs.Serve | None = None) -> Session | None:
         """Make the attempts of a run that this has just written from an admitted plan."""
-        return runs.resume(path, hab.RunOptions(harness=self.options.harness, trust=True), watcher)
+        return runs.resume(path, hab.RunOptions(harness=self.options.harness, trust=True), watcher, serve)
 
     def create(self, out: Path) -> None:
         with build_folder(out) as draft, RunFolder.create(draft, self.plan) as folder:

@@ -11,11 +11,11 @@ from hab.files import dump_json, to_json
 from hab.record import labels
 from hab.record.query import split
 from hab.terminal import count, one_line, print_table, printable, say
-from hab_branch.locating import Locator, Steering
+from hab_branch.locating import Locator
 from hab_branch.replaying import Replayed
 from hab_cli.console.display import summarise
 from hab_cli.console.watcher import TerminalWatcher
-from hab_engine.plan import Branch, Plan
+from hab_engine.plan import Plan
 from hab_engine.session import Session
 
 
@@ -26,23 +26,17 @@ class ReplayWatcher(TerminalWatcher):
         say(f"Replaying {count(len(plan.branches), 'attempt')} in {plan.sandbox.name}, with no model call")
 
 
-class LocateWatcher(Steering, TerminalWatcher):
-    """Shows a line for each round of probes, and not for each rollout."""
-
-    def __init__(self, options: hab.RunOptions, locator: Locator) -> None:
-        Steering.__init__(self, locator)
-        TerminalWatcher.__init__(self, options)
+class LocateWatcher(TerminalWatcher):
+    """Shows only the rollouts that end in an error. `show_round` reports on the others."""
 
     def finished(self, attempt: hab.Attempt) -> None:
-        super().finished(attempt)
         if attempt.status == "error":
-            TerminalWatcher.finished(self, attempt)
+            super().finished(attempt)
 
-    def next_branches(self, session: Session) -> tuple[Branch, ...] | None:
-        if branches := super().next_branches(session):
-            made, spent = session.progress.total.scored, self.locator.spent
-            say(f"{count(self.locator.n_open, 'fail')} to go, after {count(made, 'attempt')} {_price(spent)}")
-        return branches
+
+def show_round(locator: Locator, session: Session) -> None:
+    made = count(session.progress.total.scored, "attempt")
+    say(f"{count(locator.n_open, 'fail')} to go, after {made} {_price(locator.spent)}")
 
 
 def describe_estimate(locator: Locator, rollouts: int) -> str:

@@ -20,6 +20,7 @@ from hab_branch.commands import locate as locate_command
 from hab_branch.slips import SLIPS
 from hab_engine.watcher import Watcher
 from hab_laminar.push import push
+from promises.workspace import workspace
 from support import commands
 from support.laminar import Laminar
 from support.records import conversation
@@ -126,7 +127,7 @@ def test_an_injected_attempt_is_always_marked_and_labelled_only_if_it_fails(inje
     step = lost.metadata["slip_step"]
     assert (lost.passed, lost.metadata["error_step"], lost.metadata["slip"]) == (False, step, "early_stop")
     assert (recovered.passed, recovered.metadata["injected"], "error_step" in recovered.metadata) == (True, True, False)
-    assert labels.step_label(injected[0], lost).origin == "injected"
+    assert labels.error_step(injected[0], lost).origin == "injected"
     original, turns = fresh.trajectory(attempt_by(fresh, "sound")).turns, injected[0].trajectory(lost).turns
     assert turns[:-1] == original[: step - 1] and turns[-1].reply.text == original[-1].reply.text
     text = (injected[1].path / recovered.trajectory).read_text()
@@ -166,13 +167,30 @@ def test_an_ended_search_is_printed_without_a_key(run, no_model):
     assert done.exit_code == 0 and "1 located" in done.stdout and "for $" in done.stdout
 
 
+def test_a_search_that_an_earlier_release_began_is_continued(tmp_path):
+    with workspace(tmp_path, "75419cd") as work:
+        work.unpack()
+        rollouts = tmp_path / "variants" / "rollouts"
+        # Undo the search's second probe, which had three rollouts.
+        shutil.rmtree(tmp_path / "variants" / "labels")
+        plan, lines = json.loads((rollouts / "run.json").read_text()), commands.ledger(rollouts)
+        (rollouts / "run.json").write_text(json.dumps(plan | {"branches": plan["branches"][:-1]}))
+        (rollouts / "attempts.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines[:-3]))
+        for line in lines[-3:]:
+            shutil.rmtree(rollouts / "attempts" / line["attempt_id"])
+        [found] = json.loads(work.hab("locate variants --trust --where variant=terse --rollouts 3 --json"))
+    assert (found["status"], found["decisive_step"]) == ("located", 2)
+    branch_ids = [attempt.lineage.branch_id for attempt in hab.Run(rollouts).attempts()]
+    assert branch_ids == [line["metadata"]["branch_id"] for line in lines]
+
+
 def test_no_step_is_named_if_the_failed_answer_also_passed_and_no_cost_if_it_is_unknown(run, tmp_path, capsys):
     copy = hab.Run(shutil.copytree(run.path, tmp_path / "run"))
     parent, rollouts = attempt_by(copy, "slips"), hab.Run(copy.path / "rollouts")
     passed = next(each for each in rollouts.attempts() if each.passed and each.model == parent.model)
     locator = locating.Locator(copy, planning.scored(copy, SLIPS_MODEL), hab.RunOptions(), 6)
     same = next(each for each in rollouts.attempts() if each.answer_sha256 == parent.answer_sha256)
-    locator.add(attrs.evolve(same, passed=True, metadata=passed.metadata, usage=hab.Usage(1, 1, cost_usd=None)))
+    locator.add(attrs.evolve(same, passed=True, lineage=passed.lineage, usage=hab.Usage(1, 1, cost_usd=None)))
     terminal.show_locations(locator, None, as_json=False)
     said = capsys.readouterr().out
     assert "1 undecided" in said and "very answer" in said and "unknown cost" in said and "$" not in said

@@ -101,5 +101,5 @@ def branch(run, attempt, step, out, message=None, reply=None, **options):
 def locate(run, rollouts, where=None, **options):
     locator = locating.Locator(run, planning.scored(run, where or {}, "fail"), hab.RunOptions(**options), rollouts)
     locator.check()
-    locator.run(locating.Steering(locator))
+    locator.run(Watcher(), lambda _: None)
     return locator.conclude()
