@@ -14,7 +14,7 @@ from hab_engine.grading import grade
 from hab_engine.meters import BillingMeter, disk_fault
 from hab_engine.plan import Slot
 from hab_engine.recording import Verdict, ledger_row, store_trajectory
-from hab_engine.replay.verdicts import check_same_ending, check_same_score
+from hab_engine.replay.parents import check_same_ending, check_same_score
 from hab_engine.session import Session
 from hab_models.server_check import check_attempt
 

@@ -19,8 +19,7 @@ from hab_engine.host_load import Pulse
 from hab_engine.meters import FULL_DISK, BillingMeter, disk_fault
 from hab_engine.plan import Plan, Slot
 from hab_engine.progress import Progress
-from hab_engine.replay.parents import read_parents
-from hab_engine.replay.verdicts import RecordedJudge
+from hab_engine.replay.parents import RecordedJudge, read_parents
 from hab_engine.run_folder import RunFolder
 from hab_models.budget import Budget
 

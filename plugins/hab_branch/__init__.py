@@ -1,4 +1,4 @@
-"""Replaying and branching attempts, and finding by experiment the step that lost one."""
+"""Replaying and branching attempts, and locating or injecting error steps."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""Going on from a chosen step of one attempt, with whatever the user changes there."""
+"""Continuing an attempt from a chosen step, with an optional message or edited reply."""
 
 import json
 import uuid
@@ -17,7 +17,9 @@ from hab_engine.session import Session
 from hab_engine.watcher import Watcher
 
 _MAX_REPLY_BYTES = 16 << 20
-_REPLY_FORM = 'Write {"text": "...", "tool_calls": [{"name": "bash", "arguments": {"command": "ls"}}]}, or either key.'
+_REPLY_FORMAT = (
+    'Write {"text": "...", "tool_calls": [{"name": "bash", "arguments": {"command": "ls"}}]}, or either key.'
+)
 
 
 def find_attempt(run: hab.Run, name: str) -> Entry:
@@ -83,5 +85,5 @@ def _read_reply(path: Path, original: hab.Reply) -> hab.Reply:
         if not (text or calls) or not all(isinstance(each, str) for each in (text, *(call.name for call in calls))):
             raise ValueError("it needs a text or a named tool call")
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise hab.HabError(f"{path} is not a reply ({error}).", _REPLY_FORM) from error
+        raise hab.HabError(f"{path} is not a reply ({error}).", _REPLY_FORMAT) from error
     return in_place_of(original, attrs.evolve(original, text=text, tool_calls=calls))

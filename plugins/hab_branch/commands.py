@@ -13,16 +13,16 @@ from hab.terminal import say
 _run = click.argument("run", type=click.Path(path_type=Path), callback=lambda _context, _name, path: hab.Run.open(path))
 _out = click.option("--out", required=True, type=click.Path(path_type=Path), metavar="NEW", help="The new run.")
 _where = pairs_option("--where", "where", "Only attempts with this task_id, attempt_id, model or metadata. Repeatable.")
-_limit = click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the first N of them.")
-_json = click.option("--json", "as_json", is_flag=True, help="Print an array with one object an attempt.")
-_sandbox = run_flag("sandbox", help="Default: the run's own.")
+_limit = click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the first N attempts.")
+_json = click.option("--json", "as_json", is_flag=True, help="Print an array with one object per attempt.")
+_sandbox = run_flag("sandbox", help="Default: the original run's.")
 _attempts = run_flag("attempts", help="How many continuations to run. Default: 1.")
 
 
-def _live(command: Any) -> Any:
+def _model_options(command: Any) -> Any:
     """The flags of a command that calls the model."""
     options = (
-        click.option("--model", metavar="PROVIDER/NAME", help="The model that goes on. Default: the attempt's own."),
+        click.option("--model", metavar="PROVIDER/NAME", help="The model that continues. Default: the original."),
         pairs_option("--option", "options", "A setting of that model. Repeatable."),
         run_flags("max_cost", "concurrency", "retries"),
         _sandbox,
@@ -38,7 +38,7 @@ def _live(command: Any) -> Any:
 @_limit
 @_json
 @run_flag("concurrency")
-@run_flag("retries", help="New tries after a difference. Default: 0.")
+@run_flag("retries", help="Retries after a replay diverges. Default: 0.")
 @_sandbox
 @run_flag("trust")
 def replay(run: hab.Run, where: dict[str, str], limit: int | None, as_json: bool, **given: Any) -> None:
@@ -66,7 +66,7 @@ def replay(run: hab.Run, where: dict[str, str], limit: int | None, as_json: bool
 @click.option(
     "--reply", type=click.Path(dir_okay=False, path_type=Path), help="A JSON file to give as that step's reply."
 )
-@_live
+@_model_options
 def branch(run: hab.Run, attempt: str, step: int, message: str | None, reply: Path | None, **given: Any) -> None:
     """Continue an attempt from one of its steps.
 
@@ -81,11 +81,13 @@ def branch(run: hab.Run, attempt: str, step: int, message: str | None, reply: Pa
 
 @click.command()
 @_run
-@click.option("--rollouts", type=click.IntRange(1, 1000), default=8, metavar="K", help="Rollouts a probe. Default: 8.")
+@click.option(
+    "--rollouts", type=click.IntRange(1, 1000), default=8, metavar="K", help="Rollouts per probe. Default: 8."
+)
 @_where
 @_limit
 @_json
-@_live
+@_model_options
 def locate(run: hab.Run, rollouts: int, where: dict[str, str], limit: int | None, as_json: bool, **given: Any) -> None:
     """Find each failed attempt's error step, using rollouts.
 
@@ -97,7 +99,7 @@ def locate(run: hab.Run, rollouts: int, where: dict[str, str], limit: int | None
 
     options, fails = hab.RunOptions(**given), planning.scored(run, where, "fail", limit)
     if not options.dry_run:
-        # A search reads its state long before it writes any. The run's own lock is `hab run`'s, which may go on.
+        # A search reads its state long before it writes. It avoids the run's lock, so that `hab run` can continue.
         lock = lock_folder(run.path / "attempts", "Another hab locate is searching this run.")
         click.get_current_context().with_resource(lock)
     locator = locating.Locator(run, fails, options, rollouts)
@@ -117,18 +119,21 @@ def locate(run: hab.Run, rollouts: int, where: dict[str, str], limit: int | None
 @click.command()
 @_run
 @_out
-@click.option("--kind", "kinds", multiple=True, metavar="NAME", help="Only this kind of slip. Repeatable.")
-@click.option("--seed", type=int, default=0, metavar="N", help="Another number plants other slips.")
+@click.option(
+    "--kind", "kinds", multiple=True, metavar="NAME", help="Only this kind of slip (injected error). Repeatable."
+)
+@click.option("--seed", type=int, default=0, metavar="N", help="The random seed that chooses the slips.")
 @_where
 @_limit
 @_attempts
-@_live
+@_model_options
 def inject(
     run: hab.Run, kinds: tuple[str, ...], seed: int, where: dict[str, str], limit: int | None, **given: Any
 ) -> None:
     """Inject an error into passed attempts, and continue them.
 
-    An attempt that then fails is labelled with the slip's step. `hab plugins` lists the kinds.
+    If the attempt then fails, the step of the injected error (the slip) is its error step.
+    `hab plugins` lists the kinds of slip.
     """
     from hab_branch import injecting, planning, terminal
     from hab_cli.console.watcher import TerminalWatcher, conclude

@@ -1,4 +1,4 @@
-"""Searching each fail for its decisive step. All that is known is in the rollouts' own run, so a search resumes."""
+"""Searching each fail for its error step. All state is in the run that holds the rollouts, so a search resumes."""
 
 import functools
 import math
@@ -17,7 +17,7 @@ from hab_analysis.results.attempt_files import read_attempt
 from hab_analysis.results.stats import mean_interval
 from hab_branch.planning import Parent, Planner
 from hab_branch.replaying import is_divergence
-from hab_branch.search import Count, Search, halvings, most_probes
+from hab_branch.search import Count, Search, halvings, max_probes
 from hab_engine.plan import Branch, Slot
 from hab_engine.planning import check_plan
 from hab_engine.run_folder import RunFolder
@@ -27,12 +27,12 @@ from hab_engine.watcher import Watcher
 
 #: Beyond its halvings, a search usually takes this many probes to be sure.
 _CONFIRMING_PROBES = 3
-#: A round has about this many attempts for each that can run at once. Few fails are then half done when money ends.
+#: A round's attempts, as a multiple of the concurrency. So a cost limit leaves few searches half done.
 _ROUND_SIZE = 4
 
 
 class Locator:
-    """One `hab locate`."""
+    """The searches of one `hab locate` command."""
 
     def __init__(self, run: hab.Run, fails: Sequence[Entry], options: hab.RunOptions, rollouts: int) -> None:
         self._run, self._fails, self._rollouts = run, fails, rollouts
@@ -42,7 +42,7 @@ class Locator:
             planner.plan = planner.with_settings(planner.admit_plan(self._path))
         self._branches = {branch.id: branch for branch in planner.plan.branches}
         self._attempts: defaultdict[str, list[hab.Attempt]] = defaultdict(list)
-        self._searches, self._obstacles = planner.each(fails, self._begin)
+        self._searches, self._obstacles = planner.map_parents(fails, self._begin)
         self._open = dict(self._searches)
         self.max_cost = planner.plan.max_cost
         self._read_ledger()
@@ -67,20 +67,20 @@ class Locator:
         return _FailSearch(parent, model, _first_guess(parent), replay, forks)
 
     def estimate(self) -> tuple[int, float | None, float | None]:
-        """How many fails need rollouts, and what those should and may cost, going by what their own steps did."""
-        usual = most = 0.0
+        """The number of fails that need rollouts, and the expected and maximum cost, from the fails' own usage."""
+        expected = maximum = 0.0
         searches = [each for each in self._searches.values() if self._location(each).status == "unfinished"]
         for parent in (each.parent for each in searches):
             settings, n_steps = self._planner.live_agent(parent).settings(), len(parent.usages)
             costs = [settings and hab_models.cost(settings, usage) for usage in parent.usages]
             if None in costs:
                 return len(searches), None, None
-            # A rollout from step n pays for that step and the later ones, so step n is in n of the n_steps kinds.
+            # A rollout from step n pays for that step and the later ones, so n of the n_steps branches pay for it.
             rollout = sum(step * (cost or 0.0) for step, cost in enumerate(costs, 1)) / n_steps
             probe = self._rollouts * (rollout + (parent.attempt.judge_usage.cost_usd or 0.0))
-            usual += probe * (halvings(n_steps) + _CONFIRMING_PROBES)
-            most += probe * most_probes(n_steps)
-        return len(searches), usual, most
+            expected += probe * (halvings(n_steps) + _CONFIRMING_PROBES)
+            maximum += probe * max_probes(n_steps)
+        return len(searches), expected, maximum
 
     def check(self) -> bool:
         """Whether rollouts can be made. Raises `HabError` if they cannot and a search still needs them."""
@@ -125,7 +125,7 @@ class Locator:
         self._attempts[Slot.of(attempt).branch].append(attempt)
 
     def _next_branches(self) -> tuple[Branch, ...] | None:
-        """Add one probe to each of the next few searches, and store the labels of those that have ended."""
+        """Add one probe to each of the next few searches, and store the results of searches that have ended."""
         wanted, added = math.ceil(_ROUND_SIZE * self._planner.plan.concurrency / self._rollouts), 0
         for name, search in list(self._open.items()):
             if added == wanted:
@@ -145,7 +145,7 @@ class Locator:
             self.add(attempt)
 
     def conclude(self) -> list[labels.Location]:
-        """What was found for each fail, which is also stored beside the run."""
+        """The result for each fail, which is also stored in the run."""
         found = []
         for attempt in (entry.attempt for entry in self._fails):
             if search := self._searches.get(name := attempt.attempt_id):
@@ -159,7 +159,7 @@ class Locator:
         return found
 
     def _store(self, found: labels.Location) -> None:
-        """A search that found nothing does not replace the step that another model's rollouts showed."""
+        """A search that found nothing does not replace an error step that another model's rollouts found."""
         earlier = labels.location(self._run, self._searches[found.attempt_id].parent.attempt)
         keeps_earlier = earlier and earlier.decisive_step and earlier.model != found.model and not found.decisive_step
         if found.status != "unfinished" and not keeps_earlier:
@@ -206,7 +206,7 @@ class Locator:
 
 @attrs.frozen
 class _FailSearch:
-    """One fail, its replay, and a branch for each step, of which the search takes a few."""
+    """One fail, its replay, and a branch for each step, of which the search runs a few."""
 
     parent: Parent
     model: str | None
@@ -227,7 +227,7 @@ def _cost(attempts: Iterable[hab.Attempt]) -> float | None:
 
 
 def _has_same_answer(*pair: Entry) -> bool:
-    """With the same service calls, too. A task with no answer file is graded on a sandbox, which is not kept."""
+    """Also compares service calls. False with no answer file, since the sandbox that was graded is not stored."""
     one, other = (each.attempt for each in pair)
     if one.answer is None or one.answer_sha256 != other.answer_sha256:
         return False

@@ -19,16 +19,16 @@ from hab_engine import runs, trust
 from hab_engine.option_files import check_files, copy_files
 from hab_engine.plan import CONNECTION, Agent, Branch, Plan
 from hab_engine.replay.cassette import read_calls
-from hab_engine.replay.parents import check_parent, keep_parents
+from hab_engine.replay.parents import check_parent, copy_parents
 from hab_engine.run_folder import RunFolder, read_plan, refuse_existing_run
 from hab_engine.session import Session
 from hab_engine.variants import name_new, with_model
 from hab_engine.watcher import Watcher
 
-#: Stands for an address that only the run's maker had in a variable. Nothing is sent to it.
-_NOWHERE = "http://replay.invalid"
-#: What a new plan does not take over.
-_AFRESH: hab.Json = {
+#: A placeholder for a model address that is not set on this machine. Nothing is sent to it.
+_PLACEHOLDER_URL = "http://replay.invalid"
+#: The fields that a new plan does not inherit.
+_RESET_FIELDS: hab.Json = {
     "agents": (),
     "branches": (),
     "tasks": {},
@@ -45,9 +45,10 @@ _AFRESH: hab.Json = {
 
 @frozen
 class Parent(query.Entry):
-    """An attempt that can be played back. `usages` has one item a step."""
+    """An attempt that can be played back. `usages` has one item per step."""
 
-    variant: Agent
+    #: Its agent in the plan of its run.
+    plan_agent: Agent
     usages: tuple[hab.Usage, ...]
     api: str | None
 
@@ -76,14 +77,15 @@ class Planner:
             raise hab.unknown("model option", key, hab_models.SETTINGS, "The harness must stay as it was.")
         self.run, self.options = run, options
         self._original = self.admit_plan(run.path, self._settings if calls_models else None)
-        self.plan = self.with_settings(attrs.evolve(self._original, **_AFRESH, run_id=uuid.uuid4().hex))
+        self.plan = self.with_settings(attrs.evolve(self._original, **_RESET_FIELDS, run_id=uuid.uuid4().hex))
         self._parents: dict[str, Parent] = {}
         self._tasks: dict[str, hab.Task] = {}
 
     def admit_plan(self, path: Path, replaced: Collection[str] | None = ()) -> Plan:
-        """Another's plan first loses what will not be used, since the new run is signed as the user's own.
+        """Read a plan, and check that it is trusted. The new run is signed as the user's own.
 
-        That is its sources, and the model options that are `replaced`. None stands for every address and key.
+        So an untrusted plan first loses the settings that will not be used: its sources, and the model options that
+        are `replaced`. None for `replaced` drops every address and key.
         """
         plan = read_plan(path)
         if not (plan.is_own or self.options.trust):
@@ -132,10 +134,10 @@ class Planner:
             self._tasks[task.id] = task
         return Parent(entry.run, attempt, agent, tuple(turn.reply.usage for turn in trajectory.turns), api)
 
-    def each[T](
+    def map_parents[T](
         self, entries: Iterable[query.Entry], make: Callable[[Parent], T]
     ) -> tuple[dict[str, T], dict[str, str]]:
-        """By attempt id, what `make` gives for those that can be played back, and why the others cannot."""
+        """By attempt id, the result of `make` for each replayable attempt, and why each other attempt is not."""
         made, obstacles = {}, {}
         for entry in entries:
             try:
@@ -151,18 +153,20 @@ class Planner:
         attempt = parent.attempt
         if attempt.journal is None and self.plan.judge_settings(self.task(parent)):
             raise hab.HabError("Its record lacks the judge's replies, so it cannot be graded without a call.")
-        agent = attrs.evolve(parent.variant, options=_with_address(parent.variant.model, parent.variant.options))
-        return self._branch(parent, self._adopt(_speaking(agent, parent.api)), "replay")
+        agent = attrs.evolve(
+            parent.plan_agent, options=_with_address(parent.plan_agent.model, parent.plan_agent.options)
+        )
+        return self._branch(parent, self._adopt(_with_api(agent, parent.api)), "replay")
 
     def live_agent(self, parent: Parent) -> Agent:
         """The parent's agent, with the model and settings that the user gave."""
-        agent, given = parent.variant, self._settings
+        agent, given = parent.plan_agent, self._settings
         if agent.model is None:
-            raise hab.HabError("No model took part in it, so it has no step to go on from.")
+            raise hab.HabError("It used no model, so it has no step to continue from.")
         (model,) = self.options.model or [agent.model]
         if model == agent.model:
             agent = attrs.evolve(agent, options={**agent.options, **given}, name="" if given else agent.name)
-            return self._adopt(agent if "api" in given else _speaking(agent, parent.api))
+            return self._adopt(agent if "api" in given else _with_api(agent, parent.api))
         agent = with_model(agent, model)
         return self._adopt(attrs.evolve(agent, options={**agent.options, **given}, name=""))
 
@@ -173,7 +177,7 @@ class Planner:
         return self._branch(parent, self.live_agent(parent), kind, step, edits, injection)
 
     def rollouts(self, parent: Parent) -> list[Branch]:
-        """One for each step."""
+        """A rollout branch for each step."""
         agent = self.live_agent(parent)
         return [self._branch(parent, agent, "rollout", step) for step in range(1, len(parent.usages) + 1)]
 
@@ -189,7 +193,7 @@ class Planner:
         # `hab locate` finds the rollouts that it has stored by this id, so the formula must not change.
         changes = {"edits": edits, "injection": injection} if edits or injection else {}
         name = hashlib.sha256(repr((self.plan.run_id, parent.id, agent.key, step, changes)).encode()).hexdigest()[:16]
-        # What was planted or edited in the replayed steps is in the new attempt too.
+        # The new attempt inherits any slip or edit in the replayed steps.
         earlier, edited = parent.attempt.lineage, []
         if earlier:
             edited = [number for number in earlier.edited_steps if step is None or number < step]
@@ -209,7 +213,7 @@ class Planner:
         return Branch(lineage=lineage, task_id=parent.attempt.task_id, agent=agent.key)
 
     def _adopt(self, agent: Agent) -> Agent:
-        """The plan's own agent that would do the same, which is added if there is none."""
+        """The plan's equivalent agent, which is added if there is none."""
         known = self.plan.agents
         if same := next((each for each in known if each.fingerprint() == agent.fingerprint()), None):
             return same
@@ -229,7 +233,7 @@ class Planner:
         return self.resume(out, watcher)
 
     def resume(self, path: Path, watcher: Watcher, serve: runs.Serve | None = None) -> Session | None:
-        """Make the attempts of a run that this has just written from an admitted plan."""
+        """Make the attempts of a run that was just written from an admitted plan."""
         return runs.resume(path, hab.RunOptions(harness=self.options.harness, trust=True), watcher, serve)
 
     def create(self, out: Path) -> None:
@@ -237,8 +241,8 @@ class Planner:
             self.fill(folder)
 
     def fill(self, folder: RunFolder) -> None:
-        """Give the run its plan and its own copy of all that this needs, the plan last."""
-        keep_parents(folder.run, self._parents.values())
+        """Copy the parents, tasks and option files into the run, and write its plan last."""
+        copy_parents(folder.run, self._parents.values())
         tasks = {parent.attempt.task_id: self.task(parent) for parent in self._parents.values()}
         folder.keep(*(task for task in tasks.values() if not folder.plan.tasks.get(task.id)))
         agents = copy_files(self.plan.agents, self.run.path, folder.path)
@@ -257,7 +261,7 @@ def scored(
     return chosen[:limit]
 
 
-def tell_obstacles(obstacles: Mapping[str, str]) -> None:
+def report_skipped(obstacles: Mapping[str, str]) -> None:
     for reason, names in query.split(obstacles, obstacles.__getitem__).items():
         say(f"Left out: {listed([name[:8] for name in names])}. {reason}")
 
@@ -270,11 +274,11 @@ def _with_address(model: str | None, options: hab.Json) -> hab.Json:
     with suppress(hab.HabError):
         if model is None or hab_models.resolve(model, {"base_url": options.get("base_url")}):
             return options
-    return {**options, "base_url": _NOWHERE}
+    return {**options, "base_url": _PLACEHOLDER_URL}
 
 
-def _speaking(agent: Agent, api: str | None) -> Agent:
-    """The protocol may have followed from an address that this machine does not have."""
+def _with_api(agent: Agent, api: str | None) -> Agent:
+    """Set the recorded protocol, which may have been inferred from an address that this machine does not have."""
     settings = agent.settings()
     is_same = not settings or api in (None, settings.api)
     return agent if is_same else attrs.evolve(agent, options={**agent.options, "api": api})

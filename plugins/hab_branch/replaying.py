@@ -1,4 +1,4 @@
-"""Running attempts again from their record alone, and saying which came out the same."""
+"""Replaying attempts from their record alone, and reporting which of them reproduce."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from hab_engine.watcher import Watcher
 
 @frozen
 class Replayed:
-    """What came of one attempt. `result` is `reproduced`, `diverged`, `not_replayable` or `unfinished`."""
+    """The outcome of one replay. `result` is `reproduced`, `diverged`, `not_replayable` or `unfinished`."""
 
     attempt_id: str
     task_id: str
@@ -29,7 +29,7 @@ def replay(
 ) -> tuple[Session | None, list[Replayed]]:
     planner = Planner(run, attrs.evolve(options, retries=options.retries or 0), calls_models=False)
     planner.plan = with_judge_address(planner.plan)
-    branches, obstacles = planner.each(entries, planner.replay)
+    branches, obstacles = planner.map_parents(entries, planner.replay)
     if not branches:
         raise hab.HabError(f"No attempt can be replayed. {next(iter(obstacles.values()))}", "Run the agent again.")
     session = planner.start([*branches.values()], watcher)

@@ -1,6 +1,6 @@
-"""Finding the decisive step from noisy rollouts. docs/guides/error-steps.md gives the model.
+"""Finding the error step from noisy rollouts. docs/guides/error-steps.md describes the statistical model.
 
-Rollouts that go live at or before the decisive step pass at one rate, and later ones at a much lower rate or never.
+Rollouts that go live at or before the error step pass at one rate, and later ones at a much lower rate or never.
 Neither rate is known, so every step is weighed with every pair of rates.
 """
 
@@ -15,7 +15,7 @@ from scipy import special
 CONFIDENCE = 0.95
 
 _RATES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.98)
-#: The rate after the decisive step as a share of the rate before, and how likely each is taken to be.
+#: The rate after the error step as a share of the rate before, with its prior probability.
 _RECOVERIES = {0.0: 0.5, 0.1: 0.25, 0.25: 0.25}
 _BEFORE = np.repeat(_RATES, len(_RECOVERIES))
 _AFTER = _BEFORE * np.tile(list(_RECOVERIES), len(_RATES))
@@ -32,7 +32,7 @@ class Count(NamedTuple):
 
 
 class Search:
-    """What the rollouts so far say of a fail with `n_steps`. Step 0 stands for "no rollout can pass"."""
+    """The posterior over the error step of a fail with `n_steps`. Step 0 stands for "no rollout can pass"."""
 
     def __init__(self, n_steps: int, counts: Mapping[int, Count], guess: int | None = None) -> None:
         self._n_steps, self.counts = n_steps, counts
@@ -43,7 +43,7 @@ class Search:
 
     @property
     def is_decided(self) -> bool:
-        """Whether one step is likely enough, and the rollouts on its two sides show the drop themselves."""
+        """Whether one step is likely enough, and the rollouts on its two sides show the drop in pass rate."""
         if self.probabilities[self.best] < CONFIDENCE or self._unprobed_side():
             return False
         before, after = (self.count(step) for step in (self.best, self.best + 1))
@@ -53,15 +53,15 @@ class Search:
         return self.counts.get(step, Count())
 
     def interval(self) -> tuple[int, int]:
-        """The shortest run of steps that holds the decisive one with 95% probability, if there is one."""
+        """The shortest range that holds the error step with 95% probability, given that there is an error step."""
         total = np.cumsum([0, *self.probabilities[1:]])
         ends = np.searchsorted(total, total + CONFIDENCE * total[-1])
         spans = [(start + 1, int(end)) for start, end in enumerate(ends) if end <= self._n_steps]
         return min(spans, key=lambda span: span[1] - span[0])
 
     def next_step(self, rollouts: int) -> int | None:
-        """Where `rollouts` more would tell the most. None once it is decided, or has had as many as it may."""
-        if self.is_decided or sum(each.rollouts for each in self.counts.values()) >= rollouts * most_probes(
+        """The most informative step to probe next. None once the search is decided or has used all its probes."""
+        if self.is_decided or sum(each.rollouts for each in self.counts.values()) >= rollouts * max_probes(
             self._n_steps
         ):
             return None
@@ -89,7 +89,7 @@ class Search:
         return np.asarray(special.softmax(log))
 
     def _information(self, rollouts: int) -> NDArray[np.float64]:
-        """For each step from 1, the mutual information of a probe's result and the decisive step, less a constant."""
+        """For each step from 1, the mutual information of a probe's result and the error step, less a constant."""
         results = np.arange(rollouts + 1)
         before, after = (
             self._joint @ np.exp(_log_binomial(results, rollouts, rates[:, None])) for rates in (_BEFORE, _AFTER)
@@ -97,7 +97,7 @@ class Search:
         after[0] = self.probabilities[0] * (results == 0)
 
         def total(late: NDArray[np.float64], early: NDArray[np.float64]) -> NDArray[np.float64]:
-            """Over the decisive steps, for each probed one: `early` for those before it, and `late` for the rest."""
+            """For each probed step, sum `early` over the error steps before it and `late` over the rest."""
             return np.asarray(np.cumsum(early, axis=0)[:-1] + np.cumsum(late[::-1], axis=0)[::-1][1:])
 
         information = special.entr(total(before, after)) - total(special.entr(before), special.entr(after))
@@ -109,7 +109,7 @@ def halvings(n_steps: int) -> int:
     return math.ceil(math.log2(n_steps + 1))
 
 
-def most_probes(n_steps: int) -> int:
+def max_probes(n_steps: int) -> int:
     return _PROBES_PER_HALVING * max(halvings(n_steps), 3)
 
 

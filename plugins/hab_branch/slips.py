@@ -21,7 +21,7 @@ class _ArgumentSlip(hab.Slip):
 
     @abstractmethod
     def edits(self, name: str, text: str, output: str, seen: Sequence[hab.Turn], random: Random) -> Iterator[str]:
-        """What the argument `name` could have been. Its call gave `output`, and `seen` are the steps before."""
+        """Faulty values for the argument `name`. Its call gave `output`, and `seen` are the steps before."""
 
     def plant(self, task: hab.Task, trajectory: hab.Trajectory, step: int, random: Random) -> hab.Reply | None:
         *seen, turn = trajectory.turns[:step]
@@ -54,7 +54,7 @@ class DroppedLine(_ArgumentSlip):
 
 
 class WrongId(_ArgumentSlip):
-    """Writes another id that the model had seen in place of one, or else mistypes a digit."""
+    """Replaces an id with another that the model has seen, or else mistypes a digit."""
 
     name = "wrong_id"
 
@@ -82,7 +82,7 @@ class CutOutput(_ArgumentSlip):
 
 
 class EarlyStop(hab.Slip):
-    """Gives the model's own closing words at a step where it still had work to do."""
+    """Gives the model's final reply at a step where it still had work to do."""
 
     name = "early_stop"
 

@@ -2,6 +2,6 @@
 
 from hab_env.environment import Environment
 from hab_env.episode import Episode
-from hab_env.rollout import Result
+from hab_env.episode_attempt import Result
 
 __all__ = ["Environment", "Episode", "Result"]

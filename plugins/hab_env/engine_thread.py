@@ -1,4 +1,4 @@
-"""The engine on a thread of its own, so that episodes go on whatever the caller's threads and loops are doing."""
+"""Running the engine on a separate thread, so that episodes do not depend on the caller's threads and event loops."""
 
 import asyncio
 import atexit
@@ -13,7 +13,7 @@ import hab
 from hab_engine import runs
 from hab_engine.session import Session
 from hab_engine.watcher import Watcher
-from hab_env.rollout import Rollout
+from hab_env.episode_attempt import EpisodeAttempt
 
 
 class EngineThread:
@@ -27,7 +27,7 @@ class EngineThread:
         # Reentrant, since garbage collection may call `stop` at any moment.
         self._lock = threading.RLock()
         self._repeats: Counter[str] = Counter()
-        self._rollouts: dict[Future[None], Rollout] = {}
+        self._attempts: dict[Future[None], EpisodeAttempt] = {}
         threading.Thread(target=self._run, args=(options,), name="hab-environment", daemon=True).start()
         try:
             self._loop, self.session = self._opened.result()
@@ -42,22 +42,22 @@ class EngineThread:
         """Whether this is a forked child's copy. The thread, and all that it has open, stayed with the parent."""
         return os.getpid() != self._pid
 
-    def refuse_child(self) -> None:
+    def refuse_if_forked(self) -> None:
         if self.is_inherited:
             raise hab.HabError("A forked process cannot use its parent's environment.", "Open one in each process.")
 
-    def begin(self, task_id: str, *, graded: bool) -> Rollout:
+    def begin(self, task_id: str, *, graded: bool) -> EpisodeAttempt:
         """Start an attempt at the task."""
-        self.refuse_child()
+        self.refuse_if_forked()
         if fault := self.session.halted_by:
             raise hab.Fault(fault.kind, fault.message, fatal=True)
         with self._lock:
             slot = self.session.plan.agents[0].slot(task_id, self._repeats[task_id])
-            rollout = Rollout(self.session, slot, graded=graded)
-            self._rollouts[running := self.submit(rollout.run)] = rollout
+            attempt = EpisodeAttempt(self.session, slot, graded=graded)
+            self._attempts[running := self.submit(attempt.run)] = attempt
             self._repeats[task_id] += 1
-        running.add_done_callback(self._rollouts.pop)
-        return rollout
+        running.add_done_callback(self._attempts.pop)
+        return attempt
 
     def submit[T](self, work: Callable[[], Awaitable[T]]) -> Future[T]:
         """Do the work on the engine's loop. Work begins in the order in which it was submitted."""
@@ -65,21 +65,21 @@ class EngineThread:
         async def awaited() -> T:
             return await work()
 
-        self.refuse_child()
+        self.refuse_if_forked()
         with self._lock:
             if self._stopped.done():
                 raise hab.HabError("The environment is closed.", "Use its episodes inside its `with` block.")
             return asyncio.run_coroutine_threadsafe(awaited(), self._loop)
 
-    def abandon(self, rollout: Rollout) -> None:
+    def abandon(self, attempt: EpisodeAttempt) -> None:
         """This does not wait, so garbage collection may call it on any thread."""
         if self.is_inherited:
             return
-        with suppress(RuntimeError):  # The loop has closed, and every rollout with it.
-            self._loop.call_soon_threadsafe(rollout.abandon)
+        with suppress(RuntimeError):  # The loop has closed, and every attempt with it.
+            self._loop.call_soon_threadsafe(attempt.abandon)
 
     def stop(self) -> None:
-        """This does not wait either."""
+        """Ask the engine to stop, without waiting."""
         if self.is_inherited:
             return
         with self._lock:
@@ -106,14 +106,14 @@ class EngineThread:
     async def _serve(self, session: Session) -> None:
         loop = asyncio.get_running_loop()
         loop.set_default_executor(_ExitProofExecutor())
-        # The run is owed no attempt, so reports do not call it unfinished and `hab resume` starts none.
+        # With no planned attempts, reports do not call the run unfinished and `hab resume` starts nothing.
         session.folder.update(attempts=0)
         self._opened.set_result((loop, session))
         await asyncio.wrap_future(self._stopped)
-        rollouts = self._rollouts.copy()
-        for rollout in rollouts.values():
-            rollout.abandon()
-        await asyncio.gather(*map(asyncio.wrap_future, rollouts))
+        attempts = self._attempts.copy()
+        for attempt in attempts.values():
+            attempt.abandon()
+        await asyncio.gather(*map(asyncio.wrap_future, attempts))
 
 
 class _ExitProofExecutor(ThreadPoolExecutor):

@@ -11,21 +11,21 @@ from hab.record import splits
 from hab_env.engine_thread import EngineThread
 from hab_env.episode import Episode
 
-#: The arguments of `hab.run` that mean something when the caller has the model and the loop.
+#: The arguments of `hab.run` that apply when the caller runs the model.
 _ARGUMENTS = (
     *("suite", "source", "task", "index", "limit", "suite_options", "instruction", "options", "time_limit"),
     *("sandbox", "sandbox_options", "runner", "judge", "judge_options", "max_cost"),
     *("out", "name", "metadata", "share_restricted", "env_file"),
 )
 #: The options that have no effect, since the caller makes the requests.
-_CALLERS_OWN = {*hab_models.SETTINGS, "max_context_chars"}
+_REQUEST_OPTIONS = {*hab_models.SETTINGS, "max_context_chars"}
 
 
 class Environment:
-    """An open run whose attempts are episodes. Any thread or event loop may use it, with any number at once.
+    """An open run whose attempts are episodes. Any thread or event loop may use it, for many episodes at once.
 
-    `model` is the name under which your model is recorded. With `graded`, an episode's reward is the suite's graded
-    one, if it offers one. The other arguments are those of `hab.run`, and `options` are the bash loop's.
+    `model` is the name under which your model is recorded. With `graded`, an episode's reward is the suite's
+    graded reward, if it has one. The other arguments are as for `hab.run`, and `options` are the bash loop's.
     """
 
     def __init__(self, *, model: str = "policy", graded: bool = True, **arguments: Any) -> None:
@@ -35,7 +35,7 @@ class Environment:
         if len(options.model) != 1 or len(options.options) > 1 or len(options.instruction) > 1:
             cause = "An environment has one model, one set of options and one instruction."
             raise hab.HabError(cause, "Make an environment for each.")
-        if unused := _CALLERS_OWN.intersection(*options.options):
+        if unused := _REQUEST_OPTIONS.intersection(*options.options):
             raise hab.HabError(f"{min(unused)} has no effect, since you call the model.", "Set it in your own loop.")
         if options.out:
             refuse_existing(options.out, "Give another `out`, also when training resumes from a checkpoint.")
@@ -56,7 +56,7 @@ class Environment:
         return self._session.task(self._session.plan.agents[0].slot(task_id, 0))
 
     def split(self, name: str, test_fraction: float = splits.TEST_FRACTION) -> list[str]:
-        """The ids of the `train` or the `test` tasks. No patient is in both, and `hab export` splits them alike."""
+        """The ids of the `train` or the `test` tasks. No patient is in both. `hab export` uses the same split."""
         if name not in ("train", "test"):
             raise hab.unknown("split", name, ("train", "test"))
         if not 0 <= test_fraction <= 1:
@@ -66,8 +66,8 @@ class Environment:
 
     def episode(self, task_id: str) -> Episode:
         """Start an episode. This returns at once, while its sandbox starts."""
-        rollout = self._engine.begin(self.task(task_id).id, graded=self._graded)
-        return Episode(self, self._engine, rollout)
+        attempt = self._engine.begin(self.task(task_id).id, graded=self._graded)
+        return Episode(self, self._engine, attempt)
 
     def close(self) -> None:
         """Abandon the episodes that are not finished, and wait until nothing is left running."""

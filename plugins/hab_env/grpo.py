@@ -12,7 +12,7 @@ from hab_env.environment import Environment
 from hab_env.episode import Episode
 from hab_models import chat_messages as chat
 
-#: TRL does not tell whether the model ended a rollout or a limit cut it.
+#: TRL does not report whether the model ended a rollout or a limit cut it.
 _STOP_REASON = "ended_by_trainer"
 
 
@@ -28,11 +28,11 @@ def dataset(env: Environment, split: str = "train", test_fraction: float = split
 
 
 def environment_factory(env: Environment) -> Callable[[], object]:
-    """What makes TRL's environments. TRL never closes one, so their last episodes end when `env` is closed."""
+    """A factory for TRL's environments. TRL never closes one, so their last episodes end when `env` is closed."""
     has_answer_file = any(env.task(each).answer_path for each in env.task_ids)
     tools = [BASH, WRITE_SUBMISSION] if has_answer_file else [BASH]
     methods = {tool.name: _as_method(tool) for tool in tools}
-    return type("HealthAgentBench", (_Slot,), {"env": env, "tools": chat.tools(tools), **methods})
+    return type("HealthAgentBench", (_TrlEnvironment,), {"env": env, "tools": chat.tools(tools), **methods})
 
 
 async def reward(
@@ -40,20 +40,20 @@ async def reward(
 ) -> list[float | None]:
     """Finish and record each rollout's episode. It gives None for a rollout in an environment of another kind.
 
-    TRL shows a tool's exception to the model and goes on, so this is where a fault stops the training.
+    TRL shows a tool's exception to the model and continues, so this is where a fault stops the training.
     """
 
-    async def finish(slot: object, messages: list[Any]) -> float | None:
-        if not isinstance(slot, _Slot):
+    async def finish(trl_env: object, messages: list[Any]) -> float | None:
+        if not isinstance(trl_env, _TrlEnvironment):
             return None
-        return (await slot.episode.afinish(messages, tools=slot.tools, stop_reason=_STOP_REASON)).reward
+        return (await trl_env.episode.afinish(messages, tools=trl_env.tools, stop_reason=_STOP_REASON)).reward
 
     rollouts = zip(environments, prompts, completions, strict=True)
-    return await asyncio.gather(*(finish(slot, [*prompt, *completion]) for slot, prompt, completion in rollouts))
+    return await asyncio.gather(*(finish(trl_env, [*prompt, *completion]) for trl_env, prompt, completion in rollouts))
 
 
-class _Slot:
-    """One place in TRL's batch. TRL makes a tool of every public method but `reset`."""
+class _TrlEnvironment:
+    """The environment for one position in TRL's batch. TRL makes a tool of every public method but `reset`."""
 
     env: Environment
     tools: list[hab.Json]
@@ -65,13 +65,13 @@ class _Slot:
 
 
 def _as_method(tool: hab.Tool) -> Callable[..., Any]:
-    """A method from whose signature and docstring `transformers` derives this very tool.
+    """A method from whose signature and docstring `transformers` derives exactly this tool.
 
     It is asynchronous so that TRL runs a batch's calls together. It takes any arguments, so that a wrong call gets the
     answer that it would get in `hab run`.
     """
 
-    async def method(self: _Slot, /, **arguments: Any) -> str:
+    async def method(self: _TrlEnvironment, /, **arguments: Any) -> str:
         return await self.episode.acall(tool.name, arguments)
 
     fields = tool.parameters["properties"]

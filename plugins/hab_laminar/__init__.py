@@ -1,4 +1,4 @@
-"""Traces in Laminar: the sink, `hab push`, and a line of `hab doctor`."""
+"""Traces in Laminar: the sink, `hab push`, and a check for `hab doctor`."""
 
 from collections.abc import Iterable
 
@@ -22,4 +22,4 @@ def hab_commands() -> Iterable[click.Command]:
 
 @hab.hookimpl
 def hab_checks() -> Iterable[hab.Check]:
-    return [LaminarSink().examine()]
+    return [LaminarSink().doctor_check()]

@@ -23,12 +23,14 @@ class Project:
 
     @classmethod
     def from_environment(cls) -> Self | None:
-        """None without a key. Laminar's own variables are never read: they may be another project's."""
+        """None without a key. Laminar's own variables are never read: they may belong to another project."""
         key = os.environ.get(KEY_VARIABLE, "").strip()
         if not key:
             return None
         if not (key.isascii() and key.isprintable()):
-            raise hab.HabError(f"{KEY_VARIABLE} holds characters that no key has.", "Copy the key again.")
+            raise hab.HabError(
+                f"{KEY_VARIABLE} contains characters that are not valid in a key.", "Copy the key again."
+            )
         return cls(_with_port(os.environ.get(URL_VARIABLE, "").strip() or _CLOUD), key)
 
     @property

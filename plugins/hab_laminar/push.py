@@ -14,7 +14,7 @@ from hab_laminar.sink import LaminarSink, required_project
 
 @click.command()
 @click.argument("folders", nargs=-1, required=True, metavar="RUN...|JOB_DIR", type=click.Path(path_type=Path))
-@click.option("--verify", is_flag=True, help="Read the traces back, send the spans that are not there, and check keys.")
+@click.option("--verify", is_flag=True, help="Read the traces back, send missing spans, and check metadata keys.")
 @share_option
 @env_file_option
 def push(folders: tuple[Path, ...], verify: bool, share_restricted: bool) -> None:
@@ -56,17 +56,17 @@ def _open(folder: Path) -> hab.Run:
 
 
 def _relabel(run: hab.Run, attempts: list[hab.Attempt]) -> bool:
-    from hab_laminar.relabel import send_labels
+    from hab_laminar.upload import send_labels
 
     n_sent, errors = send_labels(required_project(), run, attempts)
     if n_sent or errors:
         left = f", and others are left ({errors[-1]})" if errors else ""
-        _result(f"{run.path}: step labels added to {count(n_sent, 'trace')}{left}")
+        _result(f"{run.path}: error-step labels added to {count(n_sent, 'trace')}{left}")
     return not errors
 
 
 def _verify(run: hab.Run, attempts: list[hab.Attempt]) -> bool:
-    from hab_laminar.verify import verify
+    from hab_laminar.upload import verify
 
     (run.path / "delivered").mkdir(exist_ok=True)
     with lock_folder(run.path / "delivered", "Another hab is delivering this run."):
@@ -79,7 +79,7 @@ def _verify(run: hab.Run, attempts: list[hab.Attempt]) -> bool:
             _result(f"{name} lacks required metadata: {', '.join(trace.missing_keys)}")
         if trace.n_repeated:
             say(f"Warning: {name} has {count(trace.n_repeated, 'span')} more than once.")
-    n_whole = sum(trace.is_whole for trace in verification.traces)
+    n_whole = sum(trace.is_complete for trace in verification.traces)
     _result(
         f"{run.path}: {n_whole} of {count(len(attempts), 'trace')} whole in Laminar, {verification.n_sent} sent now"
     )

@@ -1,4 +1,4 @@
-"""Laminar as a sink. Every command loads this module, so what sends is imported when it is needed."""
+"""Laminar as a sink. Every command loads this module, so the upload code is imported only when needed."""
 
 import functools
 from typing import TYPE_CHECKING
@@ -27,8 +27,8 @@ class LaminarSink(hab.Sink):
     def deliver(self, run: hab.Run, attempt: hab.Attempt) -> None:
         _uploader(required_project()).deliver(run, attempt)
 
-    def examine(self) -> hab.Check:
-        """The line of `hab doctor`."""
+    def doctor_check(self) -> hab.Check:
+        """Laminar's line in `hab doctor`."""
         try:
             if not (project := Project.from_environment()):
                 return hab.Check(self.name, None, "no key, so traces stay on disk", f"Set {KEY_VARIABLE} to send them.")
@@ -46,12 +46,12 @@ def required_project() -> Project:
 
 
 def _outage(project: Project) -> str | None:
-    """Why Laminar takes nothing just now, if so. A wrong key or address raises `HabError`."""
-    from hab_laminar import otlp
+    """Why Laminar is unavailable, or None if it is available. A wrong key or address raises `HabError`."""
+    from hab_laminar import api
 
     try:
-        otlp.send(project, [])
-    except otlp.NotDelivered as error:
+        api.send(project, [])
+    except api.NotDelivered as error:
         if error.status in (401, 403):
             fix = f"Check {KEY_VARIABLE} and the project's quota, or unset it to keep traces on disk."
             raise hab.HabError(f"The key is refused: {error}.", fix) from error

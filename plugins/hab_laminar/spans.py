@@ -12,12 +12,11 @@ import hab
 from hab.files import dump_json
 from hab.record import labels
 from hab_laminar import messages
-from hab_laminar.inputs import Input, inputs
 from hab_models import chat_messages as chat
 
-#: The most bytes of a text that is one span's input or output. More continues in spans below it.
+#: The maximum size of a span's input or output text. The rest goes in child spans.
 MAX_TEXT_BYTES = 1_500_000
-#: The most bytes of input and output together in a span that holds messages. It must fit one request.
+#: The maximum size of input plus output in a span with messages, which must fit in one request.
 MAX_SPAN_BYTES = 4_900_000
 _ASSOCIATION = "lmnr.association.properties"
 #: OTLP has no null, and every harness's trace must have these keys.
@@ -45,7 +44,7 @@ class Span:
 
 
 def trace(run: hab.Run, attempt: hab.Attempt) -> Iterator[Span]:
-    """The root comes last. It alone has the metadata, so a trace that has its labels is whole."""
+    """Only the root has the metadata, and it comes last, so a trace that has its labels is complete."""
     try:
         trajectory = run.trajectory(attempt) or hab.Trajectory(steps=())
         answer = run.submission(attempt).answer
@@ -59,7 +58,7 @@ def trace(run: hab.Run, attempt: hab.Attempt) -> Iterator[Span]:
 
 
 def _span_id(*names: object) -> str:
-    # A delivery that an earlier release began is finished by these ids, so the names that make them must not change.
+    # A partial delivery is resumed by these ids, even after an upgrade, so the formula and `names` must not change.
     return str(uuid.UUID(bytes=bytes(8) + hashlib.sha256(repr(names).encode()).digest()[:8]))
 
 
@@ -90,7 +89,7 @@ def _steps(root: Span, attempt: hab.Attempt, trajectory: hab.Trajectory) -> Iter
     # A single conversation needs no span of its own.
     parents = {each.number: _conversation_span(root, each, steps) for each in conversations if len(conversations) > 1}
     yield from parents.values()
-    for step, shown in zip(steps, inputs(steps), strict=True):
+    for step, shown in zip(steps, messages.inputs(steps), strict=True):
         conversation, reply = step.conversation, step.reply
         parent = parents.get(conversation.number, root)
         tools = chat.tools(conversation.tools) if step.starts_conversation and conversation.tools else None
@@ -128,7 +127,7 @@ def _conversation_span(root: Span, conversation: hab.Conversation, steps: Sequen
 def _times(turns: Sequence[hab.Turn]) -> list[float]:
     events: list[hab.Reply | hab.ToolResult] = [turn.reply for turn in turns]
     events += [result for turn in turns for result in turn.results]
-    # Zero is a step that came with no time.
+    # Zero means that no time was recorded.
     return [moment for event in events for moment in (event.started_at, event.finished_at) if moment]
 
 
@@ -143,8 +142,8 @@ def _unanswered(root: Span, trajectory: hab.Trajectory) -> Iterator[Span]:
         )
 
 
-def _message_attributes(shown: Input, reply: hab.Reply, tools: list[hab.Json] | None) -> hab.Json:
-    """Not `lmnr.span.input` and `.output`, from which Laminar drops tool calls and reasoning."""
+def _message_attributes(shown: messages.Input, reply: hab.Reply, tools: list[hab.Json] | None) -> hab.Json:
+    """These avoid `lmnr.span.input` and `.output`, from which Laminar drops tool calls and reasoning."""
     said, n_cut_from_output = messages.fit([messages.message(reply)], MAX_SPAN_BYTES // 2)
     seen, n_cut_from_input = messages.fit(shown.messages, MAX_SPAN_BYTES - messages.size([said, tools]))
     return {
@@ -186,7 +185,7 @@ def _tool_spans(root: Span, parent: Span, step: int, turn: hab.Turn) -> Iterator
             parent=parent,
             input=messages.arguments(call),
             output=result and result.text,
-            # Not an exception, with which Laminar would show the whole attempt as an error.
+            # An exception event would make Laminar show the whole attempt as an error.
             attributes={"gen_ai.tool.call.id": call.id, "hab.step": step, "hab.is_error": result and result.is_error},
         )
         if result and result.images:

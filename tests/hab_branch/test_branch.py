@@ -1,4 +1,4 @@
-"""Going on from a step of an attempt."""
+"""Continuing from a step of an attempt."""
 
 import json
 import shutil
@@ -96,7 +96,7 @@ def test_an_edited_reply_is_acted_on_and_sent_back_with_its_reasoning(run, serve
     assert [text in sent for text in ("Edited.", "| tac", "comes first", "I will read")] == [True, True, True, False]
 
 
-def test_pi_goes_on_with_a_message_and_a_model_of_another_protocol(server, tasks, tmp_path):
+def test_pi_continues_with_a_message_and_a_model_of_another_protocol(server, tasks, tmp_path):
     server.script = agent = SlippingAgent(tasks, lambda *_: Habits(3), n_notes=2)
     run = hab.run(harness="pi", model="anthropic/m", **SECOND_TASK, out=tmp_path / "run")
     agent.is_planting = False

@@ -1,4 +1,4 @@
-"""Finding a fail's step by rollouts, planting one, and where those labels then go."""
+"""Locating and injecting error steps, and how the labels reach reports, traces and exports."""
 
 import json
 import shutil
@@ -83,7 +83,7 @@ def exported(name, runs, out, *flags):
     return {path.name: [json.loads(line) for line in path.read_bytes().splitlines()] for path in files}
 
 
-def test_each_fail_gets_a_step_or_the_reason_for_none_and_the_ledger_stays(run, fresh, server):
+def test_each_fail_gets_an_error_step_or_a_reason_and_the_ledger_is_unchanged(run, fresh, server):
     server.requests.clear()
     done = commands.hab("locate", run.path, "--rollouts", 6, "--json")
     found = {each["model"]: each for each in json.loads(done.stdout)}
@@ -115,7 +115,7 @@ def test_the_cost_is_shown_first_and_a_search_stops_at_its_limit_and_resumes(fre
     assert (found.decisive_step, found.cost_usd) == (3, pytest.approx(len(server.requests) / 100))
 
 
-def test_another_model_that_never_passes_leaves_a_located_step_as_it_is(run, tmp_path):
+def test_another_model_that_never_passes_does_not_replace_an_error_step(run, tmp_path):
     copy = hab.Run(shutil.copytree(run.path, tmp_path / "run"))
     (found,) = locate(copy, 1, SLIPS_MODEL, model="anthropic/hopeless")
     kept = labels.location(copy, attempt_by(copy, "slips"))
@@ -260,7 +260,7 @@ def test_a_label_reaches_a_trace_that_was_delivered_before_it(run, fresh, tmp_pa
         assert [each.traces()[trace_id].metadata[key] for key in ("label_step", "label_origin")] == [3, "located"]
 
 
-def test_step_pairs_share_a_prefix_and_part_at_the_labelled_step(run, injected, tmp_path):
+def test_step_pairs_share_a_prefix_and_diverge_at_the_error_step(run, injected, tmp_path):
     located, planted = exported("step-preference", [run, *injected], tmp_path / "pairs")["train.jsonl"][::-1]
     assert [located[side]["step"] for side in ("chosen_labels", "rejected_labels")] == [3, 3]
     assert (located["rejected_labels"]["label_origin"], located["chosen_labels"]["branch_kind"]) == (
@@ -273,7 +273,7 @@ def test_step_pairs_share_a_prefix_and_part_at_the_labelled_step(run, injected, 
     assert exported("step-preference", injected[:1], tmp_path / "alone")["train.jsonl"] == [planted]
 
 
-def test_stepwise_rows_end_at_a_proven_step_and_no_slip_is_taught(run, injected, tmp_path):
+def test_stepwise_rows_end_at_the_error_step_and_no_slip_is_trained_on(run, injected, tmp_path):
     files = exported("stepwise", [run, *injected], tmp_path / "steps")
     rows = {
         (about["model"], about["slip"]): row

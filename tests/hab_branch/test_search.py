@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hab_branch.search import Count, Search, halvings, most_probes
+from hab_branch.search import Count, Search, halvings, max_probes
 
 ROLLOUTS = 8
 
@@ -53,7 +53,7 @@ def test_a_task_that_no_rollout_passes_has_no_step():
 def test_a_rate_that_only_fades_is_mostly_undecided():
     ended = [search(60, lambda step: 0.5 * (1 - step / 60) ** 2, Random(seed)) for seed in range(20)]
     assert sum(state.is_decided for state, _ in ended) <= 6
-    assert max(n_probes for _, n_probes in ended) == most_probes(60)
+    assert max(n_probes for _, n_probes in ended) == max_probes(60)
 
 
 @given(st.dictionaries(st.integers(1, 6), st.tuples(st.integers(0, 500), st.integers(1, 500))))

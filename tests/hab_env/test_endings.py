@@ -139,7 +139,7 @@ def test_a_sandbox_that_does_not_start_raises(env, task_id, monkeypatch):
 
 
 @pytest.mark.parametrize("is_called_again", [True, False])
-def test_a_sandbox_that_dies_between_calls_is_no_reward_of_0(env, task_id, is_called_again):
+def test_a_sandbox_that_dies_between_calls_does_not_give_a_reward_of_0(env, task_id, is_called_again):
     def children(parent="self"):
         return {pid for path in Path("/proc", parent).glob("task/*/children") for pid in path.read_text().split()}
 

@@ -43,7 +43,7 @@ def test_an_episode_shows_and_scores_what_hab_run_does(env, task_id, gold, tmp_p
         episode.call(*bash("true"))
 
 
-def test_only_what_the_caller_vouches_for_is_exported_and_all_is_viewed_and_explained(tmp_path):
+def test_only_episodes_with_full_messages_are_exported_and_all_are_viewed_and_explained(tmp_path):
     with hab_env.Environment(source="sample", limit=1, model="Qwen/Qwen3-0.6B", out=tmp_path / "run") as env:
         (task_id,) = env.task_ids
         first, *rest = env.task(task_id).private("gold.txt").decode().split()

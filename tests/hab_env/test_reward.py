@@ -55,18 +55,18 @@ def check(env):
     assert rewards["guess 5"] < 0.05 and rewards["guess 50"] < 0.05
 
 
-def test_padding_guessing_and_silence_do_not_earn_it(env):
+def test_padding_guessing_and_empty_answers_earn_little_reward(env):
     check(env)
 
 
 @pytest.mark.parametrize("pool", ["ct2022", "ct2023"])
-def test_nor_on_the_real_pools(real_data, tmp_path, pool):
+def test_guessing_earns_little_reward_on_the_real_pools(real_data, tmp_path, pool):
     with hab_env.Environment(source=real_data / "pools" / pool, out=tmp_path / "run") as env:
         check(env)
 
 
 @given(st.data())
-def test_a_right_line_never_costs_and_a_wrong_one_never_pays(env, data):
+def test_a_right_line_never_lowers_the_reward_and_a_wrong_line_never_raises_it(env, data):
     task = env.task(env.task_ids[0])
     gold, pool = (task.private(name).decode().split() for name in ("gold.txt", "pool_ncts.txt"))
     trials = st.sampled_from(gold) | st.sampled_from([*pool, "NCT00000001"])

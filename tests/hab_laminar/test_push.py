@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 import hab
-from hab_laminar import verify
+from hab_laminar import upload
 from hab_laminar.push import push
 from support import commands
 from support.laminar import Laminar
@@ -14,8 +14,8 @@ from support.laminar import Laminar
 
 @pytest.fixture(autouse=True)
 def _no_waiting(monkeypatch):
-    monkeypatch.setattr(verify, "_SETTLE_SEC", (0,))
-    monkeypatch.setattr(verify, "_CONFIRM_SEC", (0, 0))
+    monkeypatch.setattr(upload, "_SETTLE_SEC", (0,))
+    monkeypatch.setattr(upload, "_CONFIRM_SEC", (0, 0))
 
 
 def pushed(*arguments, expect=0):

@@ -6,7 +6,7 @@ import uuid
 import pytest
 
 import hab
-from hab_laminar import otlp, spans
+from hab_laminar import api, spans
 from hab_laminar.sink import LaminarSink
 from support.laminar import Laminar
 from support.records import conversation
@@ -73,7 +73,7 @@ def test_the_check_only_warns_of_an_outage(laminar, monkeypatch, capsys, status)
 @pytest.fixture
 def long_attempt(run, monkeypatch):
     """An attempt whose trace takes several requests, and the ids of its spans."""
-    monkeypatch.setattr(otlp, "MAX_REQUEST_BYTES", 30_000)
+    monkeypatch.setattr(api, "MAX_REQUEST_BYTES", 30_000)
     attempt = run.add(trajectory=LONG)
     return attempt, [span.id for span in spans.trace(run.run, attempt)]
 
@@ -94,7 +94,7 @@ def test_a_partly_sent_trace_has_no_labels_and_is_finished_without_repeats(
     attempt, ids = long_attempt
     laminar.sql = can_read
     laminar.fail = lambda number: fault if number >= 3 else None
-    with pytest.raises(otlp.NotDelivered):
+    with pytest.raises(api.NotDelivered):
         LaminarSink().deliver(run.run, attempt)
     assert 0 < len(laminar.spans) < len(ids)
     assert not laminar.traces()[attempt.trace_id].metadata
@@ -112,7 +112,7 @@ def test_a_partly_sent_trace_has_no_labels_and_is_finished_without_repeats(
 def test_a_server_that_cannot_be_read_gets_an_unanswered_request_again_and_loses_nothing(laminar, run, answer):
     attempt = run.add()
     laminar._query, laminar.fail = lambda **_: answer, {1: "unanswered"}.get
-    with pytest.raises(otlp.NotDelivered):
+    with pytest.raises(api.NotDelivered):
         LaminarSink().deliver(run.run, attempt)
     LaminarSink().deliver(run.run, attempt)
     assert len(laminar.request_sizes) == 2

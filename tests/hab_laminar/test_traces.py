@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import hab
-from hab_laminar import inputs, messages, otlp, spans
+from hab_laminar import api, messages, spans
 from hab_laminar.sink import LaminarSink
 from support.conversations import MASKED, TASK, add_calls, looking_at, png
 from support.records import INSTRUCTION, START, conversation
@@ -141,7 +141,7 @@ def test_20_mb_of_steps_arrive_whole_in_bounded_requests_of_linear_total_size(la
         assert texts(span)[1] == INSTRUCTION
         n_left_out = span.attributes["hab.messages_left_out"]
         assert len(span.input) + n_left_out == 2 * step + bool(n_left_out)
-    assert max(laminar.request_sizes) <= otlp.MAX_REQUEST_BYTES + 100
+    assert max(laminar.request_sizes) <= api.MAX_REQUEST_BYTES + 100
     # Each output is in its TOOL span and in the next turn's input.
     assert sum(laminar.request_sizes) < 2.2 * 20_000_000
 
@@ -157,7 +157,7 @@ def test_one_output_of_20_mb_arrives_whole_in_parts(laminar, run):
     assert len(kept) > 4_000_000
     assert output.startswith(kept)
     assert note == f"[hab: {len(output) - len(kept)} more characters are cut to fit a request]"
-    assert max(laminar.request_sizes) <= otlp.MAX_REQUEST_BYTES + 100
+    assert max(laminar.request_sizes) <= api.MAX_REQUEST_BYTES + 100
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25)
@@ -192,7 +192,7 @@ def test_conversations_stay_apart_and_each_call_shows_what_it_was_sent(laminar, 
 
 
 def test_past_the_budget_for_repeats_a_rewritten_history_still_shows_what_is_new(laminar, run, monkeypatch):
-    monkeypatch.setattr(inputs, "_REPEAT_BYTES", 0)
+    monkeypatch.setattr(messages, "_REPEAT_BYTES", 0)
     masking = delivered_calls(laminar, run, MASKED).of_type("LLM")[3]
     gap = "[hab: earlier spans hold the 1 message left out here]"
     assert texts(masking) == [TASK.text, gap, "[removed]", {"command": "cat b"}, "all of b"]

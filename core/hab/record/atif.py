@@ -127,7 +127,7 @@ def read_atif(atif: Json, folder: Path | None) -> dict[str, Any]:
 
 @frozen
 class ThirdPartyAtif:
-    """An ATIF document that another program's agent wrote, without the steps that stand for a failed model call."""
+    """An ATIF document that another program's agent wrote, without the steps that record a failed model call."""
 
     trajectory: Trajectory
     #: What is missing from the trajectory, if anything is.
@@ -228,7 +228,7 @@ def _write_turn(turn: Turn, model: str | None, contexts: _Contexts) -> dict[str,
         parent=turn.parent,
     )
     if (context := turn.context) is not None:
-        # A history shares its events with those that it grew from, so `id` distinguishes them.
+        # A history shares event objects with the history that it grew from, so they are compared by `id`.
         earlier = contexts.earlier(turn)
         extra["shown"] = difference([*map(id, earlier)], [*map(id, context)], lambda at: write_event(context[at]))
     if turn.tools is not None:

@@ -1,4 +1,4 @@
-"""The journal: all that happens in an attempt, appended as it happens and kept for good."""
+"""The journal: a permanent log of everything that happens in an attempt, appended as it happens."""
 
 import copy
 import hashlib
@@ -17,15 +17,15 @@ from hab.files import append_json, load_json, read_log
 from hab.record.history import compact, difference, identity, read_event, restore, squeezed, store_images, write_event
 from hab.redaction import redact
 
-#: A text of this length is written once. After that, `@` and its hash stand for it.
-_LONG_TEXT = 48
-#: How many earlier requests a new one can be stored as a difference from.
-_BASES_KEPT = 64
+#: A text at least this long is written once. Later occurrences are `@` and its hash.
+_LONG_TEXT_CHARS = 48
+#: A request is stored as a difference from one of this many recent requests.
+_MAX_BASES = 64
 
 
 @define(eq=False)
 class Request:
-    """One call as the journal has it. It has no `reply` if it failed or was cut off."""
+    """One model call in the journal. It has no `reply` if it failed or was cut off."""
 
     history: tuple[Event, ...]
     tools: tuple[Tool, ...]
@@ -34,18 +34,18 @@ class Request:
 
 
 class Journal:
-    """One attempt's log. Keys are removed on the way in, and any thread may write."""
+    """One attempt's log. API keys are redacted before writing, and any thread may write."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lock = threading.RLock()
         self._calls = 0
-        self._forget()
+        self._reset()
 
-    def _forget(self) -> None:
+    def _reset(self) -> None:
         self._texts: set[str] = set()
         self._numbers: dict[Hashable, int] = {}
-        self._brought_by: dict[int, int] = {}
+        self._source_call: dict[int, int] = {}
         self._reasoning: dict[int, set[str]] = {}
         self._bases: dict[int, list[int]] = {}
         self._last_history: dict[int, tuple[Event, object, int]] = {}
@@ -57,10 +57,10 @@ class Journal:
             try:
                 append_json(self.path, {kind: _map_texts(redact(value), self._shorten)})
             except OSError as error:
-                self._forget()  # No later line may refer to this one.
+                self._reset()  # No later line may refer to this one.
                 raise self._disk_fault(error) from error
             except (TypeError, ValueError):
-                self._forget()
+                self._reset()
                 raise
 
     def write_event(self, event: Event) -> None:
@@ -73,8 +73,8 @@ class Journal:
         with self._lock:
             self._calls = call = self._calls + 1
             numbers = self._number_all(history)
-            bringers = (self._brought_by.get(number) for number in reversed(numbers))
-            base = next((each for each in bringers if each in self._bases), None)
+            sources = (self._source_call.get(number) for number in reversed(numbers))
+            base = next((each for each in sources if each in self._bases), None)
             pieces = difference(self._bases.get(base or 0, ()), numbers, lambda at: self._stored(history[at]))
             line: dict[str, object] = {"call": call, "at": time.time(), "base": base, "history": pieces}
             given = {"tools": [compact(tool) for tool in tools], "parameters": dict(parameters)}
@@ -82,8 +82,8 @@ class Journal:
             self._latest = dict(given)
             self._bases[call] = numbers
             for number in numbers:
-                self._brought_by.setdefault(number, call)
-            if len(self._bases) > _BASES_KEPT:
+                self._source_call.setdefault(number, call)
+            if len(self._bases) > _MAX_BASES:
                 del self._bases[next(iter(self._bases))]
             return call
 
@@ -92,7 +92,7 @@ class Journal:
             self.write("response", {"call": call, **write_event(reply)})
             number = self._numbers.setdefault(identity(reply), len(self._numbers))
             self._reasoning.setdefault(number, set()).add(squeezed(reply.reasoning))
-            self._brought_by[number] = call
+            self._source_call[number] = call
             if call in self._bases:
                 self._bases[call].append(number)
 
@@ -103,18 +103,18 @@ class Journal:
         """Each line's kind and value. Raises `HabError` on reaching a damaged one."""
         texts: dict[str, str] = {}
 
-        def lengthen(text: str) -> str:
+        def expand(text: str) -> str:
             if text.startswith("@") and not text.startswith("@@"):
                 return texts[text]
             text = text.removeprefix("@")
-            return texts.setdefault(_reference(text), text) if len(text) >= _LONG_TEXT else text
+            return texts.setdefault(_reference(text), text) if len(text) >= _LONG_TEXT_CHARS else text
 
         for line in read_log(self.path):
             ((kind, value),) = line.items()
-            yield kind, _map_texts(value, lengthen)
+            yield kind, _map_texts(value, expand)
 
     def _number_all(self, history: Sequence[Event]) -> list[int]:
-        """Most events are the very objects of the last request. Only a call's arguments can have been changed since."""
+        """Most events are the same objects as in the last request, and only a call's arguments are mutable."""
         last, self._last_history = self._last_history, {}
         for event in history:
             arguments = [call.arguments for call in event.tool_calls] if isinstance(event, Reply) else None
@@ -125,7 +125,7 @@ class Journal:
         return [self._last_history[id(event)][2] for event in history]
 
     def _number(self, event: Event) -> int:
-        """The same number for events that say the same. Reasoning that the model never wrote makes a reply another."""
+        """Equal events get the same number. A reply with reasoning that the model never wrote gets a new one."""
         number = self._numbers.setdefault(identity(event), len(self._numbers))
         if isinstance(event, Reply) and event.reasoning:
             reasoning = squeezed(event.reasoning)
@@ -141,7 +141,7 @@ class Journal:
         return write_event(event)
 
     def _shorten(self, text: str) -> str:
-        if len(text) >= _LONG_TEXT:
+        if len(text) >= _LONG_TEXT_CHARS:
             if (reference := _reference(text)) in self._texts:
                 return reference
             self._texts.add(reference)
@@ -153,14 +153,14 @@ class Journal:
 
 @define
 class Contents:
-    """What a journal holds. `reported` are the harness's own events, and `other` has the other lines by their kind."""
+    """What a journal holds. `reported` are the harness's events, and `other` has the remaining lines by kind."""
 
     requests: list[Request] = field(factory=list)
     reported: list[Event] = field(factory=list)
     other: dict[str, list[Any]] = field(factory=dict)
 
     def read(self, journal: Journal) -> "Contents":
-        """Take in each line, so that what came before a damaged one is kept when this raises."""
+        """Read the journal in place, so that the lines before a damaged line remain if this raises."""
         folder = journal.path.parent
         calls: dict[int, Request] = {}
         latest = Request((), ())
@@ -175,7 +175,7 @@ class Contents:
                 calls[value["call"]].reply = load_json(value["reply"], Reply)
             elif kind in ("message", "reply", "result"):
                 self.reported.append(read_event({kind: value}, folder))
-            elif kind == "revised":  # A whole report follows, in place of the one that was made piece by piece.
+            elif kind == "revised":  # A complete report follows, and replaces the earlier one.
                 self.reported.clear()
                 self.other.pop("tools", None)
             else:

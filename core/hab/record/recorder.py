@@ -20,10 +20,10 @@ _MAX_EPOCH_SEC = 1e11
 
 
 class Recorder:
-    """Where a harness reports what it did. Keys are removed on the way in, and any thread may call these methods.
+    """Where a harness reports what it did. API keys are redacted, and any thread may call these methods.
 
-    Calls to the attempt's model are recorded without this, and they are the truth. A report adds when each tool ran
-    and whether it failed. It stands alone only for a harness that makes no such call.
+    Calls to the attempt's model are recorded automatically, and take precedence. A report adds when each tool ran
+    and whether it failed. It is the only source for a harness that makes no such call.
     """
 
     def __init__(self, path: Path) -> None:

@@ -1,1 +1,1 @@
-"""Giving a real harness the recorded replies of an earlier attempt, so that it rebuilds that attempt's state."""
+"""Replay: giving a real harness an earlier attempt's recorded replies, so that it rebuilds that attempt's state."""

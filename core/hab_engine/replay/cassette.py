@@ -14,12 +14,12 @@ from hab.record.journal import Contents, Journal
 from hab_engine.meters import REFUSED_CALLS
 from hab_engine.replay.drift import Drift
 
-#: The agent's own endings that a provider's error can mean.
-PROVIDERS_STOPS = (hab.Ending.CONTEXT_OVERFLOW, hab.Ending.INVALID_OUTPUT)
+#: Provider errors that count as the agent's ending, and not as a fault.
+PROVIDER_STOPS = (hab.Ending.CONTEXT_OVERFLOW, hab.Ending.INVALID_OUTPUT)
 
 
 class Part(NamedTuple):
-    """One thing that a request shows the model. Ids are left out, since clients rewrite them."""
+    """A request's message, or its tool definitions. Ids are left out, since clients rewrite them."""
 
     kind: str
     text: str
@@ -67,7 +67,7 @@ def read_journal(path: Path) -> list[RecordedCall]:
         calls, step, messages = [], 1, list[str]()
         for number, request in enumerate(contents.requests, 1):
             added = inserted.get(number, {})
-            messages += added.get("new", ())  # If that try failed, they belong to the next.
+            messages += added.get("new", ())  # If this try failed, they belong to the next try.
             calls.append(
                 RecordedCall(
                     history=[event for at, event in enumerate(request.history) if at not in added.get("at", ())],
@@ -99,7 +99,7 @@ def _from_trajectory(trajectory: hab.Trajectory) -> list[RecordedCall]:
 
 
 def agrees_with(calls: Sequence[RecordedCall], trajectory: hab.Trajectory) -> bool:
-    """Whether the calls hold the trajectory's replies, and all that it says that the model was shown."""
+    """Whether the calls hold the trajectory's replies, and every text that its steps were shown."""
     events = {id(event): event for call in calls for event in call.history}.values()
     sent = {part.text for part in map(part_of, events)} | {text for call in calls for text in call.messages}
     shown = (e for step in trajectory.numbered_steps for e in step.first_shown if not isinstance(e, hab.Reply))
@@ -115,21 +115,21 @@ def part_of(event: hab.Event) -> Part:
 
 
 class Cassette:
-    """The calls that have not been repeated yet. With `names_only`, tools of the same names count as the same."""
+    """The calls that have not been repeated yet. With `names_only`, tools are compared by name."""
 
     def __init__(self, calls: Sequence[RecordedCall], drift: Drift, *, names_only: bool = False) -> None:
-        # Of two equal requests, a try that was cut off or broke need not be repeated.
+        # Among equal requests, match the needed ones first: a failed or cut-off try need not be repeated.
         self.unused = sorted(calls, key=lambda call: not is_needed(call))
         self._drift = drift
         self._names_only = names_only
         self._recorded: dict[int, Part] = {}
 
     def take(self, history: Sequence[hab.Event], tools: Sequence[hab.Tool]) -> RecordedCall | None:
-        """The first unused call that showed the model the same, or else the same but for drift."""
+        """The first unused call with an identical request, or else with one that differs only by drift."""
         new = [self._tools(tools), *map(part_of, history)]
-        alike = [call for call in self.unused if len(call.history) == len(history)]
-        found = next((call for call in alike if self._parts(call) == new), None)
-        found = found or next((call for call in alike if self._first_difference(call, new) is None), None)
+        candidates = [call for call in self.unused if len(call.history) == len(history)]
+        found = next((call for call in candidates if self._parts(call) == new), None)
+        found = found or next((call for call in candidates if self._first_difference(call, new) is None), None)
         if found:
             self.unused.remove(found)
             for old, part in zip(self._parts(found), new, strict=True):
@@ -137,7 +137,7 @@ class Cassette:
         return found
 
     def describe_difference(self, history: Sequence[hab.Event], tools: Sequence[hab.Tool]) -> str:
-        """How a request that repeats no call differs from the one that it is most like."""
+        """How an unmatched request differs from the closest recorded request."""
         if not self.unused:
             return "The agent made a call after the last one that was recorded."
         new = [self._tools(tools), *map(part_of, history)]
@@ -164,11 +164,13 @@ class Cassette:
         return [self._tools(call.tools), *(self._recorded[id(event)] for event in call.history)]
 
     def _tools(self, tools: Sequence[hab.Tool]) -> Part:
-        told = [tool.name if self._names_only else (tool.name, tool.description, tool.parameters) for tool in tools]
-        return Part("tool's definition", json.dumps(told, sort_keys=True, default=dict))
+        described = [
+            tool.name if self._names_only else (tool.name, tool.description, tool.parameters) for tool in tools
+        ]
+        return Part("tool's definition", json.dumps(described, sort_keys=True, default=dict))
 
 
 def is_needed(call: RecordedCall) -> bool:
     """Whether the call's outcome shaped what the agent did next, which an outage or an abandoned call does not."""
     kind = call.failure["kind"] if call.failure else None
-    return bool(call.reply) or kind in (*PROVIDERS_STOPS, *REFUSED_CALLS)
+    return bool(call.reply) or kind in (*PROVIDER_STOPS, *REFUSED_CALLS)

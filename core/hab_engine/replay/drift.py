@@ -1,4 +1,4 @@
-"""Telling the harmless ways in which two runs of one command differ from a real difference."""
+"""Drift: harmless differences between two runs of a command, such as times and temporary file names."""
 
 import datetime
 import re
@@ -8,7 +8,7 @@ import hab
 
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _CLOCK = r"\d\d?:\d\d:\d\d(?:[.,]\d+)?"
-#: Each pattern's group is what may differ. They are narrow, since a record's dates and measurements are the task.
+#: Each pattern's group is what may differ. They are narrow, so that a patient's dates and values are not masked.
 _KINDS = (
     ("times", rf"^[-dl][-rwxsStT]{{9}}.{{1,80}}? ({_MONTH} +\d+ +(?:\d\d:\d\d|\d{{4}})) "),
     ("times", rf"\b([A-Z][a-z]{{2}} {_MONTH} +\d+ {_CLOCK} (?:[A-Z]+ )?\d{{4}})"),
@@ -27,9 +27,9 @@ _KINDS = (
 
 
 class Drift:
-    """Masks what may differ between an attempt and its replay. `kinds` are those that did.
+    """Masks what may differ between an attempt and its replay. `kinds` are the kinds of drift seen so far.
 
-    A date is masked only near today or the attempt's own day. `models` are names that count as one.
+    A date is masked only near today or the day of the attempt. The names in `models` are treated as equal.
     """
 
     def __init__(self, attempt: hab.Attempt, models: Iterable[str] = ()) -> None:
@@ -42,7 +42,7 @@ class Drift:
         self._pattern = re.compile("|".join(pattern for _, pattern in self._patterns), re.MULTILINE)
         self._masked: dict[str, str] = {}
         self.kinds: set[str] = set()
-        #: What the replay calls each thing that had a random name in the recording.
+        #: Maps each random name in the recording to its name in the replay.
         self.renamed: dict[str, str] = {}
 
     def mask(self, text: str) -> str:
@@ -52,7 +52,7 @@ class Drift:
         return self._masked[text]
 
     def note(self, recorded: str, replayed: str) -> None:
-        """Take in how two texts differ that are the same once masked."""
+        """Record the drift between two texts that are equal once masked."""
         if recorded == replayed:
             return
         for (kind, old), (_, new) in zip(self._found(recorded), self._found(replayed), strict=False):

@@ -1,5 +1,9 @@
-"""A run's own copies of the attempts that it grew from, so that it needs no other folder."""
+"""The parents of a run's attempts: checking their records, copying them, and grading a replay against them.
 
+A run has a copy of each parent, so that it needs no other folder.
+"""
+
+import math
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -8,8 +12,10 @@ from hab.record.history import IMAGES
 from hab.record.ledger import PARENTS
 from hab.record.query import Entry
 from hab_engine.attempt_folder import JUDGE_JOURNAL
-from hab_engine.replay.cassette import agrees_with, read_calls
+from hab_engine.replay.cassette import Cassette, agrees_with, read_calls, read_journal
+from hab_engine.replay.drift import Drift
 from hab_engine.run_folder import link_or_copy
+from hab_models.calls import Answer, Call
 
 
 def check_parent(parent: Entry) -> tuple[hab.Trajectory, str | None]:
@@ -18,17 +24,17 @@ def check_parent(parent: Entry) -> tuple[hab.Trajectory, str | None]:
     parent.run.submission(parent.attempt)
     assert trajectory
     if calls and not agrees_with(calls, trajectory):
-        raise hab.HabError("Its trajectory does not say what its journal does, so one of them has been changed.")
+        raise hab.HabError("Its trajectory and its journal disagree, so one of them has been changed.")
     return trajectory, calls[0].api if calls else None
 
 
-def keep_parents(run: hab.Run, parents: Iterable[Entry]) -> None:
-    kept, store = read_parents(run), hab.Run(run.path / PARENTS)
-    for parent in (each for each in parents if each.attempt.attempt_id not in kept):
+def copy_parents(run: hab.Run, parents: Iterable[Entry]) -> None:
+    copied, store = read_parents(run), hab.Run(run.path / PARENTS)
+    for parent in (each for each in parents if each.attempt.attempt_id not in copied):
         source, attempt = parent.run, parent.attempt
         names = [name for name in (attempt.trajectory, attempt.answer, attempt.exchanges, attempt.journal) if name]
         images = (path for name in names for path in (source.path / name).with_name(IMAGES).glob("*"))
-        others = [*images, *filter(None, [judge_journal(parent)])]
+        others = [*images, *filter(None, [_judge_journal(parent)])]
         for name in {*names, *(str(path.relative_to(source.path)) for path in others)}:
             file = source.file(name).resolve()
             target = store.path / file.relative_to(source.path.resolve())
@@ -43,6 +49,47 @@ def read_parents(run: hab.Run) -> dict[str, Entry]:
     return {attempt.attempt_id: Entry(store, attempt) for attempt in store.attempts()}
 
 
-def judge_journal(parent: Entry) -> Path | None:
+def _judge_journal(parent: Entry) -> Path | None:
     path = parent.run.path / "attempts" / parent.attempt.attempt_id / JUDGE_JOURNAL
     return path if path.is_file() else None
+
+
+class RecordedJudge:
+    """Gives the replies that the parent's judge gave to the same questions."""
+
+    def __init__(self, parent: Entry) -> None:
+        calls = read_journal(path) if (path := _judge_journal(parent)) else []
+        self._cassette = Cassette([call for call in calls if call.reply], Drift(parent.attempt))
+
+    def take(self, call: Call) -> Answer:
+        recorded = self._cassette.take(call.history, call.tools)
+
+        async def answer() -> hab.Reply | None:
+            if recorded is None:
+                raise hab.Fault(hab.Ending.DIVERGED, "The recording has no reply of the judge to this question.")
+            return recorded.reply
+
+        return answer
+
+
+def check_same_ending(parent: Entry, submission: hab.Submission) -> None:
+    original, drift = parent.run.submission(parent.attempt), Drift(parent.attempt)
+    if submission.stop_reason != original.stop_reason:
+        raise _diverged(f"The agent ended with {submission.stop_reason}, and had ended with {original.stop_reason}.")
+    if submission.answer != original.answer:
+        old, new = ((each.answer or b"").decode(errors="backslashreplace") for each in (original, submission))
+        if old == new or drift.mask(old) != drift.mask(new):
+            raise _diverged(f"The answer differs. {drift.contrast(old, new)}")
+
+
+def check_same_score(parent: Entry, score: hab.Score) -> None:
+    old, new = (parent.attempt.passed, parent.attempt.reward), (score.passed, score.reward)
+    if old[0] != new[0] or not math.isclose(old[1] or 0.0, new[1] or 0.0, abs_tol=1e-9):
+        cause = (
+            f"The ledger has passed={old[0]} and reward={old[1]}, and the replay passed={new[0]} and reward={new[1]}."
+        )
+        raise _diverged(f"The verdict differs. {cause}")
+
+
+def _diverged(message: str) -> hab.Fault:
+    return hab.Fault(hab.Ending.DIVERGED, message)

@@ -1,7 +1,7 @@
-"""A trajectory's conversations as a tree of threads, each of which reads as one story.
+"""A trajectory's conversations as a tree of threads, and the text of its steps, for `hab show` and the viewer.
 
 Any change to the history starts a new conversation, so an agent that masks old results has one for every step. A thread
-joins a conversation to the one that it carries on, and notes what changed in between.
+joins each conversation to the conversation that it continues.
 """
 
 import itertools
@@ -19,18 +19,18 @@ _LABEL_CHARS = 120
 
 @frozen(kw_only=True)
 class Thread:
-    """Steps that follow on from each other. `parent` is the step of another thread that this one branches from."""
+    """A chain of consecutive steps. `parent` is the step of another thread that it branches from."""
 
     steps: Sequence[hab.Step]
     parent: int | None
     depth: int
-    #: The start of its first prompt, less what that shares with the prompts of its like.
+    #: The start of its first prompt, without any long prefix shared by threads with the same system prompt.
     label: str
     system: str
 
     @property
     def number(self) -> int:
-        """That of its first conversation."""
+        """The number of its first conversation."""
         return self.steps[0].conversation.number
 
     @property
@@ -40,7 +40,7 @@ class Thread:
 
 
 def threads(trajectory: hab.Trajectory) -> list[Thread]:
-    """Each thread, followed by those that branch from it."""
+    """Each thread, followed by the threads that branch from it."""
     steps = {step.number: step for step in trajectory.numbered_steps}
     follows = {number: step.previous.number if step.previous else None for number, step in steps.items()}
     children = split(steps, follows.__getitem__)
@@ -49,12 +49,12 @@ def threads(trajectory: hab.Trajectory) -> list[Thread]:
         if parent := follows[number]:
             sizes[parent] += sizes[number]
 
-    def heir(number: int) -> int | None:
-        """The step that carries the story on: the next of its conversation, or else the one that leads furthest."""
+    def successor(number: int) -> int | None:
+        """The thread's next step: the next in the conversation, or else the child with the largest descendants."""
         after = children.get(number, [])
-        own = [each for each in after if steps[each].conversation is steps[number].conversation]
-        most = max((sizes[each] for each in after), default=0)
-        best = own or [each for each in after if sizes[each] == most]
+        same_conversation = [each for each in after if steps[each].conversation is steps[number].conversation]
+        largest = max((sizes[each] for each in after), default=0)
+        best = same_conversation or [each for each in after if sizes[each] == largest]
         return best[0] if len(best) == 1 else None
 
     chains: list[tuple[list[int], int]] = []
@@ -62,7 +62,7 @@ def threads(trajectory: hab.Trajectory) -> list[Thread]:
     while pending:
         first, depth = pending.pop()
         chain = [first]
-        while following := heir(chain[-1]):
+        while following := successor(chain[-1]):
             chain.append(following)
         chains.append((chain, depth))
         branches = {each for number in chain for each in children.get(number, [])}.difference(chain)
@@ -112,7 +112,7 @@ def in_order(turn: hab.Turn) -> Iterator[tuple[hab.ToolCall | None, Sequence[hab
 
 
 def call_title(call: hab.ToolCall) -> str:
-    """The tool's name, with that of a lone argument, which `call_text` leaves out."""
+    """The tool's name, and the name of a single argument, which `call_text` leaves out."""
     return f"{call.name}({next(iter(call.arguments))})" if len(call.arguments) == 1 else call.name
 
 
@@ -129,7 +129,7 @@ def _system(step: hab.Step) -> str:
 
 
 def _shared_words(texts: set[str]) -> int:
-    """The length of the words with which different texts all begin."""
+    """The length of the texts' common prefix, in whole words. It is 0 for a single text."""
     pairs = zip(min(texts).split()[:-1], max(texts).split(), strict=False) if len(texts) > 1 else ()
     return sum(len(word) + 1 for word, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
 
@@ -142,7 +142,7 @@ def distinguishing_prefixes(texts: Sequence[str]) -> list[str]:
 
 def _labels(openings: Sequence[hab.Step]) -> list[str]:
     labels: dict[int, str] = {}
-    for alike in split(openings, _system).values():
-        prompts = [" ".join(step.added[-1].text.split()) if step.added else "" for step in alike]
-        labels |= dict(zip((step.number for step in alike), distinguishing_prefixes(prompts), strict=True))
+    for group in split(openings, _system).values():
+        prompts = [" ".join(step.added[-1].text.split()) if step.added else "" for step in group]
+        labels |= dict(zip((step.number for step in group), distinguishing_prefixes(prompts), strict=True))
     return [labels[step.number] for step in openings]

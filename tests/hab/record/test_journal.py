@@ -177,7 +177,7 @@ def test_an_example_in_a_prompt_is_not_taken_for_the_models_earlier_reply(record
     assert ([each.parent for each in trajectory.conversations()], len(atif["subagent_trajectories"])) == ([None] * 3, 2)
 
 
-def test_a_reply_that_was_indented_anew_is_another_text(recorder):
+def test_a_reindented_reply_counts_as_a_different_reply(recorder):
     call(recorder, ASK, hab.Reply(text="if x:\n    a()\nb()"))
     call(recorder, sent := [*ASK, hab.Reply(text="if x:\n    a()\n    b()"), ASK[1]], hab.Reply(text="Done."))
     assert list(stored(recorder)[0].conversations()[1].shown(2)) == sent

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hab
-from hab_env import transcript
+from hab_env import messages as caller_messages
 
 TEXT = st.text(st.characters() | st.sampled_from("\ud800\0"), max_size=8)
 ANYTHING = st.recursive(
@@ -26,11 +26,11 @@ REPLY = st.fixed_dictionaries(
 
 @given(REPLY)
 @settings(max_examples=200)
-def test_a_reply_that_is_taken_can_be_recorded_and_given_back_to_finish(message):
+def test_an_accepted_reply_can_be_recorded_and_given_back_to_finish(message):
     with tempfile.TemporaryDirectory() as folder, suppress(hab.HabError):
-        reply = transcript.read_reply(message)
+        reply = caller_messages.read_reply(message)
         recorder = hab.Recorder(Path(folder, "journal.jsonl"))
         recorder.add(reply)
-        (again,) = transcript.read_transcript(transcript.write_messages([reply]), None).events
+        (again,) = caller_messages.read_conversation(caller_messages.write_messages([reply]), None).events
         assert again.tool_calls == reply.tool_calls
         assert len(recorder.trajectory().turns) == 1

@@ -1,4 +1,4 @@
-"""The caller's chat messages as events, and a caller's whole conversation as an attempt's record."""
+"""Converting the caller's chat messages to and from events, and recording the conversation given to `finish`."""
 
 import copy
 import json
@@ -21,8 +21,8 @@ _OTHER_TOOL_FORMS = ("tool_use", "tool_result", "toolUse", "toolResult", "functi
 
 
 @frozen
-class Transcript:
-    """A conversation as the caller says that its model had it. With no `tools`, they were the episode's."""
+class CallerConversation:
+    """The conversation as the caller's model saw it. `tools` is None if it was offered the episode's tools."""
 
     events: Sequence[hab.Event]
     tools: Sequence[hab.Tool] | None
@@ -38,7 +38,7 @@ def write_tools(tools: Sequence[hab.Tool]) -> list[hab.Json]:
 
 
 def read_reply(message: Any) -> hab.Reply:
-    with _refusing("The reply"):
+    with _parse_errors("The reply"):
         plain = _plain(message)
         if plain.get("role", "assistant") != "assistant":
             raise ValueError(f"its role is {plain['role']!r}, and not 'assistant'")
@@ -52,12 +52,12 @@ def bare_call(name: str, arguments: hab.Json | str) -> hab.Reply:
     return read_reply({"tool_calls": [{"function": {"name": name, "arguments": arguments}}]})
 
 
-def read_transcript(messages: Sequence[Any] | None, tools: Sequence[hab.Json] | None) -> Transcript | None:
+def read_conversation(messages: Sequence[Any] | None, tools: Sequence[hab.Json] | None) -> CallerConversation | None:
     if messages is None:
         if tools is not None:
             raise hab.HabError("finish was given tools and no messages.", "Give both, or neither.")
         return None
-    with _refusing("The conversation"):
+    with _parse_errors("The conversation"):
         plain = [_plain(message) for message in messages]
         if not plain:
             raise ValueError("it is empty")
@@ -73,17 +73,17 @@ def read_transcript(messages: Sequence[Any] | None, tools: Sequence[hab.Json] | 
                 unanswered.remove(call)
                 message["tool_call_id"] = call["id"]
         definitions = None if tools is None else read_tools(json.loads(json.dumps(list(tools))))
-        return Transcript(wire.read_history({"messages": plain}), definitions)
+        return CallerConversation(wire.read_history({"messages": plain}), definitions)
 
 
-def revise(recorder: hab.Recorder, transcript: Transcript) -> None:
-    """Record the transcript in place of the loop's own account, from which it gets its times and error flags."""
+def revise(recorder: hab.Recorder, conversation: CallerConversation) -> None:
+    """Record the conversation in place of the loop's report, with that report's times and error flags."""
     seen = recorder.trajectory()
     made = [(turn.reply, call, result) for turn in seen.turns for call, result in chat.paired(turn)[0]]
     at = next((step.sent_at for step in seen.steps if isinstance(step, hab.Message)), 0.0)
     events: list[hab.Event] = []
     results: dict[str, hab.ToolResult | None] = {}
-    for event in transcript.events:
+    for event in conversation.events:
         if isinstance(event, hab.Reply):
             began_at, results = at, {}
             for call in event.tool_calls:
@@ -99,14 +99,14 @@ def revise(recorder: hab.Recorder, transcript: Transcript) -> None:
             events.append(attrs.evolve(ran, call_id=event.call_id, text=event.text, images=event.images))
             at = max(at, ran.finished_at)
     if made:
-        # The calls that were really made are worth more than an account that lacks some.
+        # Keep the loop's report, which has every call that was made.
         lack = f"the caller's messages lack a call to {made[0][1].name} that was made"
         warn(f"An episode is recorded as incomplete, and without its messages: {lack}.")
-        recorder.journal.write("refused_messages", write_messages(transcript.events))
+        recorder.journal.write("refused_messages", write_messages(conversation.events))
         recorder.note(incomplete=lack)
         return
     recorder.journal.write("revised", {})
-    recorder.offer(seen.tools if transcript.tools is None else transcript.tools)
+    recorder.offer(seen.tools if conversation.tools is None else conversation.tools)
     recorder.add(*events)
     recorder.note(incomplete=None)
 
@@ -119,7 +119,7 @@ def _plain(message: Any) -> dict[str, Any]:
         plain.setdefault("reasoning_content", thinking)
     if not isinstance(plain.get("refusal", ""), str):
         raise TypeError("a refusal is not text")
-    # These would be read as text, so nothing would run and the caller's slip would be scored as the model's.
+    # These would be read as text, so nothing would run and the caller's mistake would be scored as the model's.
     parts = [part for part in plain.get("content", ()) if isinstance(part, dict)]
     for name in (*plain, *(name for part in parts for name in (part.get("type"), *part))):
         if name in _OTHER_TOOL_FORMS:
@@ -133,14 +133,14 @@ def _plain(message: Any) -> dict[str, Any]:
 
 
 def _answers(message: hab.Json, call: hab.Json) -> bool:
-    """Chat templates know a result only by its tool's name, or by its place."""
+    """Chat templates identify a result only by its tool's name or its position."""
     if message.get("tool_call_id"):
         return bool(str(message["tool_call_id"]) == call["id"])
     return message.get("name") in (None, call["function"].get("name"))
 
 
 @contextmanager
-def _refusing(what: str) -> Iterator[None]:
+def _parse_errors(what: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:

@@ -1,13 +1,18 @@
-"""Sending spans as OTLP over HTTP.
+"""Laminar's HTTP API: sending spans as OTLP, and reading them back with SQL.
 
-OpenTelemetry's own exporter would not tell a wrong key from an outage, would add ambient `OTEL_*` headers, and would
-repeat a request that may have arrived.
+OpenTelemetry's own exporter would not distinguish a wrong key from an outage, would add ambient `OTEL_*` headers, and
+would repeat a request that may have arrived.
 """
 
 import functools
 import gzip
+import json
+import os
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import httpx
 from google.protobuf.message import DecodeError
@@ -23,6 +28,9 @@ from hab_laminar.spans import Span
 #: Before compression. By default Laminar refuses requests over 5,242,880 bytes.
 MAX_REQUEST_BYTES = 5_000_000
 _TIMEOUT = httpx.Timeout(60, connect=10)
+_SQL_FILTER = "IN {ids:Array(UUID)} AND start_time >= {since:DateTime64(3)}"
+
+type Query = Callable[[str, dict[str, Any]], list[dict[str, Any]]]
 
 
 class NotDelivered(Exception):
@@ -42,6 +50,10 @@ class NotDelivered(Exception):
         return self.status is not None and (self.status in (404, 405) or 300 <= self.status < 400)
 
 
+class Unreadable(hab.Fault):
+    """The server does not answer queries, or not with this key."""
+
+
 def batches(trace_id: str, spans: Iterable[Span]) -> Iterator[dict[str, wire.Span]]:
     """Encoded spans by their ids, in order, as many at a time as one request may hold."""
     batch: dict[str, wire.Span] = {}
@@ -59,7 +71,7 @@ def batches(trace_id: str, spans: Iterable[Span]) -> Iterator[dict[str, wire.Spa
 
 
 def send(project: Project, spans: Sequence[wire.Span]) -> None:
-    """One request. With no spans, it tries the key and stores nothing."""
+    """Send one request. With no spans, it only checks the key."""
     request = service.ExportTraceServiceRequest()
     if spans:
         request.resource_spans.add().scope_spans.add(scope={"name": "hab"}, spans=spans)
@@ -83,9 +95,9 @@ def post(project: Project, path: str, body: bytes, headers: dict[str, str]) -> h
             project.url + path, content=body, headers={**headers, "Authorization": f"Bearer {project.key}"}
         )
     except httpx.HTTPError as error:
-        never_left = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout)
+        never_sent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout)
         reason = str(error) or type(error).__name__
-        raise NotDelivered(f"no answer from Laminar at {project.url} ({reason})", unsure=not never_left) from error
+        raise NotDelivered(f"no answer from Laminar at {project.url} ({reason})", unsure=not never_sent) from error
     if not response.is_success:
         status = response.status_code
         message = f"Laminar at {project.url} answered {status} {' '.join(response.text[:200].split())}".rstrip()
@@ -96,6 +108,61 @@ def post(project: Project, path: str, body: bytes, headers: dict[str, str]) -> h
 @functools.cache
 def _client() -> httpx.Client:
     return httpx.Client(timeout=_TIMEOUT)
+
+
+def lmnr_query(project: Project) -> Query:
+    """Queries through Laminar's own client, which takes seconds to import."""
+    # lmnr imports litellm, which would otherwise download a price list.
+    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+    from lmnr import LaminarClient
+
+    client = LaminarClient(base_url=project.url, project_api_key=project.key, timeout=60)
+    return client.sql.query
+
+
+def plain_query(project: Project) -> Query:
+    """The same request without that import, for use during a run."""
+
+    def query(sql: str, parameters: dict[str, Any]) -> list[dict[str, Any]]:
+        body = dump_json({"query": sql, "parameters": parameters})
+        return list(post(project, "/v1/sql/query", body, {"Content-Type": "application/json"}).json()["data"])
+
+    return query
+
+
+def stored_span_ids(query: Query, attempts: Sequence[hab.Attempt]) -> dict[str, list[str]]:
+    """The ids of each trace's spans, with repeats."""
+    found: dict[str, list[str]] = {attempt.trace_id: [] for attempt in attempts}
+    with _reading():
+        for row in query(f"SELECT trace_id, span_id FROM spans WHERE trace_id {_SQL_FILTER}", _parameters(attempts)):
+            found[row["trace_id"]].append(row["span_id"])
+    return found
+
+
+def stored_metadata(query: Query, attempts: Sequence[hab.Attempt]) -> dict[str, hab.Json]:
+    """Each trace's metadata, which is empty for a trace that is not there."""
+    found: dict[str, hab.Json] = {attempt.trace_id: {} for attempt in attempts}
+    with _reading():
+        for row in query(f"SELECT id, metadata FROM traces WHERE id {_SQL_FILTER}", _parameters(attempts)):
+            value = row["metadata"] or {}
+            found[row["id"]] = json.loads(value) if isinstance(value, str) else value
+    return found
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except (httpx.HTTPError, NotDelivered, ValueError, LookupError, TypeError, AttributeError) as error:
+        reason = f"{type(error).__name__}: {error}".partition("\n")[0]
+        fix = "That needs Laminar's SQL API and a key with read access. `hab push` with no --verify needs neither."
+        raise Unreadable("laminar", f"Cannot read traces back ({reason}). {fix}") from error
+
+
+def _parameters(attempts: Sequence[hab.Attempt]) -> dict[str, Any]:
+    # Without a bound on time, the query reads the project's whole history. The margin is for a sandbox's clock.
+    since = min(datetime.fromisoformat(attempt.started_at) for attempt in attempts) - timedelta(days=1)
+    return {"ids": [attempt.trace_id for attempt in attempts], "since": f"{since.astimezone(UTC):%Y-%m-%d %H:%M:%S}"}
 
 
 def _encode(trace_id: str, span: Span) -> wire.Span:
@@ -119,7 +186,7 @@ def _encode(trace_id: str, span: Span) -> wire.Span:
     )
     if span.error:
         encoded.status.code, encoded.status.message = wire.Status.STATUS_CODE_ERROR, _valid(span.error.kind)
-        # Laminar never reads the status. It takes a span for an error only if it has this event.
+        # Laminar never reads the status. It treats a span as an error only if it has this event.
         details = {"exception.type": span.error.kind, "exception.message": span.error.message}
         encoded.events.add(name="exception", time_unix_nano=encoded.end_time_unix_nano, attributes=_pairs(details))
     return encoded

@@ -56,5 +56,5 @@ def test_a_difference_in_the_data_is_real(recorded, replayed):
 
 
 @given(st.text("abc <>/\n"), st.text("xyz", min_size=1), st.text("abc <>/\n"))
-def test_a_contrast_shows_where_two_texts_part(before, added, after):
+def test_a_contrast_shows_where_two_texts_first_differ(before, added, after):
     assert added[:40] in Drift(ATTEMPT).contrast(before + after, before + added + after).partition("the replay")[2]
