@@ -36,7 +36,7 @@ def test_laminars_own_variables_are_never_used(laminar, run, monkeypatch):
     assert laminar.spans
     monkeypatch.delenv("HAB_LMNR_PROJECT_API_KEY")
     assert LaminarSink().destination() is None
-    assert LaminarSink().examine().ok is None
+    assert LaminarSink().doctor_check().ok is None
 
 
 @pytest.mark.parametrize("url", ["localhost:8000", "ftp://localhost", "http://localhost:x", "http://me:pw@localhost"])
@@ -47,12 +47,12 @@ def test_a_bad_address_is_refused(monkeypatch, url):
 
 def test_the_check_refuses_a_wrong_key_and_stores_nothing(laminar, monkeypatch):
     LaminarSink().check()
-    assert LaminarSink().examine().ok
+    assert LaminarSink().doctor_check().ok
     assert not laminar.spans
     monkeypatch.setenv("HAB_LMNR_PROJECT_API_KEY", "a-wrong-key")
     with pytest.raises(hab.HabError, match=r"401.*HAB_LMNR_PROJECT_API_KEY"):
         LaminarSink().check()
-    assert LaminarSink().examine().ok is False
+    assert LaminarSink().doctor_check().ok is False
 
 
 @pytest.mark.parametrize("status", [503, 400])
