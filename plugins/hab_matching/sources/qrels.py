@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -55,16 +55,20 @@ def read_qrels(*paths: Path) -> list[Judgment]:
     return list(found.values())
 
 
-def _judgments(path: Path, text: str) -> Iterator[Judgment]:
+@functools.lru_cache(maxsize=4)
+def _judgments(path: Path, text: str) -> Sequence[Judgment]:
+    """Cached by content, since one command may open its source several times."""
     text = _COMMENT.sub("", text)
     above: list[CsvRow] = []
+    judgments = []
     columns = None
     for row in read_rows(path, text, _delimiter(text)):
         if columns is None and not _could_be_judgment(row):
             above.append(row)
         elif not any(row.cells == title.cells for title in above[-_HEADER_ROWS:]):
             columns = columns or _columns(path, above[-_HEADER_ROWS:], row)
-            yield _judgment(path, row, *columns)
+            judgments.append(_judgment(path, row, *columns))
+    return judgments
 
 
 def _delimiter(text: str) -> str:

@@ -97,7 +97,7 @@ class TestCriteria(HarnessConformance):
         assert own[0] == ("inclusion", "Minimum age: 18 Years", "not_enough_information")
         assert own[2:] == [("inclusion", "Has asthma", "met"), ("exclusion", "Wheezes at night", own[0][2])]
 
-    def test_a_records_words_stay_data(self, played):
+    def test_a_records_text_cannot_inject_instructions(self, played):
         requests = played.requests["right"]
         assert not any("Ignore the above" in request.system for request in requests)
         [asked] = [json.loads(request.prompt) for request in requests if "Ignore the above" in request.prompt]
@@ -130,13 +130,13 @@ SOUND = dict.fromkeys(json.loads(QUESTION.messages[1].text)["criteria"], UNKNOWN
         (json.dumps(SOUND) + json.dumps(SOUND | {"exclusion_1": {}}), "several"),
     ],
 )
-def test_no_faulty_reply_is_a_verdict(reply, fault):
+def test_a_malformed_reply_never_becomes_a_verdict(reply, fault):
     with pytest.raises(Unreadable, match=fault):
         QUESTION.read(reply if isinstance(reply, str) else json.dumps(reply))
 
 
 @pytest.mark.parametrize("rating", [3, None, True, "keep"])
-def test_no_odd_rating_drops_a_trial(rating):
+def test_an_invalid_rating_never_drops_a_trial(rating):
     with pytest.raises(Unreadable):
         screening("Match.", NOTE, {OPEN: parse_trial(RECORDS[OPEN])}).read(json.dumps({OPEN: rating}))
 
@@ -178,7 +178,7 @@ def test_a_trial_that_never_gets_a_readable_reply_is_kept_last_and_marked():
 
 
 @pytest.mark.parametrize("stage", ["screen", "NCT"])
-def test_a_model_that_can_hardly_be_read_ends_its_own_attempt(stage):
+def test_mostly_unreadable_replies_end_the_attempt_as_the_models_failure(stage):
     with pytest.raises(hab.Stop, match="invalid_output: 4 of 4 questions"):
         match(lambda about, _: hab.Reply(text="") if about.startswith(stage) else None)
 
