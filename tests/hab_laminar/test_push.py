@@ -102,7 +102,7 @@ def test_verify_names_missing_keys_and_spans_that_never_arrive(laminar, run):
 def test_verify_with_a_key_that_cannot_read_says_so(laminar, run):
     run.add()
     laminar.sql = False
-    with pytest.raises(hab.Fault, match="key that may read"):
+    with pytest.raises(hab.Fault, match="key with read access"):
         pushed(run.path, "--verify")
 
 
