@@ -2,7 +2,6 @@
 
 from hab.agents import Gateway, Harness, Model, ModelSettings, Output, Sandbox, Toolkit
 from hab.api import RunOptions, resume, run
-from hab.columns import Column
 from hab.conversation import Event, Image, Json, Message, Reply, Tool, ToolCall, ToolResult, Usage
 from hab.corpus import Auditor, Source, Vote
 from hab.detectors import Detector, Passage, Prediction, Transcript
@@ -19,10 +18,11 @@ from hab.record.variants import Variant
 from hab.redaction import keep_secret, redact
 from hab.running import Check, Execution, Job, Runner, SandboxSettings, Sink
 from hab.slips import Slip
-from hab.suites import Exchange, Finding, Listing, Score, Selection, Service, Submission, Suite
+from hab.suites import Assessment, Column, Exchange, Finding, Listing, Score, Selection, Service, Submission, Suite
 from hab.tasks import Case, Renderer, Task
 
 __all__ = [
+    "Assessment",
     "Attempt",
     "Auditor",
     "Case",

@@ -1,4 +1,4 @@
-"""A suite: the one thing that knows both what is asked and how it is scored."""
+"""The `Suite` protocol, which defines tasks and scores their answers, and the values that it uses."""
 
 import math
 from abc import abstractmethod
@@ -9,7 +9,6 @@ from typing import Literal, Protocol
 from attrs import field, frozen
 
 from hab.agents import Model
-from hab.columns import Column
 from hab.conversation import Json
 from hab.errors import HabError
 from hab.files import load_json
@@ -24,7 +23,7 @@ class Selection:
     sources: tuple[str, ...] = ()
     index: Path | None = None
     options: Mapping[str, str] = field(factory=dict)
-    #: For `tasks` and `remarks`, which may save work by leaving out the tasks that `--task` or `--limit` would.
+    #: For `tasks` and `remarks`, which may save work by skipping the tasks that `--task` or `--limit` excludes.
     globs: tuple[str, ...] = ()
     limit: int | None = None
 
@@ -57,7 +56,7 @@ class Score:
 
 @frozen
 class Exchange:
-    """One use of a service's command: its arguments, the text that it printed, and `facts` that only the host keeps."""
+    """One use of a service's command: its arguments, its output, and `facts` that the agent is not shown."""
 
     arguments: tuple[str, ...]
     text: str
@@ -71,18 +70,18 @@ class Exchange:
 
 
 class Service(Protocol):
-    """Answers a command in one attempt's sandbox from the host, where the hidden facts stay."""
+    """A command in one attempt's sandbox that is answered on the host, so that its data stays hidden."""
 
     command: str
 
     @abstractmethod
     async def answer(self, arguments: Sequence[str], history: Sequence[Exchange]) -> Exchange:
-        """Reply to one call, given the earlier ones. Calls come one at a time, and the host logs each."""
+        """Reply to one call, given the earlier ones. Calls come one at a time, and the host logs them."""
 
 
 @frozen(kw_only=True)
 class Submission:
-    """What an attempt left. `answer` is None without a usable file; `verified` is the task's own verifier's result."""
+    """An attempt's output. `answer` is None without a usable file. `verified` is the result of the task's verifier."""
 
     answer: bytes | None
     verified: Score | None = None
@@ -94,8 +93,8 @@ class Submission:
 class Finding:
     """Why one item is missing from an answer (`miss`) or wrongly in it (`extra`).
 
-    `step` counts model calls from 1: the first that was shown the `evidence`. `context` has titled texts that a reader
-    wants beside it.
+    `step` is the first model call, counted from 1, that was shown the `evidence`. `context` has related texts, by
+    title, for the viewer to show.
     """
 
     item: str
@@ -107,8 +106,45 @@ class Finding:
     context: Mapping[str, str] = field(factory=dict)
 
 
+@frozen(kw_only=True)
+class Assessment:
+    """An agent's verdict on one criterion for one item, as its answer states it. The viewer lists these."""
+
+    item: str
+    criterion: str
+    verdict: str
+    #: Whether this verdict is a reason to leave the item out of the answer.
+    rules_out: bool = False
+    #: The quotations that the agent gave in support.
+    evidence: tuple[str, ...] = ()
+
+
+@frozen(kw_only=True)
+class Column:
+    """A column that a suite adds to reports, computed from one key of the attempts' metadata.
+
+    - `rate`: the key's mean over each task's attempts that have it, and then over tasks, shown as a percentage.
+    - `mean`: the same, but shown among the metrics. `Suite.measures` supplies the key if an attempt lacks it.
+    - `count`: the number of scored attempts in which the key is set.
+    - `caution`: marks a variant's results if the key is set in any of its attempts.
+    """
+
+    kind: Literal["rate", "mean", "count", "caution"]
+    #: The metadata key to read, which may come from a task's metadata or a score's labels.
+    key: str
+    #: The column's name in JSON and CSV.
+    field: str
+    #: The column's name in tables.
+    title: str
+    #: If given, the key counts as set only if its value matches this glob.
+    matching: str | None = None
+    #: A sentence to print under the tables. `{n}` is the number of attempts (for a caution, of tasks), `{s}` is "s"
+    #: unless that is 1, and `{passed}` is how many of the attempts passed.
+    note: str = ""
+
+
 class Suite(Protocol):
-    """Cases and their scorer. Subclass this; making an instance must read nothing."""
+    """Cases and their scorer. Subclass this. The constructor must not read files or use the network."""
 
     name: str
     #: The class whose constructor declares the `--suite-option`s, as a harness's does; `object` if there are none.
@@ -120,13 +156,16 @@ class Suite(Protocol):
     licence: str = ""
     #: Keys of task metadata by which `hab report` breaks results down.
     report_by: tuple[str, ...] = ()
+    #: Keys of task metadata, such as a hash of the answer key, that must match for two results on a task to be
+    #: comparable. The gate of `hab compare` checks these and `eval_criterion`.
+    comparable_by: tuple[str, ...] = ()
     #: What `hab explain --json` calls a finding's item.
     item_name: str = "item"
     #: `cases` yields tasks that exist already and needs no `fetch`, so `--dry-run` can check them against the sandbox.
     runs_in_place: bool = False
-    #: Figures of the suite's own that reports show beside the pass rate.
+    #: The columns that this suite adds to reports.
     columns: tuple[Column, ...] = ()
-    #: Labels that a score may give, beyond its metrics. Rescoring drops the old values of these.
+    #: The keys that `Score.labels` may have. Rescoring drops their old values.
     verdict_keys: tuple[str, ...] = ()
 
     @abstractmethod
@@ -138,7 +177,7 @@ class Suite(Protocol):
         return ()
 
     def fetch(self, selection: Selection, ids: Sequence[str]) -> None:
-        """Fill the cache, so that `cases` needs no network. Always called before it."""
+        """Fill the cache, so that `cases` needs no network. It is always called before `cases`."""
         return
 
     @abstractmethod
@@ -146,7 +185,7 @@ class Suite(Protocol):
         """Yield these tasks' cases, one at a time. A `Task` is a directory that exists already and runs in place."""
 
     def cpus(self, task: Task) -> float:
-        """The cores that an attempt keeps busy, where the task is to compute. The default concurrency respects it."""
+        """The cores that an attempt at a compute-heavy task uses. The default concurrency allows for them."""
         return 0.0
 
     def default_judge(self, task: Task) -> str | None:
@@ -159,18 +198,18 @@ class Suite(Protocol):
 
     @abstractmethod
     async def score(self, task: Task, submission: Submission, judge: Model | None) -> Score:
-        """Grade a submission on the host, with or without `verified`. Raise `Fault` where no verdict can be had."""
+        """Grade a submission on the host, with or without `verified`. Raise `Fault` if no verdict is possible."""
 
     def measures(self, task: Task, submission: Submission) -> Json:
-        """The values of the `mean` columns, from the record alone. Reports ask where an attempt lacks them."""
+        """The values of the `mean` columns, from the record alone. Reports call this if an attempt lacks them."""
         return {}
 
     def graded_reward(self, task: Task, submission: Submission, score: Score) -> float | None:
-        """A reward for training, where the score's own is too sparse to learn from or can be gamed."""
+        """A reward for training, if the score's reward is too sparse to learn from or can be gamed."""
         return None
 
     def relabel(self, tasks: Sequence[Task], corrections: Sequence[Path]) -> Iterable[Case]:
-        """For `hab rescore --corrections`: each task that the files are about, with the same inputs and new labels."""
+        """For `hab rescore --corrections`: each task that the files correct, with the same inputs and new labels."""
         raise HabError(f"The suite {self.name} takes no corrections.", "Leave out --corrections.")
 
     def is_same_input(self, old: bytes, new: bytes) -> bool:
@@ -178,9 +217,17 @@ class Suite(Protocol):
         return old == new
 
     def reference(self, task: Task) -> Mapping[str, str]:
-        """What a right answer says, as titled texts, for a reader who checks a verdict. No agent sees it."""
+        """The reference answer, as texts by title, for a reader who checks a verdict. No agent sees it."""
         return {}
 
     def explain(self, task: Task, submission: Submission, trajectory: Trajectory) -> Sequence[Finding]:
         """Say where an answer went wrong, from the record alone."""
         return ()
+
+    def assessments(self, answer: bytes) -> Sequence[Assessment]:
+        """The agent's verdicts on individual criteria, if the answer states any."""
+        return ()
+
+    def is_public_item(self, item: str) -> bool:
+        """Whether a finding's item is a public id that quotes nothing of the task. `--no-text` hides other items."""
+        return False

@@ -1,5 +1,6 @@
 """Terminal output that escapes control characters in text from a model, a record or a user."""
 
+import math
 import re
 import sys
 import time
@@ -8,7 +9,7 @@ from contextlib import contextmanager
 
 from hab.redaction import redact
 
-__all__ = ["count", "listed", "one_line", "print_table", "printable", "progress", "say"]
+__all__ = ["count", "dollars", "listed", "one_line", "print_table", "printable", "progress", "say"]
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _PLAIN_INTERVAL_SEC = 5
@@ -33,6 +34,14 @@ def listed(names: Sequence[str]) -> str:
 def count(number: int, noun: str) -> str:
     """Such as "1 task" or "1,100 tasks"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def dollars(amount: float | None) -> str:
+    """Such as "$1,234.50". Below ten cents it has two significant digits. None is "unknown"."""
+    if amount is None:
+        return "unknown"
+    decimals = 1 - math.floor(math.log10(amount)) if 0 < amount < 0.1 else 2
+    return f"${amount:,.{decimals}f}"
 
 
 def say(text: str) -> None:

@@ -83,7 +83,8 @@ def make_plan(options: hab.RunOptions, job: hab.Json) -> Plan:
 
 def _user_metadata(given: hab.Json, suite_name: str) -> hab.Json:
     suite = installed_suite(suite_name) if given else None
-    stored = user_metadata(given, (*suite.verdict_keys, *(column.key for column in suite.columns)) if suite else ())
+    declared = (*suite.verdict_keys, *suite.comparable_by, *(column.key for column in suite.columns)) if suite else ()
+    stored = user_metadata(given, declared)
     for key in sorted(given.keys() - stored.keys()):
         warn(f"hab uses the metadata key {key} itself, so yours is stored as {user_key(key)}.")
     return stored

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import hab
+from hab.terminal import dollars
 
 
 def cost(settings: hab.ModelSettings, usage: hab.Usage) -> float | None:
@@ -109,7 +110,7 @@ class Budget:
         return None if self.covers() else self.refusal()
 
     def refusal(self) -> hab.Fault:
-        return hab.Fault(hab.Ending.BUDGET, f"${self.spent:.2f} has been spent, and --max-cost is ${self.limit:g}.")
+        return hab.Fault(hab.Ending.BUDGET, f"{dollars(self.spent)} has been spent, and --max-cost is ${self.limit:g}.")
 
 
 class BudgetMeter(Meter):

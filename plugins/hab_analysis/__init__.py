@@ -8,10 +8,9 @@ from hab.cli import Heading, under
 
 @hab.hookimpl
 def hab_commands() -> list[click.Command]:
+    from hab_analysis.commands import compare, explain, report, show, view
     from hab_analysis.detect.commands import detect, score_detector
     from hab_analysis.export.command import export
-    from hab_analysis.report.commands import compare, explain, report, show
-    from hab_analysis.viewer.command import view
 
     return [
         *under(Heading.RESULTS, report, compare, explain, show, view),

@@ -10,7 +10,7 @@ import hab
 from hab.files import dump_json, to_json
 from hab.record import labels
 from hab.record.query import split
-from hab.terminal import count, one_line, print_table, printable, say
+from hab.terminal import count, dollars, one_line, print_table, printable, say
 from hab_branch.locating import Locator
 from hab_branch.replaying import Replayed
 from hab_cli.console.display import summarise
@@ -45,7 +45,7 @@ def describe_estimate(locator: Locator, rollouts: int) -> str:
     cost = (
         "The price is unknown"
         if usual is None
-        else f"It should cost about ${usual:,.2f}, and ${most:,.2f} if none is clear"
+        else f"It should cost about {dollars(usual)}, and {dollars(most)} if none is clear"
     )
     limit = "with no cost limit" if max_cost is None else f"and stops at ${max_cost:g}"
     return f"{count(n_fails, 'fail')} to search, with {count(rollouts, 'rollout')} a probe. {cost}, {limit}."
@@ -102,7 +102,7 @@ def _location_row(found: labels.Location) -> tuple[object, ...]:
 
 
 def _price(amount: float | None) -> str:
-    return "at an unknown cost" if amount is None else f"for ${amount:,.2f}"
+    return "at an unknown cost" if amount is None else f"for {dollars(amount)}"
 
 
 def _words(name: str) -> str:

@@ -13,6 +13,7 @@ from hab.terminal import count, say
 from hab_matching import recipe, scoring
 from hab_matching.catalog import Catalog, no_criteria_warning, selection_remarks, task_remarks
 from hab_matching.corrections import corrected
+from hab_matching.ids import TRIAL_ID
 from hab_matching.index import UNAUDITED, IndexRow, published_rows
 from hab_matching.pools import JudgedSource, Pool, fetch_together
 from hab_matching.task_files import JUDGED, AnswerKey, read_gold
@@ -35,10 +36,10 @@ class TrialMatching(hab.Suite):
     options_class = object
     is_default = True
     report_by = ("year", "gold_source")
+    comparable_by = ("gold_sha256", "pool_sha256")
     item_name = "nct_id"
     verdict_keys = ("padded", "unjudged", "judged_at_10")
     columns = (
-        hab.Column(kind="rate", key="chance", field="chance", title="pass by luck"),
         hab.Column(
             kind="mean",
             key="ndcg_at_10",
@@ -162,6 +163,23 @@ class TrialMatching(hab.Suite):
         from hab_matching.explain.causes import explain
 
         return explain(task, submission, trajectory)
+
+    def assessments(self, answer: bytes) -> list[hab.Assessment]:
+        from hab_matching.criteria.verdicts import read_verdicts
+
+        return [
+            hab.Assessment(
+                item=found.trial,
+                criterion=found.criterion,
+                verdict=f"{found.kind}: {found.verdict}",
+                rules_out=found.rules_out,
+                evidence=found.evidence,
+            )
+            for found in read_verdicts(answer)
+        ]
+
+    def is_public_item(self, item: str) -> bool:
+        return bool(TRIAL_ID.fullmatch(item))
 
     def _case(self, judged: JudgedSource, pool: Pool) -> hab.Case:
         """The case before the row's corrections are applied."""

@@ -10,7 +10,7 @@ import click
 import hab
 from hab.cli import env_file_option, pairs_option, runs_argument
 from hab.record import query, splits
-from hab_analysis.results.options import by_option, where_option
+from hab_analysis.commands import by_option, where_option
 
 type _Command = Callable[..., Any]
 

@@ -16,10 +16,9 @@ import hab_models
 from hab.files import append_json, read_log, touch
 from hab.privacy import is_restricted
 from hab.record.query import Entry
-from hab.terminal import count, printable, progress, say
+from hab.terminal import count, dollars, printable, progress, say
 from hab_analysis.detect import predictions
 from hab_analysis.detect.transcripts import transcript_of
-from hab_analysis.results.formatting import dollars
 from hab_models import asking
 from hab_models.batch import BatchSummary, budget_for, run_batch
 from hab_models.budget import Budget

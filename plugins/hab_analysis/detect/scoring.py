@@ -18,8 +18,8 @@ from hab_analysis.detect.metrics import Estimate, reliability
 from hab_analysis.detect.predictions import PredictionFile, read_predictions
 from hab_analysis.detect.targets import has_target, select
 from hab_analysis.detect.transcripts import transcript_of
-from hab_analysis.results.columns import columns_of
 from hab_analysis.results.formatting import decimal, interval, signed
+from hab_analysis.results.suite_columns import columns_of
 
 FIGURES = (
     *("auroc", "auroc_within_task", "average_precision", "balanced_accuracy", "recall_at_false_alarm_rate"),

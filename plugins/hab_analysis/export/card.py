@@ -13,6 +13,7 @@ from hab.terminal import count, printable
 from hab_analysis.export.selection import REASONS, digest
 from hab_analysis.export.summary import DEFAULT_MAX_LENGTH, Summary
 from hab_analysis.export.templates import BYTES_A_TOKEN
+from hab_analysis.results.formatting import markdown_table
 
 
 @runtime_checkable
@@ -205,8 +206,7 @@ def _provenance(summary: Summary, sha256: Mapping[str, str]) -> Iterator[str]:
 
 
 def _table(header: Sequence[str], body: Iterable[Sequence[object]]) -> str:
-    lines = (header, ["---"] * len(header), *([_plain(cell) for cell in row] for row in body))
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return markdown_table(header, ([_plain(cell) for cell in row] for row in body))
 
 
 def _listed(values: Iterable[str]) -> str:

@@ -12,7 +12,7 @@ from hab.record import marks, query
 from hab.record.attempt_columns import COLUMNS, AttemptColumn, ColumnType
 from hab.record.query import with_related
 from hab_analysis.export.sample import Sample
-from hab_analysis.results.columns import columns_of, is_set
+from hab_analysis.results.suite_columns import columns_of, is_set
 
 #: The labels that every export has, in order.
 _NAMES = (

@@ -14,7 +14,7 @@ from hab.terminal import count, print_table, printable, say
 from hab_analysis.export.formats.base import Format, Row
 from hab_analysis.export.sample import Sample
 from hab_analysis.export.selection import REASONS
-from hab_analysis.results.columns import is_set
+from hab_analysis.results.suite_columns import is_set
 
 #: Keys of the trace metadata whose distinct values the card lists.
 _PROVENANCE = ("run_id", "hab_version", "sampling", "judge", "gt_event", "quote_warning")

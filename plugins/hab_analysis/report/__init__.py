@@ -1,1 +1,1 @@
-"""`hab report`, `compare`, `explain` and `show`."""
+"""The terminal output of `hab report`, `compare`, `explain`, `show` and `rescore`."""

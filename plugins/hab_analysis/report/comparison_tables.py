@@ -1,16 +1,15 @@
-"""Comparisons, a factor's effect and the gate as tables."""
+"""The layout of `hab compare`: comparisons, a factor's effect and the gate."""
 
 from collections.abc import Callable, Iterator, Sequence
 
 from hab.terminal import count, listed
-from hab_analysis.report.render import Block, Heading, Notes, Table
+from hab_analysis.report.render import Block, Heading, Notes, TextTable
 from hab_analysis.results import formatting
-from hab_analysis.results.comparison import Comparison, Measure, amount
-from hab_analysis.results.effect import Effect
+from hab_analysis.results.comparison import Comparison, Effect, Measure, amount
 from hab_analysis.results.gate import RULE, Check, Gate
 from hab_analysis.results.notes import merge_notes
 
-_MOST_SHOWN = 40
+_MAX_FLIPS_SHOWN = 40
 _HEADLINES = {
     "worse": "Gate failed: B is worse than A by more than {}",
     "not_worse": "Gate passed: B is not worse than A by more than {}",
@@ -18,41 +17,41 @@ _HEADLINES = {
 }
 
 
-def comparison_blocks(each: Comparison, title: str = "side") -> Iterator[Block]:
-    level, change = _spellings(each.measure)
-    a, b = sides = (each.a, each.b)
+def comparison_blocks(comparison: Comparison, title: str = "side") -> Iterator[Block]:
+    level, change = _formatters(comparison.measure)
+    a, b = sides = (comparison.a, comparison.b)
     names = {title: [side.name for side in sides]}
-    if title == "side" or not each.parts:
+    if title == "side" or not comparison.parts:
         more = f" and {len(a.variants) - 1} more" * (len(a.variants) > 1)
         names["agent"] = [side.variants[0] + more for side in sides]
     if a.variants == b.variants or (title == "side" and a.runs != b.runs):
         names["run"] = [listed(side.runs) for side in sides]
-    yield Heading(f"{each.suite}: {count(each.n_tasks, 'task')} in common")
-    yield Table(
+    yield Heading(f"{comparison.suite}: {count(comparison.n_tasks, 'task')} in common")
+    yield TextTable(
         names,
         {
-            each.measure.replace("_", " "): [level(side.mean) for side in sides],
+            comparison.measure.replace("_", " "): [level(side.mean) for side in sides],
             **({"bounds": [formatting.interval(side.bounds, level) for side in sides]} if a.bounds else {}),
             "scored": [str(side.n_scored) for side in sides],
         },
     )
-    yield f"{each.finding()} {each.sensitivity()}"
-    if parts := each.parts:
+    yield f"{comparison.finding()} {comparison.sensitivity()}"
+    if parts := comparison.parts:
         figures = {a.name: [level(part.a) for part in parts], b.name: [level(part.b) for part in parts]}
         figures |= {"difference": [change(p.b - p.a) for p in parts], "tasks": [str(p.n_tasks) for p in parts]}
-        yield Table({"paired across": [part.shared for part in parts]}, figures)
-    if each.flipped:
-        gained = sum(flip.b > flip.a for flip in each.flipped)
-        shown = each.flipped[:_MOST_SHOWN]
-        yield Table(
+        yield TextTable({"paired across": [part.shared for part in parts]}, figures)
+    if comparison.flipped:
+        gained = sum(flip.b > flip.a for flip in comparison.flipped)
+        shown = comparison.flipped[:_MAX_FLIPS_SHOWN]
+        yield TextTable(
             {"task": [flip.task_id for flip in shown]},
             {a.name: [level(flip.a) for flip in shown], b.name: [level(flip.b) for flip in shown]},
-            f"Flipped: {b.name} did better on {gained}, {a.name} on {len(each.flipped) - gained}",
+            f"Flipped: {b.name} did better on {gained}, {a.name} on {len(comparison.flipped) - gained}",
         )
-        if len(each.flipped) > len(shown):
+        if len(comparison.flipped) > len(shown):
             yield f"These are the {len(shown)} largest changes. JSON has them all."
-    if each.notes:
-        yield Notes(each.notes)
+    if comparison.notes:
+        yield Notes(comparison.notes)
 
 
 def effect_blocks(effect: Effect) -> Iterator[Block]:
@@ -61,10 +60,10 @@ def effect_blocks(effect: Effect) -> Iterator[Block]:
         yield from comparison_blocks(rows[0], effect.factor)
     else:
         columns: dict[str, Callable[[Comparison], str]] = {
-            "mean of A": lambda row: _spellings(row.measure)[0](row.a.mean),
-            "mean of B": lambda row: _spellings(row.measure)[0](row.b.mean),
-            "B - A": lambda row: _spellings(row.measure)[1](row.difference),
-            "95% interval": lambda row: formatting.interval(row.difference_ci, _spellings(row.measure)[1]),
+            "mean of A": lambda row: _formatters(row.measure)[0](row.a.mean),
+            "mean of B": lambda row: _formatters(row.measure)[0](row.b.mean),
+            "B - A": lambda row: _formatters(row.measure)[1](row.difference),
+            "95% interval": lambda row: formatting.interval(row.difference_ci, _formatters(row.measure)[1]),
             "adjusted p": lambda row: formatting.p_value(row.adjusted_p_value).removeprefix("p ").removeprefix("= "),
             "ahead": lambda row: "-" if row.ahead is None else "A" if row.ahead is row.a else "B",
             "tasks": lambda row: str(row.n_tasks),
@@ -73,7 +72,7 @@ def effect_blocks(effect: Effect) -> Iterator[Block]:
             columns["bounds of A"] = lambda row: formatting.interval(row.a.bounds, formatting.percent)
             columns["bounds of B"] = lambda row: formatting.interval(row.b.bounds, formatting.percent)
         yield Heading(f"{effect.suite}: each {effect.factor} against each other")
-        yield Table(
+        yield TextTable(
             {"A": [row.a.name for row in rows], "B": [row.b.name for row in rows]},
             {title: [cell(row) for row in rows] for title, cell in columns.items()},
         )
@@ -92,27 +91,27 @@ def gate_blocks(gate: Gate, comparisons: Sequence[Comparison]) -> Iterator[Block
     if checks:
         figures = {"B - A": [_range(check) for check in checks], "tasks": [str(check.n_tasks) for check in checks]}
         figures["missing"] = [str(len(check.missing)) for check in checks]
-        yield Table(names, figures | {"outcome": [check.outcome.replace("_", " ") for check in checks]})
+        yield TextTable(names, figures | {"outcome": [check.outcome.replace("_", " ") for check in checks]})
     yield RULE
     if missing := list(dict.fromkeys(task for c in checks for task in c.missing if task not in c.other_gold)):
         yield f"A side lacks a result for {count(len(missing), 'task')} ({listed(missing)})."
     if changed := list(dict.fromkeys(task for check in checks for task in check.other_gold)):
         yield (
-            f"Counted as missing, since the gold, pool or cut differs: {count(len(changed), 'task')} "
-            f"({listed(changed)}). `hab rescore` can give A the gold that B has."
+            f"Counted as missing, since the answer key, inputs or pass criterion differ: "
+            f"{count(len(changed), 'task')} ({listed(changed)}). `hab rescore` can score A in the same way as B."
         )
-    if any(each.detectable_difference is None or each.detectable_difference > gate.margin for each in comparisons):
+    if any(c.detectable_difference is None or c.detectable_difference > gate.margin for c in comparisons):
         yield "The margin is below what these runs can detect, so luck alone may change the outcome."
 
 
 def _range(check: Check) -> str:
-    change = _spellings(check.measure)[1]
+    change = _formatters(check.measure)[1]
     if check.least is None or check.most is None:
         return "unknown"
     return formatting.interval((check.least, check.most), change) if check.missing else change(check.least)
 
 
-def _spellings(measure: Measure) -> tuple[Callable[[float], str], Callable[[float], str]]:
-    """How to write a result, and a change in one."""
+def _formatters(measure: Measure) -> tuple[Callable[[float], str], Callable[[float], str]]:
+    """The functions that format a result and a difference."""
     is_rate = measure == "pass_rate"
     return (formatting.percent, formatting.points) if is_rate else (formatting.decimal, formatting.signed)

@@ -1,4 +1,4 @@
-"""One description of a result, printed for a terminal or as Markdown; and the forms that programs read."""
+"""Output formats. Blocks of text and tables print as terminal text, Markdown or LaTeX; records as JSON or CSV."""
 
 import csv
 import io
@@ -14,9 +14,26 @@ from attrs import frozen
 import hab
 from hab.files.tables import inert
 from hab.terminal import one_line
+from hab_analysis.results.formatting import markdown_table
 
 _GAP = "  "
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#!@]|:(?=//)|(?<![^\W_])_|_(?![^\W_])")
+#: How many characters of small type fit across a page of the `article` class.
+_LATEX_WIDTH = 92
+_LATEX_COMMANDS = {
+    "\\": "textbackslash",
+    "~": "textasciitilde",
+    "^": "textasciicircum",
+    "<": "textless",
+    ">": "textgreater",
+}
+_LATEX_COMMANDS |= {"|": "textbar", "`": "textasciigrave", "\u2020": "dag", "\u2021": "ddag", "\u00a7": "S"}
+_LATEX_ESCAPES = str.maketrans(
+    {mark: f"\\{command}{{}}" for mark, command in _LATEX_COMMANDS.items()}
+    | {mark: f"\\{mark}" for mark in "#$%&_{}"}
+    # At the start of a row, these would be read as arguments of the line break before it.
+    | {mark: f"{{{mark}}}" for mark in "[*"}
+)
 
 
 @frozen
@@ -27,8 +44,8 @@ class Heading:
 
 
 @frozen
-class Table:
-    """Columns by their titles: `names` say what a row is, and `figures` are set to the right."""
+class TextTable:
+    """Columns of text by title. `names` identify a row and are left-aligned. `figures` are right-aligned."""
 
     names: Mapping[str, Sequence[str]]
     figures: Mapping[str, Sequence[str]]
@@ -42,7 +59,7 @@ class Notes:
     lines: Sequence[str]
 
 
-type Block = Heading | Table | Notes | str
+type Block = Heading | TextTable | Notes | str
 
 
 def print_text(blocks: Iterable[Block]) -> None:
@@ -53,7 +70,7 @@ def print_text(blocks: Iterable[Block]) -> None:
         match block:
             case Heading(text):
                 click.secho(one_line(text), bold=True, fg="cyan")
-            case Table():
+            case TextTable():
                 _print_table(block, width)
             case Notes(lines):
                 for line in lines:
@@ -66,12 +83,23 @@ def print_markdown(blocks: Iterable[Block]) -> None:
     click.echo("\n\n".join(map(_markdown, blocks)))
 
 
+def print_latex(blocks: Iterable[Block]) -> None:
+    """One float per table, needing no package. A section's sentences and notes go in its first table's caption."""
+    sections: list[list[Block]] = [[]]
+    for block in blocks:
+        if isinstance(block, Heading):
+            sections.append([])
+        sections[-1].append(block)
+    opening = sections.pop(0) if sections[1:] else []
+    click.echo("\n\n".join(text for section in sections for text in _latex_section([*section, *opening])))
+
+
 def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
 
 
 def print_csv(records: Iterable[hab.Json]) -> None:
-    """One row a record. An object becomes one column a key, and an interval two columns."""
+    """One row per record. An object becomes one column per key, and an interval two columns."""
     rows = [dict(_flatten(record)) for record in records]
     text = io.StringIO()
     titles = list(dict.fromkeys(title for row in rows for title in row))
@@ -80,8 +108,8 @@ def print_csv(records: Iterable[hab.Json]) -> None:
     click.echo(text.getvalue(), nl=False)
 
 
-def fit(table: Table, width: int) -> tuple[int, list[Table]]:
-    """The lines that titles need, and the table in parts no wider than `width`, each under the same names."""
+def _fit(table: TextTable, width: int) -> tuple[int, list[TextTable]]:
+    """The header's height in lines, and the table split into parts no wider than `width`. Each part has the names."""
     for height in (1, 2):
         used = names = sum(_width(title, cells, height) for title, cells in table.names.items()) - len(_GAP)
         parts: list[dict[str, Sequence[str]]] = [{}]
@@ -93,20 +121,20 @@ def fit(table: Table, width: int) -> tuple[int, list[Table]]:
             used += _width(title, cells, height)
         if len(parts) == 1:
             break
-    return height, [Table(table.names, figures) for figures in parts]
+    return height, [TextTable(table.names, figures) for figures in parts]
 
 
-def title_lines(title: str, height: int) -> list[str]:
+def _title_lines(title: str, height: int) -> list[str]:
     title = one_line(title)
     breaks = [found.end() for found in re.finditer("[ _]", title)]
     cut = min(breaks, key=lambda at: max(at, len(title) - at), default=0)
     return [title] if height == 1 else [title[:cut].rstrip(), title[cut:]]
 
 
-def _print_table(table: Table, width: int) -> None:
+def _print_table(table: TextTable, width: int) -> None:
     if table.title:
         click.secho(one_line(table.title), dim=True)
-    height, parts = fit(table, width)
+    height, parts = _fit(table, width)
     names = [_column(title, cells, height, str.ljust) for title, cells in table.names.items()]
     for number, part in enumerate(parts):
         figures = [_column(title, cells, height, str.rjust) for title, cells in part.figures.items()]
@@ -116,7 +144,7 @@ def _print_table(table: Table, width: int) -> None:
 
 
 def _column(title: str, cells: Sequence[str], height: int, pad: Callable[[str, int], str]) -> list[str]:
-    lines = [*title_lines(title, height), *map(one_line, cells)]
+    lines = [*_title_lines(title, height), *map(one_line, cells)]
     size = max(map(len, lines))
     return [pad(line, size) for line in lines]
 
@@ -134,21 +162,55 @@ def _wrap(text: str, width: int, indent: str = "") -> str:
 def _markdown(block: Block) -> str:
     match block:
         case Heading(text):
-            return f"## {_escape(text)}"
+            return f"## {_escape_markdown(text)}"
         case Notes(lines):
-            return "\n".join(f"- {_escape(line)}" for line in lines)
-        case Table(names, figures, title):
-            columns = ([_escape(cell) for cell in (t, *cells)] for t, cells in (*names.items(), *figures.items()))
+            return "\n".join(f"- {_escape_markdown(line)}" for line in lines)
+        case TextTable(names, figures, title):
+            columns = (map(_escape_markdown, (head, *cells)) for head, cells in (*names.items(), *figures.items()))
             header, *rows = zip(*columns, strict=True)
-            rule = [":--"] * len(names) + ["--:"] * len(figures)
-            grid = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
-            return f"**{_escape(title)}**\n\n{grid}" if title else grid
+            grid = markdown_table(header, rows, [":--"] * len(names) + ["--:"] * len(figures))
+            return f"**{_escape_markdown(title)}**\n\n{grid}" if title else grid
         case str():
-            return _escape(block)
+            return _escape_markdown(block)
 
 
-def _escape(text: str) -> str:
+def _escape_markdown(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", one_line(text))
+
+
+def _latex_section(blocks: Sequence[Block]) -> Iterator[str]:
+    heading = "".join(block.text for block in blocks if isinstance(block, Heading))
+    texts = (block.lines if isinstance(block, Notes) else [block] if isinstance(block, str) else () for block in blocks)
+    remarks = [line for lines in texts for line in lines]
+    tables = [block for block in blocks if isinstance(block, TextTable)]
+    if not tables:
+        yield _escape_latex(" ".join([heading, *remarks]))
+    for number, table in enumerate(tables):
+        title = f"{': '.join(filter(None, (heading, table.title)))}."
+        height, parts = _fit(table, _LATEX_WIDTH)
+        caption = _escape_latex(" ".join([title, *(() if number else remarks)]))
+        body = "\n\\par\\medskip\n".join(_tabular(part, height) for part in parts)
+        opening = f"\\begin{{table}}[htbp]\n\\centering\\footnotesize\n\\caption{{{caption}}}"
+        yield "\n".join([opening, r"\smallskip\setlength{\tabcolsep}{3pt}", body, r"\end{table}"])
+
+
+def _tabular(table: TextTable, height: int) -> str:
+    columns = (
+        [*_title_lines(title, height), *cells] for title, cells in (*table.names.items(), *table.figures.items())
+    )
+    rows = [
+        " & ".join(_escape_latex(cell.strip()) for cell in row) + r" \\"
+        for row in zip(*columns, strict=True)
+        if any(row)
+    ]
+    n_rows = len(next(iter(table.names.values())))
+    begin = f"\\begin{{tabular}}{{{'l' * len(table.names)}{'r' * len(table.figures)}}}"
+    return "\n".join([begin, r"\hline", *rows[:-n_rows], r"\hline", *rows[-n_rows:], r"\hline", r"\end{tabular}"])
+
+
+def _escape_latex(text: str) -> str:
+    """Also separates consecutive hyphens, which LaTeX would join into a dash."""
+    return re.sub("-(?=-)", "-{}", one_line(text).translate(_LATEX_ESCAPES))
 
 
 def _flatten(record: hab.Json, prefix: str = "") -> Iterator[tuple[str, object]]:

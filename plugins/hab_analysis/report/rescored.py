@@ -1,4 +1,4 @@
-"""What a rescoring changed: which verdicts, and the order of the agents."""
+"""What `hab rescore` changed: the verdicts that flipped, and the agents' ranking."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -20,18 +20,18 @@ def flips(pairs: Pairs) -> list[tuple[str, ...]]:
 
 
 def order_of_agents(pairs: Pairs) -> list[str]:
-    """Lines for each suite with several agents. To part or to form a tie is a change of order."""
+    """Lines for each suite with several agents. Breaking or forming a tie counts as a change of order."""
     lines = []
-    for own in split(pairs, lambda pair: pair[0].attempt.suite).values():
-        before, after = (_ranked([pair[side] for pair in own]) for side in (0, 1))
+    for part in split(pairs, lambda pair: pair[0].attempt.suite).values():
+        before, after = (_ranked([pair[side] for pair in part]) for side in (0, 1))
         if len(after) < 2:
             continue
         if not before:
-            lines += ["The agents have an order for the first time.", f"  after:  {_spelled(after)}"]
+            lines += ["The agents have an order for the first time.", f"  after:  {_ranking_text(after)}"]
             continue
         is_same = list(map(set, _tiers(before))) == list(map(set, _tiers(after)))
         lines.append("The agents' order is the same." if is_same else "The agents' order changed.")
-        lines += [f"  before: {_spelled(before)}", f"  after:  {_spelled(after)}"]
+        lines += [f"  before: {_ranking_text(before)}", f"  after:  {_ranking_text(after)}"]
     return lines
 
 
@@ -49,11 +49,11 @@ def _ranked(entries: Sequence[Entry]) -> dict[str, Group]:
 
 
 def _tiers(ranked: Mapping[str, Group]) -> list[list[str]]:
-    """The agents, best first, with those that tie together."""
+    """The agents, best first, grouped into ties."""
     return [list(tied) for _, tied in itertools.groupby(ranked, lambda name: round(ranked[name].score or 0, 9))]
 
 
-def _spelled(ranked: Mapping[str, Group]) -> str:
+def _ranking_text(ranked: Mapping[str, Group]) -> str:
     def with_score(name: str) -> str:
         group = ranked[name]
         bounds = ", bounds {:.0%} to {:.0%}".format(*group.pass_rate_bounds) if group.pass_rate_bounds else ""

@@ -1,4 +1,4 @@
-"""An attempt in a terminal."""
+"""`hab show`: an attempt in the terminal."""
 
 import fnmatch
 import unicodedata
@@ -8,7 +8,7 @@ import click
 
 import hab
 from hab.record.query import Entry, spell
-from hab.terminal import count, one_line, print_table, printable, say
+from hab.terminal import count, dollars, one_line, print_table, printable, say
 from hab_analysis.report.explain import describe
 from hab_analysis.results import formatting
 from hab_analysis.results.attempt_files import AttemptFiles, read_attempt, reference, warnings
@@ -24,8 +24,8 @@ from hab_analysis.results.threads import (
     threads,
 )
 
-#: With more threads than this, those of a single call are listed and not printed.
-_MOST_THREADS = 10
+#: With more threads than this, single-call threads are only listed.
+_MAX_THREADS = 10
 _FOLD_LINES = 12
 _FOLD_CHARS = 1500
 _COLOURS = {"pass": "green", "fail": "red", "error": "yellow"}
@@ -55,7 +55,7 @@ def print_list(entries: Sequence[Entry]) -> None:
 
 
 def print_attempt(entry: Entry, *, steps: Sequence[int] = (), full: bool = False) -> None:
-    """With `steps`, only those model calls, unfolded, each after what it answered."""
+    """With `steps`, print only those steps, unabridged, each after its latest input."""
     files = read_attempt(entry)
     for problem in files.problems:
         say(problem)
@@ -93,7 +93,7 @@ def _header(entry: Entry, n_turns: int) -> Iterator[str]:
     yield one_line(
         f"{count(n_turns, 'step')}, {time}, "
         f"{formatting.tokens(usage.input_tokens)} tokens in, "
-        f"{formatting.tokens(usage.output_tokens)} out, cost {formatting.dollars(usage.cost_usd)}"
+        f"{formatting.tokens(usage.output_tokens)} out, cost {dollars(usage.cost_usd)}"
         + (f", {attempt.stop_reason}" if attempt.stop_reason else "")
     )
     yield from (click.style(one_line(warning), fg="yellow") for warning in warnings(attempt))
@@ -101,11 +101,11 @@ def _header(entry: Entry, n_turns: int) -> Iterator[str]:
 
 def _tree(entry: Entry, tree: Sequence[Thread], files: AttemptFiles, full: bool) -> Iterator[str]:
     missed = {finding.step for finding in files.findings or () if finding.kind == "miss"}
-    is_brief = not full and len(tree) > _MOST_THREADS
-    printed = [each for each in tree if not is_brief or len(each.steps) > 1 or each.steps[0].number in missed]
+    is_brief = not full and len(tree) > _MAX_THREADS
+    printed = [thread for thread in tree if not is_brief or len(thread.steps) > 1 or thread.steps[0].number in missed]
     if len(tree) > 1:
         yield _rule(count(len(tree), "conversation"))
-        yield from (one_line(f"{'  ' * (each.depth + 1)}{_title(each)}: {each.label[:60]}") for each in tree)
+        yield from (one_line(f"{'  ' * (t.depth + 1)}{_title(t)}: {t.label[:60]}") for t in tree)
     if len(printed) < len(tree):
         yield f"  ... {count(len(tree) - len(printed), 'single call')} not printed (--step N shows one, --full all)"
     for thread in printed:
@@ -168,7 +168,7 @@ def _result(result: hab.ToolResult, full: bool) -> Iterator[str]:
 
 
 def _images(images: Iterable[hab.Image]) -> Iterator[str]:
-    return (one_line(f"image {each.name} ({each.media_type}, {count(len(each.data), 'byte')})") for each in images)
+    return (one_line(f"image {image.name} ({image.media_type}, {count(len(image.data), 'byte')})") for image in images)
 
 
 def _outcome(entry: Entry, files: AttemptFiles, full: bool) -> Iterator[str]:
@@ -197,7 +197,7 @@ def _rule(title: str, line: str = "-") -> str:
 
 
 def _quote(text: str, full: bool, margin: str = "  ") -> str:
-    """Every line gets a margin, so that no text can pass for one of ours."""
+    """Every line gets a margin, so that quoted text cannot be mistaken for hab's own output."""
     text = text.replace("\r\n", "\n").rstrip("\n")
     shown = text if full else "\n".join(text[:_FOLD_CHARS].split("\n")[:_FOLD_LINES])
     lines = [margin + _visible(line) for line in shown.split("\n")]
@@ -207,6 +207,6 @@ def _quote(text: str, full: bool, margin: str = "  ") -> str:
 
 
 def _visible(line: str) -> str:
-    """A character that shows as nothing may be a command's mistake. Emoji and some scripts need the two joiners."""
+    """Escapes invisible characters, which may be why a command failed. Emoji and some scripts need the two joiners."""
     hidden = {c for c in set(line) - {"\u200c", "\u200d"} if unicodedata.category(c) in ("Cf", "Zl", "Zp")}
-    return printable(line.translate({ord(each): ascii(each)[1:-1] for each in hidden}))
+    return printable(line.translate({ord(c): ascii(c)[1:-1] for c in hidden}))

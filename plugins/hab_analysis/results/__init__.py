@@ -1,1 +1,1 @@
-"""What reports and the viewer both make of runs: statistics, summaries, and one attempt as a reader follows it."""
+"""Statistics, summaries and attempt details that reports and the viewer share."""

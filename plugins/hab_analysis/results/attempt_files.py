@@ -1,4 +1,4 @@
-"""Whatever can be read of one attempt. A damaged file is reported, and spoils only what depends on it."""
+"""Reading one attempt's files. A damaged file is reported, and only what depends on it is left out."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -8,15 +8,17 @@ import hab
 from hab.record import labels
 from hab.record.query import Entry, installed_suite
 
+_EVIDENCE_DETAIL = "This step was the first to be shown something that the answer missed."
+
 
 @frozen(kw_only=True)
 class AttemptFiles:
-    """An attempt's trajectory and answer, and what its suite says of them. `problems` tells what is left out."""
+    """An attempt's trajectory and answer, and its suite's findings. `problems` says what could not be read."""
 
     trajectory: hab.Trajectory | None
     answer: bytes | None
     exchanges: Sequence[hab.Exchange]
-    #: None where they could not be found, which is not the same as there being none.
+    #: None if they could not be computed, and empty if there are none.
     findings: Sequence[hab.Finding] | None
     error_step: labels.ErrorStep | None
     evidence_step: int | None
@@ -26,40 +28,44 @@ class AttemptFiles:
 
     @property
     def label_notes(self) -> list[str]:
-        """Where the attempt went wrong and how that is known, or why that is not known."""
-        badge = step_badge(self.error_step, self.evidence_step)
-        notes = (badge and f"Step {badge['step']} ({badge['origin']}). {badge['detail']}", self.search_note)
-        return [note for note in notes if note]
+        """Sentences on the error step or else the evidence step, and on a search that found no error step."""
+        notes = []
+        if error := self.error_step:
+            notes.append(f"Error step {error.step} ({error.origin}). {error.detail}")
+        elif self.evidence_step:
+            notes.append(f"Evidence step {self.evidence_step}. {_EVIDENCE_DETAIL}")
+        return [*notes, self.search_note] if self.search_note else notes
 
 
 def step_badge(error_step: labels.ErrorStep | None, evidence_step: int | None) -> hab.Json | None:
-    """The step to point a reader to: the error step, or else the evidence step."""
+    """The step that the viewer highlights: the error step, or else the evidence step."""
     if error_step:
         return asdict(error_step)
-    detail = "The model was first shown there what it went on to miss."
-    return {"step": evidence_step, "origin": "explained", "detail": detail} if evidence_step else None
+    return {"step": evidence_step, "origin": "evidence", "detail": _EVIDENCE_DETAIL} if evidence_step else None
 
 
 def read_attempt(entry: Entry) -> AttemptFiles:
     run, attempt = entry.run, entry.attempt
     problems: list[str] = []
 
-    def tried[T](failure: str, read: Callable[[], T]) -> T | None:
+    def try_read[T](failure: str, read: Callable[[], T]) -> T | None:
         try:
             return read()
         except (hab.HabError, OSError) as error:
             problems.append(f"{failure} {error.cause if isinstance(error, hab.HabError) else error}")
             return None
 
-    trajectory = tried("The trajectory cannot be read.", lambda: run.trajectory(attempt))
-    answer = tried("The answer cannot be read.", lambda: run.submission(evolve(attempt, exchanges=None)).answer)
+    trajectory = try_read("The trajectory cannot be read.", lambda: run.trajectory(attempt))
+    answer = try_read("The answer cannot be read.", lambda: run.submission(evolve(attempt, exchanges=None)).answer)
     log_only = evolve(attempt, answer=None, answer_sha256=None)
-    exchanges = tried("The service's log cannot be read.", lambda: run.submission(log_only).exchanges)
+    exchanges = try_read("The service's log cannot be read.", lambda: run.submission(log_only).exchanges)
     submission = hab.Submission(answer=answer, exchanges=exchanges or (), stop_reason=attempt.stop_reason)
-    # Given part of the record, a suite would name a false cause, such as that nothing was read.
-    findings = None if problems else tried("Causes are not shown.", lambda: _explain(entry, submission, trajectory))
+    # From an incomplete record, a suite would give a false cause, such as that nothing was read.
+    findings = None
+    if not problems:
+        findings = try_read("Causes are not shown.", lambda: _explain(entry, submission, trajectory))
     unread = "Its label cannot be read."
-    located = tried(unread, lambda: (labels.error_step(run, attempt), labels.location(run, attempt)))
+    located = try_read(unread, lambda: (labels.error_step(run, attempt), labels.location(run, attempt)))
     error_step, found = located or (None, None)
     return AttemptFiles(
         trajectory=trajectory,
@@ -74,7 +80,7 @@ def read_attempt(entry: Entry) -> AttemptFiles:
 
 
 def reference(entry: Entry) -> Mapping[str, str]:
-    """What the suite takes as the right answer, as titled texts, or why that is not shown."""
+    """The suite's reference answer as texts by title, or the reason that it cannot be shown."""
     suite = installed_suite(entry.attempt.suite)
     if suite is None or type(suite).reference is hab.Suite.reference:
         return {}
@@ -85,7 +91,7 @@ def reference(entry: Entry) -> Mapping[str, str]:
 
 
 def warnings(attempt: hab.Attempt) -> list[str]:
-    """What a reader must know before the steps: a fault, a limit that ended it, or missing or borrowed steps."""
+    """Warnings to show above the steps: a fault, a limit that was reached, or missing or replayed steps."""
     lines = [f"{attempt.error.kind}: {attempt.error.message}"] if attempt.error else []
     if attempt.stop_reason not in (None, hab.Ending.COMPLETED) and not attempt.error:
         lines.append(f"Stopped early: {str(attempt.stop_reason).replace('_', ' ')}. What it had written was scored.")
@@ -114,4 +120,4 @@ def _explain(entry: Entry, submission: hab.Submission, trajectory: hab.Trajector
         raise
     except Exception as error:
         cause = f"The suite {suite.name} could not explain attempt {attempt.attempt_id[:8]} ({error!r})."
-        raise hab.HabError(cause, f"Is {run.path} a whole copy of the run?") from error
+        raise hab.HabError(cause, f"Is {run.path} a complete copy of the run?") from error

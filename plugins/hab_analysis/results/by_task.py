@@ -1,4 +1,4 @@
-"""What one agent's attempts at one task come to. Every statistic is made from these."""
+"""Totals for one variant's attempts at one task. Every statistic is computed from these."""
 
 import itertools
 import math
@@ -11,19 +11,14 @@ from attrs import fields_dict, frozen
 
 import hab
 from hab.record.query import Entry, split
-from hab_analysis.results.columns import TaskFigure, measure, numbers
+from hab_analysis.results.suite_columns import TaskFigure, measure, numbers
 
-#: Metadata that should be the same in attempts that are pooled or compared.
-VERSION_KEYS = ("instruction_sha256", "hab_version", "options")
 _usage_fields = operator.attrgetter(*fields_dict(hab.Usage))
 
 
 @frozen(kw_only=True)
 class TaskResult:
-    """Means are over the scored attempts.
-
-    Attempts that began with another's steps are in `entries` and `branched`, and in nothing else.
-    """
+    """Means are over the scored attempts. Replays and branches are only in `entries` and `branched`."""
 
     task_id: str
     entries: Sequence[Entry]
@@ -39,15 +34,15 @@ class TaskResult:
     metrics: Mapping[str, float]
     steps: Sequence[float]
     seconds: Sequence[float]
+    usage: hab.Usage
+    judge_usage: hab.Usage
     stop_reasons: Sequence[str]
     causes: Mapping[str, int]
     n_incomplete: int
-    #: The suite's own columns, by field.
-    declared: Mapping[str, TaskFigure]
-    n_inputs_changed: int
+    #: The values of the suite's columns, by field.
+    suite_figures: Mapping[str, TaskFigure]
     sampling: frozenset[str]
-    hashes: frozenset[str]
-    versions: frozenset[tuple[str, ...]]
+    task_hashes: frozenset[str]
 
     @property
     def is_unscored(self) -> bool:
@@ -56,7 +51,7 @@ class TaskResult:
 
     @property
     def bounds(self) -> tuple[float, float] | None:
-        """The share of passes if every attempt with no verdict had failed, and if each had passed."""
+        """The pass rate if all the attempts with no verdict had failed, and if they had all passed."""
         passes, n = sum(self.verdicts), len(self.verdicts) + self.n_no_verdict
         return (passes / n, (passes + self.n_no_verdict) / n) if self.verdicts or (n and not self.scored) else None
 
@@ -69,51 +64,50 @@ def mean_bounds(bounds: Iterable[tuple[float, float] | None]) -> tuple[float, fl
 
 
 def by_task(entries: Iterable[Entry], columns: Sequence[hab.Column]) -> list[TaskResult]:
-    return [task_result(each, columns) for each in split(entries, lambda entry: entry.attempt.task_id).values()]
+    return [task_result(part, columns) for part in split(entries, lambda entry: entry.attempt.task_id).values()]
 
 
 def task_result(entries: Sequence[Entry], columns: Sequence[hab.Column]) -> TaskResult:
-    attempts = [entry.attempt for entry in entries if not entry.attempt.lineage]
-    scored = [attempt for attempt in attempts if attempt.status == "scored"]
-    facts = [attempt.metadata for attempt in scored]
+    fresh = [entry.attempt for entry in entries if not entry.attempt.lineage]
+    scored = [attempt for attempt in fresh if attempt.status == "scored"]
     causes: dict[str, int] = {}
-    for metadata in facts:
-        for cause, misses in (metadata.get("cause_counts") or {}).items():
+    for attempt in scored:
+        for cause, misses in (attempt.metadata.get("cause_counts") or {}).items():
             causes[cause] = causes.get(cause, 0) + misses
     return TaskResult(
         task_id=entries[0].attempt.task_id,
         entries=entries,
-        fresh=attempts,
-        branched=[e.attempt for e in entries if e.attempt.lineage] if len(attempts) < len(entries) else (),
+        fresh=fresh,
+        branched=[e.attempt for e in entries if e.attempt.lineage] if len(fresh) < len(entries) else (),
         scored=scored,
         rewards=numbers([attempt.passed if attempt.reward is None else attempt.reward for attempt in scored]),
         verdicts=[attempt.passed for attempt in scored if attempt.passed is not None],
-        errors=[a.error.kind if a.error else "unknown" for a in attempts if a.status == "error"],
-        n_cancelled=sum(attempt.status == "cancelled" for attempt in attempts),
+        errors=[a.error.kind if a.error else "unknown" for a in fresh if a.status == "error"],
+        n_cancelled=sum(attempt.status == "cancelled" for attempt in fresh),
         n_no_verdict=sum(e.attempt.status != "scored" and not e.is_replaced and not e.attempt.lineage for e in entries),
         metrics=means([attempt.metrics for attempt in scored]),
-        steps=numbers([metadata.get("num_steps") for metadata in facts]),
+        steps=numbers([attempt.metadata.get("num_steps") for attempt in scored]),
         seconds=numbers([seconds(attempt) for attempt in scored]),
+        usage=total([attempt.usage for attempt in fresh]),
+        judge_usage=total([attempt.judge_usage for attempt in fresh]),
         stop_reasons=[attempt.stop_reason for attempt in scored if attempt.stop_reason],
         causes=causes,
-        n_incomplete=sum(bool(attempt.metadata.get("incomplete")) for attempt in attempts),
-        declared={column.field: measure(column, attempts, scored) for column in columns},
-        n_inputs_changed=sum("inputs_changed" in metadata for metadata in facts),
-        sampling=frozenset(attempt.metadata.get("sampling") or "fixed" for attempt in attempts),
-        hashes=frozenset(attempt.task_sha256 for attempt in scored),
-        versions=frozenset(tuple(map(str, map(metadata.get, VERSION_KEYS))) for metadata in facts),
+        n_incomplete=sum(bool(attempt.metadata.get("incomplete")) for attempt in fresh),
+        suite_figures={column.field: measure(column, fresh, scored) for column in columns},
+        sampling=frozenset(attempt.metadata.get("sampling") or "fixed" for attempt in fresh),
+        task_hashes=frozenset(attempt.task_sha256 for attempt in scored),
     )
 
 
 def is_own_time(attempt: hab.Attempt) -> bool:
-    """Whether `seconds` is the agent's own time, without setting up the sandbox."""
+    """Whether `seconds` is the agent's time alone, without the sandbox's set-up."""
     return isinstance(attempt.metadata.get("agent_time_sec"), int | float)
 
 
 def seconds(attempt: hab.Attempt) -> float:
-    """The agent's own time where that was recorded, and else the whole attempt's."""
-    if isinstance(own := attempt.metadata.get("agent_time_sec"), int | float):
-        return own
+    """The agent's time if it was recorded, and otherwise the whole attempt's."""
+    if isinstance(agent_time := attempt.metadata.get("agent_time_sec"), int | float):
+        return agent_time
     return (datetime.fromisoformat(attempt.finished_at) - datetime.fromisoformat(attempt.started_at)).total_seconds()
 
 
@@ -125,7 +119,7 @@ def means(rows: Sequence[hab.Json]) -> dict[str, float]:
 
 
 def total(usages: Iterable[hab.Usage]) -> hab.Usage:
-    """The sum, field by field, which is several times faster than adding thousands in turn."""
+    """Sums field by field, which is several times faster than adding thousands of `Usage` objects."""
     columns = zip(*map(_usage_fields, usages), strict=True)
     sums: list[Any] = [None if None in column else sum(column) for column in columns]
     return hab.Usage(*sums)

@@ -1,6 +1,14 @@
-"""Numbers as people read them. What is missing is `-`."""
+"""Formatting numbers and Markdown tables. A missing number is shown as `-`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+
+
+def whole(number: int | None) -> str:
+    return "-" if number is None else f"{number:,}"
+
+
+def tenths(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1f}"
 
 
 def percent(share: float | None) -> str:
@@ -25,14 +33,8 @@ def p_value(chance: float) -> str:
     return "p < 0.001" if chance < 0.001 else f"p = {chance:.3f}"
 
 
-def interval(ends: tuple[float, float] | None, spell: Callable[[float], str]) -> str:
-    return f"{spell(ends[0])} to {spell(ends[1])}" if ends else "-"
-
-
-def dollars(amount: float | None) -> str:
-    if amount is None:
-        return "unknown"
-    return f"${amount:,.2f}" if amount >= 1 or not amount else f"${amount:.3f}" if amount >= 0.01 else f"${amount:.2g}"
+def interval(ends: tuple[float, float] | None, format: Callable[[float], str]) -> str:
+    return f"{format(ends[0])} to {format(ends[1])}" if ends else "-"
 
 
 def tokens(number: float) -> str:
@@ -46,3 +48,8 @@ def duration(seconds: float | None) -> str:
     if seconds is None:
         return "-"
     return f"{seconds:.1f}s" if seconds < 60 else f"{seconds / 60:.1f}m" if seconds < 3600 else f"{seconds / 3600:.1f}h"
+
+
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]], alignments: Sequence[str] = ()) -> str:
+    """The cells must be escaped already. An alignment is `:--` for left or `--:` for right."""
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, alignments or ["---"] * len(header), *rows))

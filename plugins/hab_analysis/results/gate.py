@@ -1,4 +1,4 @@
-"""Whether B is worse than A by more than a margin. The fields of `Gate` are those of `gate` in `hab compare --json`."""
+"""The regression gate of `hab compare --fail-if-worse`: whether B is worse than A by more than a margin."""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from typing import Literal
 from attrs import frozen
 
 import hab
+from hab.record.query import installed_suite
 from hab_analysis.results import stats
 from hab_analysis.results.by_task import TaskResult
 from hab_analysis.results.comparison import Measure
@@ -14,28 +15,26 @@ from hab_analysis.results.pairing import Pair
 
 type Outcome = Literal["worse", "undecided", "not_worse"]
 
-#: Each outcome's exit status, gravest first. 2 is every command's status for bad input.
+#: Each outcome's exit status, most severe first. 2 is every command's status for bad input.
 STATUS: dict[Outcome, int] = {"worse": 1, "undecided": 3, "not_worse": 0}
 RULE = (
     "The gate fails if B's mean over the tasks is below A's by more than the margin, in any suite or pair of variants. "
     "It counts every attempt that either side tried. A missing result could be anything, so the gate is undecided "
-    "unless the answer is the same whatever it is. It is also undecided while a run has attempts yet to try."
+    "unless the answer is the same whatever it is. It is also undecided while a run has untried attempts."
 )
-#: Metadata that says what an answer was scored by.
-_GOLD_KEYS = ("gold_sha256", "pool_sha256", "eval_criterion")
 _ROUNDING = 1e-9
 
 
 @frozen(kw_only=True)
 class Check:
-    """One pair of variants. B minus A lies from `least` to `most`, as the missing results go. None is no bound."""
+    """One pair of variants. Missing results leave B minus A between `least` and `most`. None is unbounded."""
 
     suite: str
     shared: str
     measure: Measure
     n_tasks: int
     missing: Sequence[str]
-    #: Those of the missing tasks that were not scored by the same gold throughout.
+    #: The tasks that count as missing because their attempts were not all scored in the same way.
     other_gold: Sequence[str]
     least: float | None
     most: float | None
@@ -44,7 +43,7 @@ class Check:
 
 @frozen
 class Gate:
-    """The gravest outcome of its checks."""
+    """The most severe outcome of its checks. The fields are those of `gate` in `hab compare --json`."""
 
     margin: float
     outcome: Outcome
@@ -52,12 +51,12 @@ class Gate:
 
 
 def gate(pairs: Sequence[Pair], margin: float, *, has_untried: bool = False) -> Gate:
-    """`has_untried` says that a run planned attempts of which the pairs know nothing."""
+    """`has_untried` means that a run has planned attempts that are not in its ledger yet."""
     if not 0 <= margin < math.inf:
         raise hab.HabError(f"The margin cannot be {margin:g}.", "Give 0 or more, such as 0.05 for five points.")
     checks = [_check(pair, margin, has_untried) for pair in pairs]
     outcomes = {check.outcome for check in checks}
-    return Gate(margin, next((each for each in STATUS if each in outcomes), "undecided"), checks)
+    return Gate(margin, next((outcome for outcome in STATUS if outcome in outcomes), "undecided"), checks)
 
 
 def _check(pair: Pair, margin: float, has_untried: bool) -> Check:
@@ -67,9 +66,11 @@ def _check(pair: Pair, margin: float, has_untried: bool) -> Check:
     is_share = all(0 <= value <= 1 for side in pair.values(is_rate) for value in side.values())
     limits = (0, 1) if is_share else (-math.inf, math.inf)
     both = {task: (pair.a[task], pair.b[task]) for task in pair.a if task in pair.b}
-    unjudged = {task for task, sides in both.items() if all(each.scored and not each.rewards for each in sides)}
+    unjudged = {task for task, sides in both.items() if all(side.scored and not side.rewards for side in sides)}
     tasks = [task for task in {**pair.a, **pair.b} if task not in unjudged]
-    other_gold = [task for task in tasks if task in both and _differ_in_gold(both[task])]
+    suite = installed_suite(pair.suite)
+    keys = ("eval_criterion", *(suite.comparable_by if suite else ()))
+    other_gold = [task for task in tasks if task in both and _differ_in(keys, both[task])]
     before, after = (
         {task: _bounds(None if task in other_gold else side.get(task), is_rate, limits) for task in tasks}
         for side in (pair.a, pair.b)
@@ -93,7 +94,7 @@ def _check(pair: Pair, margin: float, has_untried: bool) -> Check:
 
 
 def _bounds(task: TaskResult | None, is_rate: bool, limits: tuple[float, float]) -> tuple[float, float]:
-    """The least and the most that a side's mean on a task could be, as its attempts with no result go."""
+    """The lowest and highest mean that a side could have on a task, given its attempts with no result."""
     if task is None:
         return limits
     known = task.verdicts if is_rate else task.rewards
@@ -104,7 +105,7 @@ def _bounds(task: TaskResult | None, is_rate: bool, limits: tuple[float, float])
     return low, high
 
 
-def _differ_in_gold(sides: Sequence[TaskResult]) -> bool:
-    """Not by the tasks' hashes, which an instruction changes too. A key that an older run lacks is no difference."""
+def _differ_in(keys: Sequence[str], sides: Sequence[TaskResult]) -> bool:
+    """The task's hash is not used, since a new instruction changes it too. An absent key is not a difference."""
     facts = [attempt.metadata for side in sides for attempt in side.scored]
-    return any(len({str(each[key]) for each in facts if key in each}) > 1 for key in _GOLD_KEYS)
+    return any(len({str(metadata[key]) for metadata in facts if key in metadata}) > 1 for key in keys)

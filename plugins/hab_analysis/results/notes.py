@@ -1,68 +1,82 @@
-"""What a reader should know before trusting a figure, in words. Every form of output carries these."""
+"""The caveats that go with a report's or a comparison's figures, in every output format."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+from attrs import frozen
 
 import hab
-from hab.record.query import split
+from hab.record.query import Entry, split
 from hab.record.variants import UNRECORDED
-from hab.terminal import count, listed
-from hab_analysis.results import columns, formatting
-from hab_analysis.results.by_task import VERSION_KEYS, TaskResult, total
+from hab.terminal import count, dollars, listed
+from hab_analysis.results import suite_columns
+from hab_analysis.results.by_task import TaskResult, total
+from hab_engine.run_folder import UNFINISHED, has_untried, read_progress
+
+#: What should be equal on both sides of a comparison, by its name in notes.
+_VERSIONS: Mapping[str, Callable[[hab.Attempt], str]] = {
+    "instruction_sha256": lambda attempt: str(attempt.instruction_sha256)[:12],
+    "hab_version": lambda attempt: str(attempt.metadata.get("hab_version")),
+    "options": lambda attempt: attempt.agent.options_text,
+}
 
 
 def group_notes(tasks: Sequence[TaskResult], *, with_metrics: bool = True) -> list[str]:
+    """The notes on one variant's results."""
     notes = []
-    if quotas := sorted({kind for each in tasks for kind in each.sampling} - {"fixed"}):
+    scored = [attempt for task in tasks for attempt in task.scored]
+    if quotas := sorted({kind for task in tasks for kind in task.sampling} - {"fixed"}):
         notes.append(f"Biased sampling ({listed(quotas)}), so the figures do not estimate the true rate.")
-    suite = tasks[0].entries[0].attempt.suite
-    declared = [column for column in columns.columns_of(suite) if with_metrics or column.kind != "mean"]
-    notes += filter(None, (columns.note(c, [each.declared[c.field] for each in tasks]) for c in declared))
-    if incomplete := sum(each.n_incomplete for each in tasks):
+    columns = [
+        c for c in suite_columns.columns_of(tasks[0].entries[0].attempt.suite) if with_metrics or c.kind != "mean"
+    ]
+    notes += filter(None, (suite_columns.note(c, [task.suite_figures[c.field] for task in tasks]) for c in columns))
+    if incomplete := sum(task.n_incomplete for task in tasks):
         notes.append(f"Incomplete trajectory in {count(incomplete, 'attempt')}; `hab show` says what is missing.")
-    if errors := Counter(kind for each in tasks for kind in each.errors):
+    if errors := Counter(kind for task in tasks for kind in task.errors):
         notes.append(f"{count(errors.total(), 'error')} ({_breakdown(errors)}), not counted as failing.")
-    if n_open := sum(each.n_no_verdict for each in tasks):
+    if n_open := sum(task.n_no_verdict for task in tasks):
         bounds = " The bounds count all such attempts as fails, and then as passes." * any(t.verdicts for t in tasks)
         notes.append(f"No verdict, and no retry in its place: {count(n_open, 'attempt')}.{bounds}")
-    if unscored := [each.task_id for each in tasks if each.is_unscored]:
+    if unscored := [task.task_id for task in tasks if task.is_unscored]:
         notes.append(f"Left out, with no verdict: {count(len(unscored), 'task')} ({listed(unscored)}).")
-    if branched := [attempt for each in tasks for attempt in each.branched]:
+    if branched := [attempt for task in tasks for attempt in task.branched]:
         cost = total(usage for attempt in branched for usage in (attempt.usage, attempt.judge_usage)).cost_usd
         notes.append(
             f"Left out, as replays or branches of other attempts: {count(len(branched), 'attempt')} "
-            f"({sum(attempt.passed is True for attempt in branched):,} passed, cost {formatting.dollars(cost)})."
+            f"({sum(attempt.passed is True for attempt in branched):,} passed, cost {dollars(cost)})."
         )
-    if blank := sum(len(each.scored) - len(each.rewards) for each in tasks):
-        notes.append(f"In no rate or mean, with neither a verdict nor a reward: {count(blank, 'attempt')}.")
-    measured = any(c.kind == "mean" and t.declared[c.field].value is not None for c in declared for t in tasks)
-    if measured and (lost := sum(columns.UNMEASURED in a.metadata for each in tasks for a in each.scored)):
-        notes.append(f"Some metrics leave out {count(lost, 'older attempt')} whose files cannot be read.")
-    if stops := Counter(reason for each in tasks for reason in each.stop_reasons if reason != hab.Ending.COMPLETED):
+    if blank := sum(len(task.scored) - len(task.rewards) for task in tasks):
+        notes.append(f"Left out, with neither a verdict nor a reward: {count(blank, 'attempt')}.")
+    if any(c.kind == "mean" and t.suite_figures[c.field].value is not None for c in columns for t in tasks):
+        keys = suite_columns.mean_keys(columns)
+        if lost := sum(suite_columns.is_unmeasured(attempt, keys) for attempt in scored):
+            notes.append(f"Some metrics leave out {count(lost, 'older attempt')} whose files cannot be read.")
+    if stops := Counter(reason for task in tasks for reason in task.stop_reasons if reason != hab.Ending.COMPLETED):
         notes.append(f"Stopped early and scored: {count(stops.total(), 'attempt')} ({_breakdown(stops)}).")
-    if refused := sum(bool(a.metadata.get("refused_requests")) for each in tasks for a in each.fresh):
+    if refused := sum(bool(attempt.metadata.get("refused_requests")) for task in tasks for attempt in task.fresh):
         notes.append(f"The gateway refused requests in {count(refused, 'attempt')}; their journals say which.")
-    judged = sum(bool(each.verdicts) for each in tasks)
-    if judged and (unmarked := sum(bool(each.rewards) and not each.verdicts for each in tasks)):
+    has_pass_rate = any(task.verdicts for task in tasks)
+    if has_pass_rate and (unmarked := sum(bool(task.rewards) and not task.verdicts for task in tasks)):
         notes.append(f"The pass rate leaves out {count(unmarked, 'task')} with no pass mark.")
-    if changed := sum(each.n_inputs_changed for each in tasks):
+    if changed := sum("inputs_changed" in attempt.metadata for attempt in scored):
         notes.append(f"{count(changed, 'answer')} rescored against other inputs than the agent had.")
-    if mixed := [each.task_id for each in tasks if len(each.hashes) > 1]:
+    if mixed := [task.task_id for task in tasks if len(task.task_hashes) > 1]:
         notes.append(f"Pooled across versions of {count(len(mixed), 'task')} ({listed(mixed)}).")
-    if any(len(_values("instruction_sha256", [each])) > 1 for each in tasks):
-        notes.append("A task's instructions changed within a run; `--by instruction_sha256` tells them apart.")
+    if any(len({attempt.instruction_sha256 for attempt in task.scored}) > 1 for task in tasks):
+        notes.append("A task's instructions changed within a run; `--by instruction_sha256` separates them.")
     return notes
 
 
-def suite_notes(agents: Sequence[Sequence[TaskResult]]) -> list[str]:
-    """Whether the agents of one table can be ranked by it."""
-    tasks = {frozenset((each.task_id, each.hashes) for each in tasks if each.scored) for tasks in agents}
+def suite_notes(variants: Sequence[Sequence[TaskResult]]) -> list[str]:
+    """The reasons why one table's variants cannot be ranked against each other."""
+    task_sets = {frozenset((task.task_id, task.task_hashes) for task in tasks if task.scored) for tasks in variants}
     notes = []
-    if len(tasks - {frozenset()}) > 1:
+    if len(task_sets - {frozenset()}) > 1:
         notes.append("The agents were scored on different tasks or versions of them; `hab compare` pairs two by task.")
-    revisions = [tasks[0].entries[0].agent.revision.shown() for tasks in agents]
-    if any(len({each.get(key) for each in revisions} - {None, UNRECORDED}) > 1 for key in ("judge", "judge_settings")):
-        notes.append("The agents had different judges; `hab rescore --judge` gives them the same.")
+    revisions = [tasks[0].entries[0].agent.revision.shown() for tasks in variants]
+    if any(len({revision[key] for revision in revisions} - {UNRECORDED}) > 1 for key in ("judge", "judge_settings")):
+        notes.append("The agents had different judges; `hab rescore --judge` scores them with the same judge.")
     return notes
 
 
@@ -70,51 +84,77 @@ def pairing_notes(
     a: Sequence[TaskResult], b: Sequence[TaskResult], names: tuple[str, str], *, with_settings: bool
 ) -> list[str]:
     """How two sides differ in anything but their harness and model."""
-    ours, theirs = ({each.task_id: each for each in side if each.rewards} for side in (a, b))
+    a_tasks, b_tasks = ({task.task_id: task for task in side if task.rewards} for side in (a, b))
     notes = [
         f"Left out, as only {name} has a verdict: {count(len(only), 'task')} ({listed(only)})."
-        for name, own, other in ((names[0], ours, theirs), (names[1], theirs, ours))
-        if (only := [task for task in own if task not in other])
+        for name, side, other in ((names[0], a_tasks, b_tasks), (names[1], b_tasks, a_tasks))
+        if (only := [task for task in side if task not in other])
     ]
-    pairs = [(ours[task], theirs[task]) for task in ours if task in theirs]
-    if changed := [left.task_id for left, right in pairs if left.hashes != right.hashes]:
+    pairs = [(a_tasks[task], b_tasks[task]) for task in a_tasks if task in b_tasks]
+    if changed := [left.task_id for left, right in pairs if left.task_hashes != right.task_hashes]:
         notes.append(f"The sides had different versions of {count(len(changed), 'task')} ({listed(changed)}).")
     first, second = a[0].entries[0].agent, b[0].entries[0].agent
-    # Another harness has other code, and another model often has another address.
+    # A different harness has different code, and a different model often has a different address.
     expected = ["harness_version", "harness_code"] * (first.harness != second.harness)
     expected += ["model_address"] * (first.model != second.model)
     for key, before in first.revision.shown().items():
         if key not in expected and before != (after := second.revision.shown()[key]):
             notes.append(f"The sides differ in {key}: {before} and {after}.")
-    for key in (key for key in VERSION_KEYS if with_settings or key not in ("instruction_sha256", "options")):
-        sides = ([sorted(_values(key, [side])) for side in pair] for pair in pairs)
-        differing = [(left, right) for left, right in sides if left != right]
-        if differing:
-            before, after = (
-                listed([value[:12] if key.endswith("sha256") else value for value in side]) for side in differing[0]
-            )
-            notes.append(f"The sides differ in {key}: {before} and {after}.")
+    for key in _VERSIONS if with_settings else ["hab_version"]:
+        values = ([sorted(set(map(_VERSIONS[key], side.scored))) for side in pair] for pair in pairs)
+        if differing := next((sides for sides in values if sides[0] != sides[1]), None):
+            notes.append(f"The sides differ in {key}: {listed(differing[0])} and {listed(differing[1])}.")
     if shared := _ids(a) & _ids(b):
         notes.append(f"On both sides: {count(len(shared), 'attempt')}.")
     return notes
 
 
 def merge_notes(notes: Mapping[str, Sequence[str]]) -> list[str]:
-    """Each note once, after the names of those that have it unless all do."""
-    holders = split(((note, name) for name, own in notes.items() for note in own), lambda pair: pair[0])
+    """Each distinct note once, prefixed with the names that have it unless they all do."""
+    holders = split(((note, name) for name, texts in notes.items() for note in texts), lambda pair: pair[0])
     return [
         note if len(pairs) == len(notes) else f"{', '.join(name for _, name in pairs)}: {note}"
         for note, pairs in holders.items()
     ]
 
 
-def _values(key: str, tasks: Iterable[TaskResult]) -> frozenset[str]:
-    position = VERSION_KEYS.index(key)
-    return frozenset(versions[position] for each in tasks for versions in each.versions)
+def revision_notes(entries: Sequence[Entry]) -> Iterator[str]:
+    """For each hash in a variant's name, the runs that have it, since a hash alone means nothing to a reader."""
+    for suffix, part in split((entry for entry in entries if entry.agent.suffix), lambda e: e.agent.suffix).items():
+        runs = list(dict.fromkeys(str(entry.run.path) for entry in part))
+        yield f"{suffix} is in {listed(runs)}, from {min(entry.attempt.started_at for entry in part)[:19]} UTC."
+
+
+@frozen
+class Unfinished:
+    """A run that has not scored all that it planned. If it `has_untried` attempts, its ledger does not show them."""
+
+    note: str
+    has_untried: bool
+
+
+def find_unfinished(runs: Iterable[hab.Run], ledger: list[hab.Attempt] | None = None) -> Iterator[Unfinished]:
+    """With a single run, `ledger` can give its attempts, which are then not read again."""
+    for run in {run.path: run for run in runs}.values():
+        if (run.path / UNFINISHED).exists():
+            note = f"{run.path} was rescored from an unfinished run. Finish that, and rescore it again."
+            yield Unfinished(note, has_untried=True)
+        if not (run.path / "run.json").is_file():
+            continue
+        attempts = list(run.attempts()) if ledger is None else ledger
+        try:
+            done, planned, is_running = read_progress(run.path, attempts) or (0, 0, False)
+        except hab.HabError as error:
+            yield Unfinished(f"Whether {run.path} has finished is unknown. {error.cause}", has_untried=True)
+            continue
+        if done < planned:
+            state = "It is still running." if is_running else "`hab resume` continues it."
+            note = f"{run.path} is unfinished, with {done:,} of {planned:,} attempts scored. {state}"
+            yield Unfinished(note, has_untried(run.path, attempts))
 
 
 def _ids(tasks: Iterable[TaskResult]) -> set[str]:
-    return {entry.attempt.attempt_id for each in tasks for entry in each.entries}
+    return {entry.attempt.attempt_id for task in tasks for entry in task.entries}
 
 
 def _breakdown(counts: Counter[str]) -> str:

@@ -1,4 +1,4 @@
-"""The two sides of a comparison, and which variant of one is set against which of the other."""
+"""Reading the two sides of a comparison, and pairing their variants."""
 
 import glob
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,7 +12,7 @@ from hab.record.variants import DEFAULT, REVISION_KEYS, Variant
 from hab.terminal import count, listed, say
 from hab_analysis.results import stats
 from hab_analysis.results.by_task import TaskResult, by_task
-from hab_analysis.results.columns import columns_of
+from hab_analysis.results.suite_columns import columns_of
 
 #: The factors that `--a` and `--b` take as keys.
 _FILTERS = ("harness", "model", "instruction", *REVISION_KEYS)
@@ -22,7 +22,7 @@ _NAME = "variant name"
 
 @frozen
 class Pair:
-    """A variant of each side on one suite, by task. They have the settings `shared`. A side with none has no tasks."""
+    """One variant from each side, with the common settings `shared`. A side that has no such variant is empty."""
 
     suite: str
     shared: str
@@ -31,15 +31,15 @@ class Pair:
 
     @property
     def has_pass_mark(self) -> bool:
-        return all(each.verdicts for side in (self.a, self.b) for each in side.values() if each.rewards)
+        return all(task.verdicts for side in (self.a, self.b) for task in side.values() if task.rewards)
 
     def values(self, is_rate: bool) -> tuple[dict[str, float], dict[str, float]]:
         """Each side's pass rate or mean reward, on the tasks for which it has one."""
         before, after = (
             {
-                task: stats.mean(own)
-                for task, each in side.items()
-                if (own := each.verdicts if is_rate else each.rewards)
+                task: stats.mean(known)
+                for task, result in side.items()
+                if (known := result.verdicts if is_rate else result.rewards)
             }
             for side in (self.a, self.b)
         )
@@ -47,7 +47,7 @@ class Pair:
 
 
 def open_runs(side: str) -> list[hab.Run]:
-    """A folder, or several as a pattern or with commas between."""
+    """Open a folder, a glob, or a comma-separated list of either."""
     if Path(side).exists():
         return [hab.Run.open(Path(side))]
     parts = [str(Path(part.strip()).expanduser()) for part in side.split(",")]
@@ -57,8 +57,8 @@ def open_runs(side: str) -> list[hab.Run]:
 def read_sides(
     a: str, b: str | None, a_where: Mapping[str, str], b_where: Mapping[str, str], where: Mapping[str, str]
 ) -> tuple[list[Entry], list[Entry]]:
-    """With nothing to tell the sides apart, they are the two variants of `a`."""
-    sides = [fresh(narrow(each, where)) for each in read_apart(*(open_runs(side) for side in (a, b) if side))]
+    """With no `b` and no filter for either side, the sides are the two variants in `a`."""
+    sides = [fresh(narrow(entries, where)) for entries in read_apart(*(open_runs(side) for side in (a, b) if side))]
     if b or a_where or b_where:
         return narrow(sides[0], a_where), narrow(sides[-1], b_where)
     agents = split(sides[0], lambda entry: entry.agent)
@@ -73,7 +73,7 @@ def read_sides(
 
 
 def fresh(entries: Sequence[Entry]) -> list[Entry]:
-    """Those that are samples of their variant. The user is told of the others."""
+    """The attempts that are not replays or branches. Prints how many were left out."""
     kept = [entry for entry in entries if not entry.attempt.lineage]
     if n_branched := len(entries) - len(kept):
         say(f"Left out, as replays or branches of other attempts: {count(n_branched, 'attempt')}.")
@@ -81,16 +81,16 @@ def fresh(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def varying(agents: Iterable[Variant]) -> list[str]:
-    """The factors in which these variants differ. An address, code or judge is one only where it splits a variant."""
+    """The factors in which these variants differ. A revision key counts only if it splits one variant in two."""
     agents = list(agents)
     settings = [agent.factors for agent in agents]
-    names = dict.fromkeys(name for each in settings for name in each)
-    namesakes = split((agent for agent in agents if agent.suffix), lambda agent: agent.title).values()
+    names = dict.fromkeys(name for factors in settings for name in factors)
+    same_title = split((agent for agent in agents if agent.suffix), lambda agent: agent.title).values()
     revised = [
-        key for key in REVISION_KEYS if any(len({a.revision.shown()[key] for a in own}) > 1 for own in namesakes)
+        key for key in REVISION_KEYS if any(len({a.revision.shown()[key] for a in part}) > 1 for part in same_title)
     ]
     shown = [key for key in revised if key not in names and any(f"{key}=" in agent.suffix for agent in agents)]
-    return [name for name in names if len({each.get(name) for each in settings}) > 1] + shown
+    return [name for name in names if len({factors.get(name) for factors in settings}) > 1] + shown
 
 
 def level(agent: Variant, factor: str) -> str:
@@ -98,31 +98,32 @@ def level(agent: Variant, factor: str) -> str:
 
 
 def pair_up(a: Sequence[Entry], b: Sequence[Entry], across: Sequence[str] | None = None) -> list[Pair]:
-    """Match the variants that agree in the factors `across`, which by default are those that vary within a side."""
+    """Match the variants that agree in the factors `across`, by default the ones that vary within a side."""
     suites = [split(side, lambda entry: entry.attempt.suite) for side in (a, b)]
     pairs = []
     for suite in sorted({*suites[0], *suites[1]}):
         sides = [split(side.get(suite, ()), lambda entry: entry.agent) for side in suites]
         factors = list(dict.fromkeys([*varying(sides[0]), *varying(sides[1])])) if across is None else across
         if any(len({_shared(agent, factors) for agent in side}) < len(side) for side in sides):
-            # Some differ only in name, as when one run has a model at two addresses.
+            # Some variants differ only in name, as when one run has a model at two addresses.
             factors = [_NAME, *(key for key in REVISION_KEYS if any(key in varying(side) for side in sides))]
         columns = columns_of(suite)
-        ours, theirs = (
-            {_shared(agent, factors): {t.task_id: t for t in by_task(own, columns)} for agent, own in side.items()}
+        a_tasks, b_tasks = (
+            {_shared(agent, factors): {t.task_id: t for t in by_task(part, columns)} for agent, part in side.items()}
             for side in sides
         )
-        pairs += [Pair(suite, name, ours.get(name, {}), theirs.get(name, {})) for name in sorted({*ours, *theirs})]
+        names = sorted({*a_tasks, *b_tasks})
+        pairs += [Pair(suite, name, a_tasks.get(name, {}), b_tasks.get(name, {})) for name in names]
     return pairs
 
 
 def require_counterparts(pairs: Sequence[Pair]) -> None:
     """Refuse several variants on a side, unless the other side has several that match them."""
-    for own in split(pairs, lambda pair: pair.suite).values():
-        sides = {flag: [_agent(t) for pair in own if (t := getattr(pair, flag))] for flag in "ab"}
+    for part in split(pairs, lambda pair: pair.suite).values():
+        sides = {flag: [_agent(t) for pair in part if (t := getattr(pair, flag))] for flag in "ab"}
         flag, agents = max(sides.items(), key=lambda item: len(item[1]))
         fewest = min(map(len, sides.values()))
-        if len(agents) > 1 and fewest and (fewest == 1 or not any(pair.a and pair.b for pair in own)):
+        if len(agents) > 1 and fewest and (fewest == 1 or not any(pair.a and pair.b for pair in part)):
             key = next((name for name in varying(agents) if name in _FILTERS), "variant")
             raise hab.HabError(
                 f"Side {flag.upper()} has {len(agents)} agents: {listed([str(agent) for agent in agents])}.",

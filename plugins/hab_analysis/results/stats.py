@@ -1,6 +1,6 @@
-"""Intervals and tests over one value a task. docs/reference/reports.md gives the methods.
+"""Intervals and tests on one value per task. docs/reference/reports.md gives the methods.
 
-NumPy and SciPy are slow to load, and are imported only where a comparison or an unusual reward needs them.
+NumPy and SciPy are slow to load, so each function imports what it needs.
 """
 
 import bisect
@@ -8,18 +8,16 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from hab_analysis.results.beta import lower_quantile
-
 type Interval = tuple[float, float]
 
 LEVEL = 0.05
-#: With fewer, a side that wins every task still has a p-value above `LEVEL`.
-FEWEST_TASKS = 6
+#: With fewer tasks, a side that wins every task still has a p-value above `LEVEL`.
+MIN_TASKS = 6
 _TAIL = LEVEL / 2
 _POWER = 0.8
-# A few tasks that happen to agree say little about the rest, so this much all-or-nothing spread is assumed unseen.
+# A few tasks that happen to agree say little about the rest, so this much is added to the observed spread.
 _UNSEEN_SPREAD = 2.0
-_MOST_OUTCOMES = 1 << 20
+_MAX_OUTCOMES = 1 << 20
 _DRAWS = 100_000
 
 
@@ -27,27 +25,29 @@ def mean(values: Sequence[float]) -> float:
     return math.fsum(values) / len(values)
 
 
-def mean_interval(values: Sequence[float], most_trials: float = math.inf) -> Interval | None:
+def mean_interval(values: Sequence[float], max_size: float = math.inf) -> Interval | None:
     """A 95% interval for the mean over tasks like these.
 
-    Within [0, 1] it is Clopper and Pearson's, at an effective number of trials: that of the tasks when each is 0 or 1,
-    and more, up to `most_trials`, as they spread less.
+    For values in [0, 1] it is the Clopper-Pearson interval at an effective sample size. That is the number of tasks if
+    every value is 0 or 1, and grows towards `max_size` as the values spread less.
     """
+    from scipy.special import betaincinv
+
     if not all(0 <= value <= 1 for value in values):
         return _t_interval(values)
     rate = mean(values)
     widest = len(values) * rate * (1 - rate)
-    trials = min(most_trials, len(values) * (widest + _UNSEEN_SPREAD) / (_spread(values) + _UNSEEN_SPREAD))
-    hits, misses = trials * rate, trials * (1 - rate)
-    low = lower_quantile(hits, misses + 1, _TAIL) if hits else 0.0
-    high = 1 - lower_quantile(misses, hits + 1, _TAIL) if misses else 1.0
+    size = min(max_size, len(values) * (widest + _UNSEEN_SPREAD) / (_spread(values) + _UNSEEN_SPREAD))
+    hits, misses = size * rate, size * (1 - rate)
+    low = float(betaincinv(hits, misses + 1, _TAIL)) if hits else 0.0
+    high = 1 - float(betaincinv(misses, hits + 1, _TAIL)) if misses else 1.0
     return min(low, rate), max(high, rate)
 
 
 def difference_interval(before: Sequence[float], after: Sequence[float]) -> Interval | None:
     """A 95% interval for the mean of `after - before`, paired by task.
 
-    Within [0, 1], one task won outright by each side is added first, as Bonett and Price do for paired proportions.
+    For values in [0, 1], a full win for each side is added first, as Bonett and Price do for paired proportions.
     """
     differences = [b - a for a, b in zip(before, after, strict=True)]
     if not all(0 <= value <= 1 for value in (*before, *after)):
@@ -57,12 +57,12 @@ def difference_interval(before: Sequence[float], after: Sequence[float]) -> Inte
 
 
 def sign_flip_p_value(differences: Sequence[float]) -> float:
-    """The two-sided chance of so large a sum if each task's sides could be swapped. For 0s and 1s, McNemar's test."""
+    """The two-sided sign-flip permutation test. For outcomes of 0 and 1 it is McNemar's exact test."""
     import numpy as np
 
     sizes = Counter(round(abs(difference), 12) for difference in differences if difference)
     threshold = abs(math.fsum(differences)) - 1e-9
-    if math.prod(count + 1 for count in sizes.values()) > _MOST_OUTCOMES:
+    if math.prod(count + 1 for count in sizes.values()) > _MAX_OUTCOMES:
         draw = np.random.default_rng(0)
         sums = sum(size * (2 * draw.binomial(count, 0.5, _DRAWS) - count) for size, count in sizes.items())
         return (int(np.count_nonzero(np.abs(sums) >= threshold)) + 1) / (_DRAWS + 1)
@@ -74,27 +74,27 @@ def sign_flip_p_value(differences: Sequence[float]) -> float:
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """The p-values of tests that were made together, by Holm's method."""
-    adjusted, floor = [1.0] * len(p_values), 0.0
+    """The p-values, adjusted for multiple comparisons by Holm's method."""
+    adjusted, running_max = [1.0] * len(p_values), 0.0
     for rank, at in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        adjusted[at] = floor = max(floor, min(1.0, p_values[at] * (len(p_values) - rank)))
+        adjusted[at] = running_max = max(running_max, min(1.0, p_values[at] * (len(p_values) - rank)))
     return adjusted
 
 
 def detectable_difference(differences: Sequence[float]) -> float | None:
-    """The least true difference that the sign-flip test finds four times in five, on this many tasks this noisy.
+    """The smallest true difference that the sign-flip test finds with 80% power, given this many tasks and this noise.
 
-    Each task is taken to move up by one step, down by one, or not at all. The moves that cancel are the noise.
+    Each task is assumed to move up by one step, down by one, or not at all. The moves that cancel are the noise.
     """
     import numpy as np
     from scipy import special
 
     count, moved = len(differences), math.fsum(map(abs, differences))
-    if count < FEWEST_TASKS:
+    if count < MIN_TASKS:
         return None
-    step = math.fsum(each**2 for each in differences) / moved if moved else 1.0
+    step = math.fsum(difference**2 for difference in differences) / moved if moved else 1.0
     noise = (moved - abs(math.fsum(differences))) / step / count
-    moves = np.arange(FEWEST_TASKS, count + 1)
+    moves = np.arange(MIN_TASKS, count + 1)
     too_few_ups = np.ceil(special.bdtrik(1 - _TAIL, moves, 0.5))
 
     def power(gain: float) -> float:

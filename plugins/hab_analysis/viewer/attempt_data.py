@@ -1,14 +1,13 @@
-"""What the viewer's scripts are given of one attempt: its steps, answer and findings."""
+"""The JSON that the page gets for one attempt: its steps, answer and findings."""
 
 import json
-import re
 from collections.abc import Iterable
 
 import attrs
 
 import hab
 from hab.record.history import EventNumbers
-from hab.record.query import Entry, split
+from hab.record.query import Entry, installed_suite, split
 from hab_analysis.results.attempt_files import AttemptFiles, reference, warnings
 from hab_analysis.results.threads import (
     call_text,
@@ -20,28 +19,30 @@ from hab_analysis.results.threads import (
     rewrite_note,
     threads,
 )
-from hab_matching.criteria.verdicts import read_verdicts
 
-_MOST_ANSWER_BYTES = 1 << 20
-#: A trial's number. Any other item may be a word of the task, such as BRCA1.
-_ID = re.compile(r"NCT\d{8}")
+_MAX_ANSWER_BYTES = 1 << 20
 
 
 def detail(entry: Entry, files: AttemptFiles, metadata: hab.Json) -> hab.Json:
-    """Whatever can be read of one attempt. What cannot is told in `problems`."""
+    """Everything that can be read of one attempt. `problems` lists what cannot."""
     attempt = entry.attempt
     trajectory, findings, answer = files.trajectory or hab.Trajectory(steps=()), files.findings or (), files.answer
-    if answer and len(answer) > _MOST_ANSWER_BYTES:
-        answer = answer[:_MOST_ANSWER_BYTES] + f"\n[The rest is in {attempt.answer}.]".encode()
+    if answer and len(answer) > _MAX_ANSWER_BYTES:
+        answer = answer[:_MAX_ANSWER_BYTES] + f"\n[The rest is in {attempt.answer}.]".encode()
     # Many findings share a text, such as the question, which is sent once.
     texts = {text: at for at, text in enumerate(dict.fromkeys(t for f in findings for t in f.context.values()))}
     tree, writer = threads(trajectory), _StepWriter(attempt, trajectory)
     systems = {system: at for at, system in enumerate(dict.fromkeys(thread.system for thread in tree))}
     tools = [*trajectory.tools, *(tool for t in tree for step in t.steps for tool in step.conversation.tools)]
+    suite, assessments, problems = installed_suite(attempt.suite), [], [*files.problems]
+    try:
+        assessments = list(map(attrs.asdict, suite.assessments(files.answer))) if suite and files.answer else []
+    except Exception as error:
+        problems.append(f"The verdicts on criteria cannot be read ({error!r}).")
     return {
         "warnings": warnings(attempt),
         "error": attempt.error and f"{attempt.error.kind}: {attempt.error.message}",
-        "problems": files.problems,
+        "problems": problems,
         "searchNotes": [files.search_note] if files.search_note else [],
         "threads": [
             {
@@ -65,9 +66,9 @@ def detail(entry: Entry, files: AttemptFiles, metadata: hab.Json) -> hab.Json:
         "hasAnswer": attempt.answer is not None,
         "answer": None if answer is None else answer.decode(errors="replace"),
         "reference": list(reference(entry).items()),
-        "criteria": [attrs.asdict(each) | {"rulesOut": each.rules_out} for each in read_verdicts(files.answer or b"")],
-        "exchanges": [[" ".join(each.arguments), each.text] for each in files.exchanges],
-        "isExplained": files.findings is not None,
+        "criteria": assessments,
+        "exchanges": [[" ".join(exchange.arguments), exchange.text] for exchange in files.exchanges],
+        "hasFindings": files.findings is not None,
         "findings": [
             attrs.asdict(f) | {"context": [[title, texts[text]] for title, text in f.context.items()]} for f in findings
         ],
@@ -78,16 +79,18 @@ def detail(entry: Entry, files: AttemptFiles, metadata: hab.Json) -> hab.Json:
 
 
 def detail_without_text(entry: Entry, files: AttemptFiles, metadata: hab.Json) -> hab.Json:
-    """Only what is listed here, so that no field which a record gains later can bring text with it."""
+    """An allowlist of fields, so that a field added to the record later cannot leak text."""
+    suite = installed_suite(entry.attempt.suite)
     findings = [
-        {"item": f.item if _ID.fullmatch(f.item) else "(item)", "kind": f.kind, "cause": f.cause, "step": f.step}
+        {"kind": f.kind, "cause": f.cause, "step": f.step}
+        | {"item": f.item if suite and suite.is_public_item(f.item) else "(item)"}
         for f in files.findings or ()
     ]
     metrics, figures = (
         _pairs((key, value) for key, value in sorted(pairs.items()) if isinstance(value, int | float))
         for pairs in (entry.attempt.metrics, metadata)
     )
-    return {"isExplained": files.findings is not None, "findings": findings, "metrics": metrics, "metadata": figures}
+    return {"hasFindings": files.findings is not None, "findings": findings, "metrics": metrics, "metadata": figures}
 
 
 class _StepWriter:
@@ -95,8 +98,9 @@ class _StepWriter:
 
     def __init__(self, attempt: hab.Attempt, trajectory: hab.Trajectory) -> None:
         calls = [(call.id, step.number) for step in trajectory.numbered_steps for call in step.reply.tool_calls]
-        # Some servers give every call the same id, which then names no step.
-        self._callers = {name: own[0][1] for name, own in split(calls, lambda call: call[0]).items() if len(own) == 1}
+        # Some servers give every call the same id, which then identifies no step.
+        by_id = split(calls, lambda call: call[0])
+        self._callers = {call_id: uses[0][1] for call_id, uses in by_id.items() if len(uses) == 1}
         self._attempt = attempt
         self._number = EventNumbers()
         self.events: list[hab.Json] = []
@@ -109,7 +113,7 @@ class _StepWriter:
             tools = [tool.name for tool in conversation.tools]
             self.histories[conversation.number] = {"tools": tools, "events": self.refer(conversation.events)}
         blocks: list[hab.Json] = [{"kind": "reasoning", "text": reply.reasoning}] if reply.reasoning else []
-        blocks += _said(reply)
+        blocks += _message_blocks(reply)
         for call, results in in_order(turn):
             blocks += [_call(call)] if call else []
             blocks += [
@@ -141,7 +145,7 @@ class _StepWriter:
 
     def _event(self, event: hab.Event) -> hab.Json:
         if isinstance(event, hab.Reply):
-            return {"role": "assistant", "blocks": [*_said(event), *map(_call, event.tool_calls)]}
+            return {"role": "assistant", "blocks": [*_message_blocks(event), *map(_call, event.tool_calls)]}
         self.images |= {image.name: image.url for image in event.images if image.name not in self.images}
         block = {"text": event.text, "images": [image.name for image in event.images]}
         if isinstance(event, hab.Message):
@@ -150,7 +154,7 @@ class _StepWriter:
         return {"role": f"result of step {step}" if step else "tool result", "blocks": [block | {"kind": "output"}]}
 
 
-def _said(reply: hab.Reply) -> list[hab.Json]:
+def _message_blocks(reply: hab.Reply) -> list[hab.Json]:
     return [{"kind": "message", "text": reply.text}] if reply.text else []
 
 

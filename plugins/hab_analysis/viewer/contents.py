@@ -1,4 +1,4 @@
-"""The attempts that a page covers, and what their runs keep beside them."""
+"""The attempts that a page covers, with their branches and detectors' predictions."""
 
 import functools
 import itertools
@@ -24,45 +24,45 @@ _FILE_FIELDS = ("trajectory", "answer", "exchanges", "journal")
 
 @frozen
 class Scope:
-    """What the user asked a page to cover. With `compared`, that is its sides, which `where` only describes."""
+    """What a page should cover. With `compared`, it covers those two sides, and `where` is only displayed."""
 
     runs: Sequence[hab.Run]
     where: Mapping[str, str] = field(factory=dict)
     by: Sequence[str] = ()
     has_text: bool = True
     compared: Compared | None = None
-    #: False for a page that is made to be passed on, unless the user says otherwise.
+    #: False by default for an HTML file, which may be shared.
     share_restricted: bool = True
 
 
 class Contents:
-    """A scope's attempts at one moment. None may match yet, while a run is still going."""
+    """A scope's attempts at one moment. While a run is in progress there may be none yet."""
 
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
-        #: What could not be read of the files beside the record.
+        #: Errors from reading labels, marks and predictions, as an ordered set.
         self.problems: dict[str, None] = {}
-        own, kept_inside = (_sides(*scope.compared[:2]), []) if scope.compared else _read(scope.runs)
-        self._unfiltered, self._where = own, {} if scope.compared else scope.where
-        self.runs = list(dict.fromkeys(scope.runs or (entry.run for entry in own)))
-        self.entries = [entry for entry in own if all(entry.matches(*pair) for pair in self._where.items())]
+        top_level, nested = (_sides(*scope.compared[:2]), []) if scope.compared else _read(scope.runs)
+        self._unfiltered, self._where = top_level, {} if scope.compared else scope.where
+        self.runs = list(dict.fromkeys(scope.runs or (entry.run for entry in top_level)))
+        self.entries = [e for e in top_level if all(e.matches(*pair) for pair in self._where.items())]
         self.by = [key for key in scope.by if any(entry.values(key) != (None,) for entry in self.entries)]
-        everything = {entry.attempt.attempt_id: entry for entry in (*kept_inside, *own)}
-        #: By the parent's id. `--where` leaves these whole, or it would bend their pass rates.
-        self.branches = split((each for each in everything.values() if parent_of(each)), parent_of)
+        everything = {entry.attempt.attempt_id: entry for entry in (*nested, *top_level)}
+        #: By the parent's id. `--where` does not filter these, since that would bias their pass rates.
+        self.branches = split((entry for entry in everything.values() if parent_of(entry)), parent_of)
         self.by_id = {entry.attempt.attempt_id: entry for entry in self.entries}
         heads = [*self.by_id, *filter(None, map(parent_of, self.entries))]
-        family = (each for name in heads for each in (everything.get(name), *self.branches.get(name, ())))
+        family = (entry for name in heads for entry in (everything.get(name), *self.branches.get(name, ())))
         #: Parents and branches that can be opened, but are in no list or figure.
         self.related = {e.attempt.attempt_id: e for e in family if e and e.attempt.attempt_id not in self.by_id}
         self.by_id |= self.related
-        #: The attempts of which the page may show no text or name.
+        #: The ids of the attempts whose text and names the page must not show.
         self.withheld = {
             name for name, entry in self.by_id.items() if is_withheld(entry.attempt.metadata, scope.share_restricted)
         }
         self.codes = Codes()
         if self.withheld:
-            # Ids are random, so the codes' order does not give away that of the names.
+            # Ids are random, so the codes' order does not reveal the names' order.
             self.by_id |= {name: self.codes.conceal(self.by_id[name]) for name in sorted(self.withheld)}
             self.entries = [self.by_id[entry.attempt.attempt_id] for entry in self.entries]
             self.related = {name: self.by_id[name] for name in self.related}
@@ -75,8 +75,8 @@ class Contents:
         """A run's folder may be named after its patient."""
         return f"run {self.runs.index(run) + 1}" if self.withheld else run.path.resolve().name
 
-    def tell(self, damage: hab.HabError) -> str:
-        """An error may quote a file, or name one."""
+    def describe(self, damage: hab.HabError) -> str:
+        """The error's text, unless the page withholds text: an error may quote or name a file."""
         return damage.cause if self.scope.has_text and not self.withheld else "A file beside the record is damaged."
 
     def require_matches(self) -> None:
@@ -87,11 +87,11 @@ class Contents:
 
     @contextmanager
     def tolerating(self) -> Iterator[None]:
-        """Name a damaged file on the page, and go on without it."""
+        """Report a damaged file on the page, and continue without it."""
         try:
             yield
         except hab.HabError as error:
-            self.problems[self.tell(error)] = None
+            self.problems[self.describe(error)] = None
 
     @functools.cached_property
     def predictions(self) -> dict[str, dict[str, hab.Prediction]]:
@@ -105,18 +105,18 @@ class Contents:
 
 
 def parent_of(entry: Entry) -> str:
-    """The id of the attempt that this one grew from, or nothing."""
+    """The id of the attempt's parent, or "" if it has none."""
     return entry.attempt.lineage.parent_id if entry.attempt.lineage else ""
 
 
 def _read(runs: Sequence[hab.Run]) -> tuple[list[Entry], list[Entry]]:
-    """The runs' attempts, and those of the runs that are kept inside them."""
-    own, *others = read_apart(runs, *([each] for run in runs for each in run.related()))
-    return own, [_in_outer_run(entry) for entry in itertools.chain(*others)]
+    """The runs' attempts, and the attempts of the runs nested in them."""
+    top_level, *others = read_apart(runs, *([inner] for run in runs for inner in run.related()))
+    return top_level, [_in_outer_run(entry) for entry in itertools.chain(*others)]
 
 
 def _in_outer_run(entry: Entry) -> Entry:
-    """A copy of a parent has no task of its own, and needs that of the run around it."""
+    """The `parents` folder has no tasks, so its attempts are read through the enclosing run."""
     if entry.run.path.name != PARENTS:
         return entry
     paths = {name: getattr(entry.attempt, name) for name in _FILE_FIELDS}
@@ -125,7 +125,7 @@ def _in_outer_run(entry: Entry) -> Entry:
 
 
 def _sides(a: Sequence[Entry], b: Sequence[Entry]) -> list[Entry]:
-    """A variant that is on both sides gets a name for each, so that no view pools them."""
+    """A variant that is on both sides gets a different name on each, so that no view pools them."""
     shared = {entry.agent for entry in a} & {entry.agent for entry in b}
     return [
         evolve(entry, agent=evolve(entry.agent, name=f"{side}: {entry.agent.title}"))

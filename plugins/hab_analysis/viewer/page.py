@@ -15,13 +15,12 @@ from hab.files import write_atomic
 from hab.privacy import SHARE_FLAG, is_restricted
 from hab.terminal import count, progress, say
 from hab_analysis.viewer.contents import Contents, Scope
-from hab_analysis.viewer.page_data import margins, overview, results
-from hab_analysis.viewer.parts import PARTS, attempt_part, summaries
+from hab_analysis.viewer.page_data import PARTS, annotations, attempt_part, embedded_parts, overview, results
 
 _SCRIPTS = (
     "basics.js",
     "widgets.js",
-    "charts.js",
+    "plots.js",
     "grid.js",
     "results.js",
     "attempts.js",
@@ -41,12 +40,12 @@ _SCRIPTS = (
     "app.js",
 )
 _STYLES = ("base.css", "results.css", "trajectory.css", "contrasts.css")
-#: A browser takes several seconds over a page of this size.
-MOST_EMBEDDED_BYTES = 100 << 20
+#: A browser takes several seconds to load a page of this size.
+MAX_EMBEDDED_BYTES = 100 << 20
 
 
 def page_start(data: hab.Json, *, served: bool) -> bytes:
-    """The page as far as its script, which can begin on `data` while the rest is being made."""
+    """The page up to the end of its script, which can start on `data` while the results are computed."""
     script, style = ("\n".join(map(_asset, names)) for names in (_SCRIPTS, _STYLES))
     policy = (
         f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; img-src data:; base-uri 'none'; "
@@ -57,7 +56,7 @@ def page_start(data: hab.Json, *, served: bool) -> bytes:
 
 
 def page_end(data: hab.Json, parts: Mapping[str, str] | None = None) -> bytes:
-    """`parts` are `embeddable`, by `KIND-KEY`. A page that is served asks for them instead."""
+    """`parts` are `embeddable`, by `KIND-KEY`. A served page requests them instead."""
     blocks = {"results": embeddable(data), **(parts or {})}
     return "\n".join([*itertools.starmap(_block, blocks.items()), "</body>", "</html>\n"]).encode()
 
@@ -68,9 +67,9 @@ def embeddable(value: object) -> str:
 
 
 def write_page(path: Path, scope: Scope) -> None:
-    """Past the limit, trajectories are left out: those of rollouts and passes first, as they have the least to tell."""
+    """Past the size limit, trajectories are left out, starting with the least informative: rollouts and passes."""
     if path.exists() and path.suffix.lower() not in (".html", ".htm"):
-        raise hab.HabError(f"{path} exists, and is no page.", "Give --html a name that ends in .html.")
+        raise hab.HabError(f"{path} exists, and is not an HTML file.", "Give --html a name that ends in .html.")
     contents, parts, size = Contents(scope), {}, 0
     contents.require_matches()
     names = sorted(contents.by_id, key=lambda name: (name in contents.related, contents.by_id[name].verdict == "pass"))
@@ -78,25 +77,26 @@ def write_page(path: Path, scope: Scope) -> None:
         for name in names:
             text = embeddable(attempt_part(contents, name))
             size += len(text)
-            if size > MOST_EMBEDDED_BYTES:
+            if size > MAX_EMBEDDED_BYTES:
                 break
             parts[f"attempt-{name}"] = text
             advance(1)
     left_out = len(names) - len(parts)
     rename = contents.codes.rename
-    parts |= {f"{kind}-{key}": embeddable(rename(PARTS[kind](contents, key))) for kind, key in summaries(contents)}
-    start = page_start(rename({**overview(contents), **margins(contents)}), served=False)
+    parts |= {f"{kind}-{key}": embeddable(rename(PARTS[kind](contents, key))) for kind, key in embedded_parts(contents)}
+    start = page_start(rename({**overview(contents), **annotations(contents)}), served=False)
     shared = [entry.attempt.metadata for name, entry in contents.by_id.items() if name not in contents.withheld]
     try:
         write_atomic(path, start + page_end(rename(results(contents)), parts), private=any(map(is_restricted, shared)))
     except OSError as error:
         raise hab.HabError(f"Cannot write {path}: {error.strerror}.", "Choose another --html.") from error
+    say(f"Wrote {path}. Open it in a browser.")
     if left_out:
         say(f"The page is full, so it lacks the steps of {count(left_out, 'attempt')}. `hab view` shows all.")
     if contents.withheld:
         held = count(len(contents.withheld), "attempt")
         say(f"The page has the results of {held} on restricted data, and no text or name. {SHARE_FLAG} adds those.")
-    for terms in dict.fromkeys(each.get("quote_warning") for each in shared if scope.has_text):
+    for terms in dict.fromkeys(metadata.get("quote_warning") for metadata in shared if scope.has_text):
         if terms:
             say(f"{terms} --no-text writes a page without them.")
 

@@ -1,6 +1,11 @@
-"""What the viewer's scripts start with: a row for each attempt, how far the runs have come, and the results."""
+"""The JSON that the page's scripts get.
 
-from collections.abc import Sequence
+Every page has `overview`, `results` and `annotations`. The `PARTS` are loaded only when a view needs them, from the
+server as `KINDs/KEY` or from the HTML file itself.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import attrs
 
@@ -8,18 +13,21 @@ import hab
 from hab.record import labels, marks
 from hab.record.attempt_columns import COLUMNS
 from hab.record.query import Entry, spell, split
-from hab_analysis.results.attempt_files import step_badge
+from hab_analysis.detect.predictions import disagreements
+from hab_analysis.results.attempt_files import read_attempt, step_badge
 from hab_analysis.results.by_task import is_own_time, seconds
-from hab_analysis.results.columns import columns_of, is_set
+from hab_analysis.results.comparison import Comparison, compare
+from hab_analysis.results.stats import mean_interval
+from hab_analysis.results.suite_columns import columns_of, is_set
 from hab_analysis.results.summary import (
     Group,
     breakdown_keys,
-    headline_metrics,
     merged_notes,
-    shown_columns,
     shown_endings,
     summarise,
+    table_cells,
 )
+from hab_analysis.viewer.attempt_data import detail, detail_without_text
 from hab_analysis.viewer.contents import Contents
 from hab_engine.run_folder import read_progress
 
@@ -35,22 +43,26 @@ _ROW_COLUMNS = {
     "cost": "total_cost_usd",
     "causes": "causes",
 }
+#: The key of the comparisons that `hab compare` made. Any other key is two agents' names joined by `VERSUS`.
+GIVEN, VERSUS = "given", "\tagainst\t"
+#: An HTML file has a comparison of every pair among this many agents.
+_MAX_COMPARED = 12
 
 
 def overview(contents: Contents) -> hab.Json:
-    """All that needs no statistics."""
+    """A row for each attempt, and everything else that needs no statistics."""
     scope, entries, names = contents.scope, contents.entries, contents.names
     shared = [entry.attempt for entry in entries if entry.attempt.attempt_id not in contents.withheld]
     credits = (attempt.metadata.get(key) for key in _CREDIT_KEYS for attempt in shared)
     suites = split(contents.by_id.values(), lambda entry: entry.attempt.suite)
     columns = {suite: [column for column in columns_of(suite) if column.kind == "count"] for suite in suites}
-    keys = {suite: breakdown_keys(own, contents.by) for suite, own in suites.items()}
+    keys = {suite: breakdown_keys(part, contents.by) for suite, part in suites.items()}
     # The entries of one unfiltered run are its whole ledger, which then need not be read again.
     ledger = [entry.attempt for entry in entries] if len(scope.runs) == 1 and not scope.where else None
 
     def row(entry: Entry) -> hab.Json:
         suite = entry.attempt.suite
-        return {**_row(entry, names[entry.agent], columns[suite], keys[suite]), **_origins(contents, entry)}
+        return {**_row(entry, names[entry.agent], columns[suite], keys[suite]), **_label_and_lineage(contents, entry)}
 
     return {
         "runs": list(dict.fromkeys(map(contents.run_name, contents.runs))),
@@ -70,36 +82,42 @@ def overview(contents: Contents) -> hab.Json:
 def results(contents: Contents) -> hab.Json:
     """What `hab report` would print, and the agents, best first."""
     names, report = contents.names, summarise(contents.entries, contents.by)
-    suites = split(report.groups, lambda group: group.suite)
-    columns = {suite: columns_of(suite) for suite in suites}
-
-    endings = {suite: shown_endings(groups) for suite, groups in suites.items()}
-
-    def named(group: Group) -> hab.Json:
-        counts = [group.endings.get(name, 0) for name in endings[group.suite]]
-        return {**group.to_json(), "agent": names[group.agent], "value": spell(group.value), "endings": counts}
-
+    breakdowns = split(report.breakdowns, lambda group: group.suite)
     return {
         "agents": list(dict.fromkeys([*(names[group.agent] for group in report.groups), *names.values()])),
         "suites": [
-            {
-                "name": suite,
-                "groups": [named(group) for group in groups],
-                "breakdowns": [named(group) for group in report.breakdowns if group.suite == suite],
-                "columns": [[c.field, c.title, c.kind] for c in shown_columns(columns[suite], groups)],
-                "cautions": [[c.field, c.title] for c in columns[suite] if c.kind == "caution"],
-                "titles": {c.field: c.title for c in columns[suite] if c.kind == "mean"},
-                "endings": endings[suite],
-                "metrics": headline_metrics(groups),
-                "notes": merged_notes(groups, names),
-            }
-            for suite, groups in suites.items()
+            _suite_results(groups, breakdowns.get(suite, []), names)
+            for suite, groups in split(report.groups, lambda group: group.suite).items()
         ],
     }
 
 
-def margins(contents: Contents) -> hab.Json:
-    """What changes while the record does not: marks by attempt, and what is damaged."""
+def _suite_results(groups: Sequence[Group], breakdowns: Sequence[Group], names: Mapping[hab.Variant, str]) -> hab.Json:
+    """The tables' cells are formatted here, so the page's scripts need not know the columns."""
+    suite, tables, endings = groups[0].suite, table_cells(groups), shown_endings(groups)
+
+    def row(group: Group) -> hab.Json:
+        return {
+            **group.to_json(),
+            "agent": names[group.agent],
+            "value": spell(group.value),
+            "endings": [group.endings.get(name, 0) for name in endings],
+            "cells": {section: [text(group) for text in cells.values()] for section, cells in tables.items()},
+        }
+
+    return {
+        "name": suite,
+        "groups": list(map(row, groups)),
+        "breakdowns": list(map(row, breakdowns)),
+        "titles": {section: list(cells) for section, cells in tables.items()},
+        "cautions": [[column.field, column.title] for column in columns_of(suite) if column.kind == "caution"],
+        "endings": endings,
+        "notes": merged_notes(groups, names),
+    }
+
+
+def annotations(contents: Contents) -> hab.Json:
+    """What can change while the ledger does not: the marks by attempt, and errors from damaged files."""
     found = {}
     for run in {entry.run for entry in contents.by_id.values()} if contents.scope.has_text else ():
         for name in (marks.marked_ids(run) & contents.by_id.keys()) - contents.withheld:
@@ -113,7 +131,7 @@ def _unfinished(contents: Contents, run: hab.Run, ledger: Sequence[hab.Attempt] 
     try:
         progress = read_progress(run.path, ledger)
     except hab.HabError as error:
-        return f"{name}: whether it has finished is unknown. {contents.tell(error)}"
+        return f"{name}: whether it has finished is unknown. {contents.describe(error)}"
     if progress is None:
         return None
     done, planned, is_running = progress
@@ -138,8 +156,8 @@ def _row(entry: Entry, agent: str, columns: Sequence[hab.Column], keys: Sequence
     }
 
 
-def _origins(contents: Contents, entry: Entry) -> hab.Json:
-    """Where a fail went wrong and what an attempt grew from, for those that have either."""
+def _label_and_lineage(contents: Contents, entry: Entry) -> hab.Json:
+    """The error step or evidence step, and the lineage, if the attempt has them."""
     attempt = entry.attempt
     found: dict[str, hab.Json] = {}
     if attempt.passed is False:
@@ -154,3 +172,113 @@ def _origins(contents: Contents, entry: Entry) -> hab.Json:
         if lineage.injection:
             found["slip"] = {"kind": lineage.injection.slip, "step": lineage.injection.step}
     return found
+
+
+def attempt_part(contents: Contents, key: str) -> hab.Json | None:
+    if not (entry := contents.by_id.get(key)):
+        return None
+    files, has_text = read_attempt(entry), contents.has_text(key)
+    metadata = entry.attempt.metadata
+    with contents.tolerating():
+        metadata = labels.with_labels(entry.run, entry.attempt).metadata
+    return {
+        # Even a number in a restricted task's metadata may identify the patient.
+        **(detail if has_text else detail_without_text)(entry, files, {} if key in contents.withheld else metadata),
+        "isWithheld": key in contents.withheld,
+        "label": step_badge(files.error_step, files.evidence_step),
+        "branches": _branch_groups(contents, contents.branches.get(key, ())),
+        "predictions": [
+            {"detector": name, **_prediction(by_id[key], has_text)}
+            for name, by_id in contents.predictions.items()
+            if key in by_id
+        ],
+    }
+
+
+def comparison_part(contents: Contents, key: str) -> hab.Json | None:
+    if key == GIVEN and contents.scope.compared:
+        return {"comparisons": [_comparison(contents, found) for found in contents.scope.compared[2]]}
+    fresh = (entry for entry in contents.entries if not entry.attempt.lineage)
+    by_name = split(fresh, lambda entry: contents.names[entry.agent])
+    a, b = (by_name.get(name, []) for name in key.partition(VERSUS)[::2])
+    try:
+        return {"comparisons": [_comparison(contents, found) for found in compare(a, b)]}
+    except hab.HabError as error:
+        return {"comparisons": [], "problem": str(error)}
+
+
+def detector_part(contents: Contents, key: str) -> hab.Json | None:
+    if (by_id := contents.predictions.get(key)) is None:
+        return None
+    found = []
+    with contents.tolerating():
+        found = disagreements(contents.entries, by_id)
+    rows = [
+        {
+            "id": case.entry.attempt.attempt_id,
+            "kind": case.kind,
+            "label": {"step": case.target.step, "origin": case.target.origin},
+            **_prediction(case.prediction, contents.has_text(case.entry.attempt.attempt_id)),
+        }
+        for case in found
+    ]
+    return {"nPredicted": sum(entry.attempt.attempt_id in by_id for entry in contents.entries), "disagreements": rows}
+
+
+PARTS: Mapping[str, Callable[[Contents, str], hab.Json | None]] = {
+    "attempt": attempt_part,
+    "comparison": comparison_part,
+    "detector": detector_part,
+}
+
+
+def embedded_parts(contents: Contents) -> Iterator[tuple[str, str]]:
+    """The kind and key of every part that an HTML file holds, apart from the attempts."""
+    agents = list(dict.fromkeys(contents.names[entry.agent] for entry in contents.entries))[:_MAX_COMPARED]
+    yield from (("comparison", VERSUS.join(pair)) for pair in itertools.permutations(agents, 2))
+    yield from [("comparison", GIVEN)] if contents.scope.compared else ()
+    yield from (("detector", name) for name in contents.predictions)
+
+
+def _branch_groups(contents: Contents, branches: Sequence[Entry]) -> list[hab.Json]:
+    """Branches grouped by start and agent. Only unedited branches measure the pass rate after a parent's step."""
+
+    def start(entry: Entry) -> tuple[int, str, str, str]:
+        lineage = entry.attempt.lineage
+        assert lineage
+        is_plain = lineage.kind == "rollout" or (lineage.kind == "branch" and not lineage.edits)
+        change = "" if is_plain else lineage.branch_id or lineage.kind
+        return lineage.step or 0, lineage.kind, contents.names[entry.agent], change
+
+    groups: list[hab.Json] = []
+    for (step, _, agent, change), members in sorted(split(branches, start).items()):
+        verdicts = [float(entry.attempt.passed) for entry in members if entry.attempt.passed is not None]
+        groups.append(
+            {
+                "step": step,
+                "agent": agent,
+                "isPlain": not change,
+                "passes": int(sum(verdicts)),
+                "judged": len(verdicts),
+                "interval": mean_interval(verdicts, len(verdicts)) if verdicts else None,
+                "attempts": [entry.attempt.attempt_id for entry in members],
+            }
+        )
+    return groups
+
+
+def _comparison(contents: Contents, comparison: Comparison) -> hab.Json:
+    names = {str(agent): name for agent, name in contents.names.items()}
+    # A file may be shared, and the runs' paths are not part of the result.
+    return attrs.asdict(comparison, filter=lambda field, _: field.name != "runs") | {
+        "finding": comparison.finding(),
+        "sensitivity": comparison.sensitivity(),
+        "agents": [
+            [names.get(f"{letter}: {variant}") or names[variant] for variant in side.variants]
+            for letter, side in (("A", comparison.a), ("B", comparison.b))
+        ],
+    }
+
+
+def _prediction(prediction: hab.Prediction, has_text: bool) -> hab.Json:
+    return attrs.asdict(prediction if has_text else hab.Prediction(prediction.score, prediction.step))

@@ -23,15 +23,14 @@ from hab.record.query import with_related
 from hab_analysis.detect import predictions
 from hab_analysis.viewer.contents import Contents, Scope
 from hab_analysis.viewer.page import embeddable, page_end, page_start
-from hab_analysis.viewer.page_data import margins, overview, results
-from hab_analysis.viewer.parts import PARTS
+from hab_analysis.viewer.page_data import PARTS, annotations, overview, results
 
-#: A body that comes in pieces is sent as each is made.
-type _Answer = tuple[HTTPStatus, str, bytes | Iterator[bytes]]
+#: Status, content type and body. An iterator's chunks are sent as they are produced.
+type _Response = tuple[HTTPStatus, str, bytes | Iterator[bytes]]
 
-_USUAL_PORT = 8642
-# A web page can point a name of its own at 127.0.0.1, but it cannot make a browser send one of these.
-# Any port will do, since an SSH tunnel may use another.
+_DEFAULT_PORT = 8642
+# Against DNS rebinding: a site can point its name at 127.0.0.1, but cannot make a browser send these as the Host.
+# Any port is accepted, since an SSH tunnel may use another.
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -41,13 +40,13 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 _REFUSAL = "Open the whole address that hab view printed, with its last slash. Its token is new at each start."
-#: Room for the longest note, however JSON spells it.
-_MOST_BODY_BYTES = 16 * marks.MOST_NOTE_CHARS
+#: Room for the longest note, however JSON escapes it.
+_MAX_BODY_BYTES = 16 * marks.MOST_NOTE_CHARS
 
 
 @frozen
 class _Note:
-    """What the page posts. The author is the server's to say, so a run gains at most one mark a step from it."""
+    """What the page posts. The server sets the author, so a client can add at most one mark per step."""
 
     step: int
     note: str
@@ -64,7 +63,7 @@ class Viewer(socketserver.ThreadingTCPServer):
         self._lock = threading.Lock()
         self._worker = ThreadPoolExecutor(1)
         self._read_at = ""
-        #: It begins every path. A cookie would also be sent to other users' servers, since cookies ignore the port.
+        #: Starts every path. A cookie would also be sent to other users' servers, since cookies ignore the port.
         self.token = secrets.token_hex(16)
         super().__init__(("127.0.0.1", port), _Handler)
 
@@ -73,7 +72,7 @@ class Viewer(socketserver.ThreadingTCPServer):
         return f"http://127.0.0.1:{self.server_address[1]}/{self.token}/"
 
     def stamps(self) -> tuple[str, str]:
-        """One text that changes with the runs, their labels or their predictions, and one that changes with marks."""
+        """Two change stamps: one for the runs with their labels and predictions, and one for the marks."""
         runs = with_related(self._scope.runs)
         files = [run.path / name for run in runs for name in ("attempts.jsonl", labels.FOLDER)]
         files += [path for run in runs for path in sorted((run.path / predictions.FOLDER).glob("*"))]
@@ -81,21 +80,21 @@ class Viewer(socketserver.ThreadingTCPServer):
         return record, _stamp(run.path / marks.FOLDER for run in runs)
 
     def refresh(self, stamp: str) -> None:
-        """Read the runs. The sums go on in the background, while a browser starts or takes in the attempts."""
+        """Read the runs. Statistics are computed in the background, while the browser starts or loads the page."""
         self.contents, self._read_at = Contents(self._scope), stamp
         self._overview, self._results = (self._worker.submit(make, self.contents) for make in (overview, results))
 
     def page_data(self) -> tuple[hab.Json, Future[hab.Json]]:
-        """The runs as they stand now, for they may still be growing, and their results to come."""
+        """The current overview of the runs, which may still be growing, and their pending results."""
         with self._lock:
             stamps = self.stamps()
             if stamps[0] != self._read_at or self._overview.exception():
                 self.refresh(stamps[0])
-            data = {**self._overview.result(), **margins(self.contents)}
+            data = {**self._overview.result(), **annotations(self.contents)}
             return {**data, "stamp": " ".join(stamps), "author": self._author}, self._results
 
     def mark(self, attempt_id: str, posted: _Note) -> list[hab.Json]:
-        """Store a mark, and return all those of its attempt."""
+        """Store a mark, and return all the attempt's marks."""
         entry = self.contents.by_id[attempt_id]
         trajectory = entry.run.trajectory(entry.attempt)
         if posted.step not in range(1, len(trajectory.turns if trajectory else ()) + 1):
@@ -117,7 +116,7 @@ def open_viewer(scope: Scope, port: int | None, author: str | None = None) -> It
 def _listen(scope: Scope, port: int | None, author: str) -> Viewer:
     if port is None:
         with contextlib.suppress(OSError):
-            return Viewer(scope, _USUAL_PORT, author)
+            return Viewer(scope, _DEFAULT_PORT, author)
     try:
         return Viewer(scope, port or 0, author)
     except OSError as error:
@@ -125,7 +124,7 @@ def _listen(scope: Scope, port: int | None, author: str) -> Viewer:
 
 
 class _Handler(BaseHTTPRequestHandler):
-    """Under `/TOKEN/`, gives the page, `stamp`, `overview` and parts such as `attempts/ID`, and takes `marks/ID`."""
+    """Under `/TOKEN/`, serves the page, `stamp`, `overview` and parts such as `attempts/ID`, and accepts `marks/ID`."""
 
     server: Viewer
     timeout = 30
@@ -139,7 +138,7 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, format: str, *args: object) -> None:
         return
 
-    def _respond(self, answer: Callable[[str, str], _Answer]) -> None:
+    def _respond(self, answer: Callable[[str, str], _Response]) -> None:
         token, slash, route = self.path.partition("?")[0].removeprefix("/").partition("/")
         name, _, key = route.partition("/")
         has_token = slash and secrets.compare_digest(token.encode(), self.server.token.encode())
@@ -160,7 +159,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.writelines(body)
 
-    def _get(self, name: str, key: str) -> _Answer:
+    def _get(self, name: str, key: str) -> _Response:
         if not name:
             return HTTPStatus.OK, "text/html", _page(*self.server.page_data())
         if name == "stamp":
@@ -172,15 +171,15 @@ class _Handler(BaseHTTPRequestHandler):
             return _json(part)
         return _text(HTTPStatus.NOT_FOUND, "There is no such page or attempt.")
 
-    def _post(self, name: str, key: str) -> _Answer:
-        # Any site can make a browser post to this address, but the browser then names that site.
+    def _post(self, name: str, key: str) -> _Response:
+        # Any site can make a browser post to this address, but the browser then sends that site as the Origin.
         if self.headers.get("Origin") != f"http://{self.headers['Host']}":
             return _text(HTTPStatus.FORBIDDEN, "Only the viewer's own page may save a mark.")
         if name != "marks" or key not in self.server.contents.by_id or not self.server.contents.scope.has_text:
             return _text(HTTPStatus.NOT_FOUND, "There is no such attempt to mark.")
         length = self.headers.get("Content-Length", "")
-        if not re.fullmatch(r"[0-9]{1,9}", length) or int(length) > _MOST_BODY_BYTES:
-            return _text(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"Send a length of at most {_MOST_BODY_BYTES:,} bytes.")
+        if not re.fullmatch(r"[0-9]{1,9}", length) or int(length) > _MAX_BODY_BYTES:
+            return _text(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"Send a length of at most {_MAX_BODY_BYTES:,} bytes.")
         try:
             return _json(self.server.mark(key, load_json(self.rfile.read(int(length)), _Note)))
         except (ValueError, hab.HabError) as error:
@@ -189,16 +188,16 @@ class _Handler(BaseHTTPRequestHandler):
 
 def _page(data: hab.Json, later: Future[hab.Json]) -> Iterator[bytes]:
     yield page_start(data, served=True)
-    # The status has gone out, so only the page can tell of a failure.
+    # The status is already sent, so a failure can only be reported in the page.
     failure = later.exception()
-    yield page_end({"failure": f"The results cannot be summed up: {failure!r}"} if failure else later.result())
+    yield page_end({"failure": f"The results cannot be computed: {failure!r}"} if failure else later.result())
 
 
-def _text(status: HTTPStatus, text: str) -> _Answer:
+def _text(status: HTTPStatus, text: str) -> _Response:
     return status, "text/plain", text.encode(errors="replace")
 
 
-def _json(value: object) -> _Answer:
+def _json(value: object) -> _Response:
     return HTTPStatus.OK, "application/json", embeddable(value).encode()
 
 

@@ -1,4 +1,4 @@
-"""What a page that is made to be passed on shows in place of restricted names."""
+"""Codes that replace restricted task names and metadata in an HTML file, which may be shared."""
 
 import re
 from typing import Any
@@ -6,10 +6,10 @@ from typing import Any
 from attrs import evolve
 
 from hab.record.query import Entry
-from hab_analysis.results.columns import columns_of
+from hab_analysis.results.suite_columns import columns_of
 
-#: Metadata whose text is the record's own, and never from a task's files or their names.
-_OURS = frozenset(
+#: Metadata that hab writes itself, and that never comes from a task's files or their names.
+_SAFE_KEYS = frozenset(
     {"attempt_id", "run_id", "suite", "status", "stop_reason", "sampling", "causes", "cause_counts"}
     | {"harness", "harness_version", "hab_version", "model", "options", "variant", "instruction", "judge", "sandbox"}
     | {"branch_kind", "branch_id", "branch_edits", "parent_attempt_id", "slip", "rescored_from"}
@@ -18,23 +18,23 @@ _NAME = re.compile(r"[\w.+-]+")
 
 
 class Codes:
-    """Numbers for restricted values, which hold within one page. Equal values stay equal, so no figure changes."""
+    """Numbered codes for restricted values, valid within one page. Equal values stay equal, so no figure changes."""
 
     def __init__(self) -> None:
         self._tasks: dict[str, str] = {}
         self._values: dict[str, dict[str, str]] = {}
 
     def conceal(self, entry: Entry) -> Entry:
-        """The entry with codes in its metadata. It keeps its task's id, to find its files by, until `rename`."""
+        """The entry with codes in its metadata. The task id locates its files, so `rename` codes that later."""
         attempt = entry.attempt
         self._tasks.setdefault(attempt.task_id, f"restricted-task-{len(self._tasks) + 1}")
-        # A column that matches text counts by the suite's own words.
-        kept = _OURS | {column.key for column in columns_of(attempt.suite) if column.matching}
+        # A column with `matching` needs the real value, which is one of the suite's fixed words.
+        kept = _SAFE_KEYS | {column.key for column in columns_of(attempt.suite) if column.matching}
         metadata = {key: value if key in kept else self._coded(key, value) for key, value in attempt.metadata.items()}
         return evolve(entry, attempt=evolve(attempt, metadata={**metadata, "restricted": True}))
 
     def rename(self, data: Any) -> Any:
-        """JSON data with a code wherever it names a concealed task, in a sentence too."""
+        """JSON data with a code in place of each concealed task's name, including inside sentences."""
         if not self._tasks:
             return data
         if isinstance(data, str):
@@ -48,11 +48,11 @@ class Codes:
         return self._tasks.get(name, name) + word[0].removeprefix(name)
 
     def _coded(self, key: str, value: object) -> object:
-        # An id that is a number may be that of a medical record.
+        # An id that is a number may be a medical record number.
         is_figure = isinstance(value, int | float) and not key.endswith("_id")
         if key.endswith("sha256") or is_figure or not value:
             return value
         if isinstance(value, list):
-            return [self._coded(key, each) for each in value]
+            return [self._coded(key, item) for item in value]
         known = self._values.setdefault(key, {})
         return known.setdefault(repr(value), f"restricted-{len(known) + 1}")

@@ -13,8 +13,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 import hab
-from hab.terminal import count, printable, say
-from hab_cli.console.results import dollars, print_results
+from hab.terminal import count, dollars, printable, say
+from hab_cli.console.results import print_results
 from hab_engine.plan import Agent, Plan
 from hab_engine.session import Session
 
@@ -45,7 +45,7 @@ def _described(agent: Agent) -> str:
 
 def _prices(agent: Agent) -> str:
     if prices := agent.prices():
-        return f" (${prices[0]:.2f} in and ${prices[1]:.2f} out for a million tokens)"
+        return f" ({dollars(prices[0])} in and {dollars(prices[1])} out for a million tokens)"
     return " (price unknown)" if agent.model else ""
 
 

@@ -6,7 +6,7 @@ from statistics import fmean
 
 import hab
 from hab.record.query import Entry, read, split
-from hab.terminal import print_table
+from hab.terminal import dollars, print_table
 from hab_analysis.results.by_task import total
 from hab_engine.plan import Agent, Slot
 
@@ -38,10 +38,6 @@ def print_results(run: hab.Run, agents: Sequence[Agent]) -> list[str]:
     return lines
 
 
-def dollars(amount: float) -> str:
-    return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
-
-
 def _figures(entries: Sequence[Entry]) -> tuple[object, ...]:
     attempts = [entry.attempt for entry in entries]
     statuses = Counter(attempt.status for attempt in attempts)
@@ -52,7 +48,7 @@ def _figures(entries: Sequence[Entry]) -> tuple[object, ...]:
         _passed(entries),
         f"{fmean(rewards):.3f}" if rewards else None,
         statuses["error"],
-        "unknown" if cost is None else dollars(cost),
+        dollars(cost),
     )
 
 

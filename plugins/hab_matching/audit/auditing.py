@@ -16,7 +16,7 @@ from attrs import frozen
 import hab
 import hab_models
 from hab.cli import Choice
-from hab.terminal import count, printable, progress, say
+from hab.terminal import count, dollars, printable, progress, say
 from hab_matching.audit import planning
 from hab_matching.audit.outcomes import show_summary, summarise, topic_outcomes
 from hab_matching.audit.planning import (
@@ -205,7 +205,7 @@ def _usage(usage: hab.Usage) -> dict[str, Any]:
 
 
 def _describe(usage: hab.Usage) -> str:
-    cost = "an unknown cost" if usage.cost_usd is None else f"a cost of ${usage.cost_usd:,.2f}"
+    cost = "an unknown cost" if usage.cost_usd is None else f"a cost of {dollars(usage.cost_usd)}"
     return f"{usage.input_tokens:,} input and {usage.output_tokens:,} output tokens, at {cost}"
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import hab
 from hab.testing import Call, Fail, Say, ScriptedModel
-from hab_analysis.results.columns import combine, measure
+from hab_analysis.results.suite_columns import combine, measure
 from support import commands
 from support.records import RunBuilder
 

@@ -209,7 +209,7 @@ def test_bad_usage_is_refused(run, tmp_path, command):
 
 def test_help_loads_no_statistics():
     imports = run_hab("report", "--help", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    assert "hab_analysis.report.commands" in imports
+    assert "hab_analysis.commands" in imports
     assert "scipy" not in imports
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats as reference
 
-from hab_analysis.results import beta, stats
+from hab_analysis.results import stats
 
 TRIALS = 600
 # Three standard errors of a simulated coverage below 95%.
@@ -21,11 +21,6 @@ POPULATIONS = {
     "all or nothing": (lambda draw, n: 1.0 * (draw.random(n) < 0.3), 0.3),
 }
 shares = st.lists(st.floats(0, 1), min_size=1, max_size=30)
-
-
-@given(st.floats(1e-30, 1e6), st.floats(1, 1e6))
-def test_the_beta_quantile_is_scipys(a, b):
-    assert beta.lower_quantile(a, b, 0.025) == pytest.approx(reference.beta.ppf(0.025, a, b), abs=1e-9)
 
 
 @pytest.mark.parametrize(("passes", "tasks"), [(0, 1), (1, 1), (0, 3), (3, 3), (2, 9), (0, 110), (47, 110), (110, 110)])
@@ -142,6 +137,6 @@ def test_the_detectable_difference_is_found_about_four_times_in_five(tasks, atte
 
 
 def test_too_few_tasks_can_detect_nothing():
-    assert stats.sign_flip_p_value([1] * (stats.FEWEST_TASKS - 1)) > stats.LEVEL
-    assert stats.detectable_difference([1] * (stats.FEWEST_TASKS - 1)) is None
-    assert stats.detectable_difference([0] * stats.FEWEST_TASKS) == pytest.approx(0.8 ** (1 / 6), abs=1e-3)
+    assert stats.sign_flip_p_value([1] * (stats.MIN_TASKS - 1)) > stats.LEVEL
+    assert stats.detectable_difference([1] * (stats.MIN_TASKS - 1)) is None
+    assert stats.detectable_difference([0] * stats.MIN_TASKS) == pytest.approx(0.8 ** (1 / 6), abs=1e-3)

@@ -164,7 +164,7 @@ def test_the_policy_stops_a_script_that_is_slipped_into_the_page(browser, run, w
 def test_a_full_page_keeps_failures_and_points_to_the_server(page, run, tmp_path, command, monkeypatch):
     large = conversation(("cat", "x" * 200_000))
     passed, failed = (run.add("task_3", passed=verdict, trajectory=large) for verdict in (True, False))
-    monkeypatch.setattr(hab_analysis.viewer.page, "MOST_EMBEDDED_BYTES", 300_000)
+    monkeypatch.setattr(hab_analysis.viewer.page, "MAX_EMBEDDED_BYTES", 300_000)
     file = tmp_path / "report.html"
     assert "lacks the steps of 1 attempt." in command("report", run.path, "--html", file).err
     page.goto(f"{file.as_uri()}#/attempt/{failed.attempt_id}")

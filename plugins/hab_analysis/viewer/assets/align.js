@@ -1,10 +1,10 @@
 // Lining up the steps of two attempts, and finding what differs between two texts.
 
 // Past this many pairs of steps, they are lined up by position.
-const MOST_ALIGNED = 1e6;
-const MOST_DIFFERENCES = 60;
+const MAX_ALIGNED = 1e6;
+const MAX_DIFFERENCES = 60;
 
-/** A step with texts that stand for it: what it set out to do, all that it did and got, and how it put that. */
+/** A step with keys to compare it by: its `intent`, its `actions` with their results, and its `words`. */
 function fingerprinted(step, detail) {
   const contents = (index) => detail.events[index].blocks.map((block) => [block.text, block.images]);
   const of = (kind) => step.blocks.filter((block) => block.kind === kind).map((block) => [block.title, block.text]);
@@ -12,26 +12,26 @@ function fingerprinted(step, detail) {
   const outputs = step.blocks.filter((block) => "event" in block).map((block) => contents(block.event));
   return {
     step,
-    aim: JSON.stringify(calls.length ? calls : inputs),
+    intent: JSON.stringify(calls.length ? calls : inputs),
     callWords: new Set(calls.flat().join(" ").split(/\s+/, 40).filter(Boolean)),
-    // Two variants often have different prompts, which is no parting of their ways.
-    deed: JSON.stringify([calls, outputs, step.number > 1 && inputs, !calls.length && of("message")]),
+    // Two variants often have different prompts, which does not count as a divergence.
+    actions: JSON.stringify([calls, outputs, step.number > 1 && inputs, !calls.length && of("message")]),
     words: JSON.stringify([inputs, of("reasoning"), of("message")]),
   };
 }
 
-/** 1 for steps with one aim, less for calls that share most of their words, and else 0. */
+/** 1 for steps with the same intent, less for calls that share most of their words, and otherwise 0. */
 function likeness(a, b) {
-  if (a.aim === b.aim) return 1;
+  if (a.intent === b.intent) return 1;
   let shared = 0;
   for (const word of a.callWords) shared += b.callWords.has(word);
   const share = shared / (1 + Math.max(a.callWords.size, b.callWords.size));
   return share >= 0.4 ? share : 0;
 }
 
-/** The pairs of indexes, in order, that are most alike in all. */
+/** The pairs of indexes, in order, with the highest total likeness. */
 function bestPairs(a, b) {
-  if (a.length * b.length > MOST_ALIGNED) return [];
+  if (a.length * b.length > MAX_ALIGNED) return [];
   const best = Array.from({ length: a.length + 1 }, () => new Float64Array(b.length + 1));
   for (let i = a.length - 1; i >= 0; i--) {
     for (let j = b.length - 1; j >= 0; j--) {
@@ -53,7 +53,7 @@ function aligned(details) {
   const [a, b] = details.map((detail) => stepsOf(detail).map((step) => fingerprinted(step, detail)));
   const rows = [];
   const add = (left, right) => {
-    const state = left?.deed !== right?.deed ? "differs" : left.words === right.words ? "same" : "reworded";
+    const state = left?.actions !== right?.actions ? "differs" : left.words === right.words ? "same" : "reworded";
     rows.push({ steps: [left?.step, right?.step], state });
   };
   let [i, j] = [0, 0];
@@ -66,11 +66,11 @@ function aligned(details) {
 
 /** A pattern for the lines or words of `text` that `other` lacks. There is none where the two have little in common. */
 function differences(text, other, byLine) {
-  const units = (whole) => distinct(whole.split(byLine ? /\r?\n/ : /\s+/).filter((unit) => unit.trim()));
-  const [own, theirs] = [units(text), new Set(units(other))];
-  const added = own.filter((unit) => !theirs.has(unit));
-  if (!added.length || added.length === own.length || added.length > MOST_DIFFERENCES) return null;
-  // A long line is known by its start, which keeps the pattern small.
+  const unitsOf = (whole) => distinct(whole.split(byLine ? /\r?\n/ : /\s+/).filter((unit) => unit.trim()));
+  const [units, otherUnits] = [unitsOf(text), new Set(unitsOf(other))];
+  const added = units.filter((unit) => !otherUnits.has(unit));
+  if (!added.length || added.length === units.length || added.length > MAX_DIFFERENCES) return null;
+  // A long line is matched by its start, which keeps the pattern small.
   const source = added
     .map((unit) => literally(unit.slice(0, 2000)) + (unit.length > 2000 ? (byLine ? ".*" : "\\S*") : ""))
     .join("|");

@@ -4,7 +4,7 @@ const main = document.querySelector("main");
 const byId = (id) => document.getElementById(id);
 const POLL_MS = 2000;
 const scrolled = new Map();
-// The address at which the reader left each tab.
+// The URL at which the reader left each tab.
 const leftAt = new Map();
 let shown = {};
 let suiteInView = "";
@@ -26,7 +26,7 @@ const VIEWS = {
   detectors: detectorsView,
   marks: marksView,
 };
-// Whether each tab has anything to show. The views that have no tab belong to the attempts'.
+// Whether each tab has anything to show. The views that have no tab belong to the Attempts tab.
 const TABS = {
   results: () => true,
   attempts: () => true,
@@ -61,7 +61,7 @@ function pointTabs() {
 
 async function navigate(place = scrolled.get(location.hash)) {
   const { path, parameters } = route();
-  const own = ++navigations;
+  const ticket = ++navigations;
   let view;
   try {
     view = await VIEWS[viewName(path)](path.split("/").slice(1), parameters);
@@ -69,7 +69,7 @@ async function navigate(place = scrolled.get(location.hash)) {
     view = { title: "Not found", content: h("p.empty", null, error.message) };
     if (error.constructor !== Error) reportError(error);
   }
-  if (!view || own !== navigations) return;
+  if (!view || ticket !== navigations) return;
   document.title = spelledOut(`${view.title} · HealthAgentBench`);
   pointTabs();
   setChildren(main, view.content);
@@ -82,7 +82,7 @@ async function navigate(place = scrolled.get(location.hash)) {
   else if (focused) focused.scrollIntoView({ block: "center" });
 }
 
-/** What holds for every view: that the page is filtered, that a run is unfinished, and whose data it quotes. */
+/** What every view shows: the active filter, unfinished runs, and credits for the quoted data. */
 function drawFrame(problem) {
   const filtered = data.where.length > 0 && `Filtered: only attempts with ${data.where.join(" and ")}`;
   const unfinished = data.unfinished.map((line) => (data.served ? line : `${line} (when this page was written)`));
@@ -91,7 +91,7 @@ function drawFrame(problem) {
       byId(id),
       texts.filter(Boolean).map((text) => h("p", null, text)),
     );
-  const noText = !data.hasText && "Without text: no note, record or trajectory is in this page";
+  const noText = !data.hasText && "Without text: this page has no task text or trajectory";
   const withheld =
     data.nWithheld > 0 && `Restricted data: the text and names of ${count(data.nWithheld, "attempt")} are left out`;
   lines("notices", [problem, filtered, withheld || noText, ...unfinished, ...data.problems]);
@@ -126,7 +126,7 @@ async function poll() {
     const isBusy = document.hidden || document.activeElement.matches("select:is(:open)");
     if (!isBusy && (await (await ask("stamp")).text()) !== data.stamp) {
       const [savedBefore, overview] = [nSaved, await (await ask("overview")).json()];
-      // A note that was saved meanwhile is not in it. The next one brings everyone's.
+      // This overview lacks a note that was saved meanwhile. The next poll fetches all marks.
       load(nSaved === savedBefore ? overview : { ...overview, marks: data.marks, stamp: "" });
       if (shown.isFinished) updateMarks();
       else await redraw();
@@ -167,14 +167,14 @@ const KEYS = {
   "/": () => main.querySelector("input")?.focus(),
 };
 
-// The results come last in the page, and a server may still be working them out.
+// The results come last in the page, and a server may still be computing them.
 document.documentElement.style.colorScheme = storedTheme();
-setChildren(main, h("p.empty", null, `Summing up ${count(data.attempts.length, "attempt")}…`));
+setChildren(main, h("p.empty", null, `Summarising ${count(data.attempts.length, "attempt")}…`));
 if (document.readyState === "loading") await new Promise((done) => addEventListener("DOMContentLoaded", done));
 try {
   Object.assign(data, embedded("results"));
 } catch {
-  // They broke off in the middle.
+  // The page was cut off in the middle of the results.
 }
 if (!data.suites) {
   setChildren(main, h("p.empty", null, data.failure ?? "This page was cut short. Load it again."));

@@ -1,4 +1,4 @@
-// Every attempt, with filters.
+// The list of attempts, with filters.
 
 const FILTERS = {
   suite: (attempt) => [attempt.suite],
@@ -11,13 +11,13 @@ const FILTERS = {
   by: (attempt) => attempt.by,
 };
 
-/** The list's filters and search as one text. An attempt's address holds it, for its previous and next buttons. */
+/** The list's filters and search as a query string. An attempt's URL holds it, for its previous and next buttons. */
 const listName = (chosen) =>
   new URLSearchParams(
     ["q", ...Object.keys(FILTERS)].filter((name) => chosen[name]).map((name) => [name, chosen[name]]),
   ).toString();
 
-/** The cells with which a row about an attempt begins. */
+/** The first cells of any row about an attempt. */
 function attemptCells(attempt, parameters) {
   const place = [attempt.id.slice(0, 8), parameters?.step].filter(Boolean).join("-");
   return [
@@ -30,8 +30,6 @@ function attemptCells(attempt, parameters) {
     h("td", null, agentName(attempt.agent)),
   ];
 }
-
-const labelText = (label) => `step ${label.step}, ${label.origin}`;
 
 function attemptRow(attempt, list) {
   const { label } = attempt;
@@ -75,7 +73,7 @@ function attemptsView(_, chosen) {
     const [attempts, list] = [listed(chosen), listName(chosen)];
     total.textContent = `${whole(attempts.length)} of ${whole(data.sorted.length)}`;
     paged(body, footer, attempts, (attempt) => attemptRow(attempt, list));
-    if (!attempts.length) footer.append(h("p.empty", null, "No attempt fits these filters."));
+    if (!attempts.length) footer.append(h("p.empty", null, "No attempt matches these filters."));
   };
   const change = (name, value) => {
     chosen[name] = value;

@@ -5,7 +5,7 @@ const data = {};
 const naturally = new Intl.Collator("en", { numeric: true }).compare;
 const distinct = (items) => [...new Set(items)];
 
-/** Take an overview: the page's own, or a newer one from the server. */
+/** Load an overview: the embedded one, or a newer one from the server. */
 function load(overview) {
   Object.assign(data, overview);
   // Collating is slow, so each name is ranked once.
@@ -21,20 +21,20 @@ function load(overview) {
 const embedded = (id) => JSON.parse(document.getElementById(id)?.textContent ?? null);
 load(embedded("overview"));
 
-// Characters that would be invisible, or would turn the text around. They are shown by name.
-// The two joiners are not, since emoji and some scripts are written with them.
+// Characters that would be invisible, or would reverse the text's direction, are shown by name.
+// The two joiners are exempt, since emoji and some scripts are written with them.
 const CONTROL = /((?![\t\n\u200c\u200d]|\r\n)[\p{Cc}\p{Cf}\p{Zl}\p{Zp}])/u;
 const CONTROL_NAMES = { 0: "NUL", 7: "BEL", 8: "BS", 11: "VT", 12: "FF", 13: "CR", 27: "ESC", 127: "DEL" };
 const controlName = (character, code = character.codePointAt(0)) =>
   CONTROL_NAMES[code] ?? `U+${code.toString(16).toUpperCase().padStart(4, "0")}`;
 const CONTROLS = new RegExp(CONTROL, "gu");
 const spelledOut = (text) => text.replace(CONTROLS, (found) => `<${controlName(found)}>`);
-// An element each for the controls of a binary file would stall the browser.
-const MOST_CONTROL_ELEMENTS = 1000;
+// One element per control character of a binary file would stall the browser.
+const MAX_CONTROL_ELEMENTS = 1000;
 
 function appendText(element, text) {
   const parts = text.split(CONTROL);
-  if (parts.length > 2 * MOST_CONTROL_ELEMENTS || element instanceof SVGElement) element.append(spelledOut(text));
+  if (parts.length > 2 * MAX_CONTROL_ELEMENTS || element instanceof SVGElement) element.append(spelledOut(text));
   else element.append(...parts.map((part, at) => (at % 2 ? h("span.control", null, controlName(part)) : part)));
 }
 
@@ -74,7 +74,7 @@ const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
 const literally = (text) => text.replace(/[.*+?^${}()|[\]\\]/g, "\\$&");
 const capital = (text) => text[0].toUpperCase() + text.slice(1);
 
-/** An exact half goes to the even digit, as it does in the terminal. */
+/** Rounds an exact half to the even digit, as Python does. */
 function fixed(value, digits) {
   const scaled = value * 10 ** digits;
   const isHalf = Number.isInteger(value * 2 ** (digits + 1)) && !Number.isInteger(scaled);
@@ -109,7 +109,7 @@ function route(hash = location.hash) {
   return { path, parameters: Object.fromEntries(new URLSearchParams(query)) };
 }
 
-/** Note a view's state in the address, so that it can be shared, without adding to the history. */
+/** Store a view's state in the URL, so that it can be shared, without adding to the history. */
 function remember(changes) {
   const { path, parameters } = route();
   const address = link(path, { ...parameters, ...changes });
@@ -131,7 +131,7 @@ async function ask(path, request) {
   return response;
 }
 
-/** What only some views need. parts.py lists the kinds. */
+/** Load data that only some views need. `PARTS` in page_data.py lists the kinds. */
 async function loadPart(kind, key) {
   if (data.served) return (await ask(`${kind}s/${encodeURIComponent(key)}`)).json();
   const part = embedded(`${kind}-${key}`);

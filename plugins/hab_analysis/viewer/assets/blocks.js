@@ -9,14 +9,14 @@ const FOLD = {
   output: [6, 700],
   note: [6, 700],
 };
-const MOST_MARKS = 2000;
+const MAX_MARKS = 2000;
 const AROUND_MATCH = 120;
 
 /** Where `pattern` matches, as [start, end]. */
 function matches(text, pattern) {
   const found = [];
   for (const each of pattern ? text.matchAll(new RegExp(pattern, `g${pattern.flags}`)) : []) {
-    if (found.push([each.index, each.index + each[0].length]) === MOST_MARKS) break;
+    if (found.push([each.index, each.index + each[0].length]) === MAX_MARKS) break;
   }
   return found;
 }
@@ -58,8 +58,8 @@ class BlockView {
     this.isOpen = false;
     this.pattern = null;
     this.isCapped = false;
-    // How many matches beyond the head are drawn out while it is folded.
-    this.foldedHits = MOST_MARKS;
+    // How many matches are shown as excerpts while it is folded.
+    this.foldedHits = MAX_MARKS;
     this.heading = { reasoning: "Reasoning", output: failed && "Error" }[kind];
     this.label = h("span.label");
     this.body = h("pre", { hidden: !this.text && images.length > 0 });
@@ -118,7 +118,7 @@ class BlockView {
     const end = this.isOpen ? this.text.length : this.head.length;
     const shown =
       hits.at(-1)?.[1] > end ? excerpts(this.text, hits.slice(0, this.foldedHits)) : marked(this.text, hits, 0, end);
-    this.isCapped = hits.length === MOST_MARKS;
+    this.isCapped = hits.length === MAX_MARKS;
     setChildren(this.label, this.heading || marked(this.name, matches(this.name, this.pattern)));
     setChildren(this.body, this.text ? shown : h("span.hint", null, "(empty)"));
     this.element.classList.toggle("open", this.isOpen && this.isLong);

@@ -1,4 +1,4 @@
-// A parent's steps, each with the branches that went on after it and how many of those passed.
+// A parent's steps, each with the branches that continued from it and how many of them passed.
 
 const RATE = {
   value: (group) => (group.judged ? group.passes / group.judged : null),
@@ -33,21 +33,21 @@ async function branchesView([id]) {
   const rows = distinct([0, ...steps.keys(), ...groups.keys()])
     .sort((a, b) => a - b)
     .map((number) => {
-      const own = groups.get(number) ?? [null];
+      const members = groups.get(number) ?? [null];
       const isBlamed = detail.label?.step === number;
       const title = h(
         "th",
-        { scope: "row", rowspan: own.length },
+        { scope: "row", rowspan: members.length },
         h(
           "a",
           { href: attemptLink(parent, { step: number }), "data-place": `step-${number}` },
           number ? `Step ${number}` : "The start",
         ),
-        isBlamed && [" ", originBadge(detail.label)],
+        isBlamed && [" ", originBadge(detail.label, labelText(detail.label))],
         isBlamed && h("p.hint.why", null, detail.label.detail),
         steps.has(number) && gist(steps.get(number)),
       );
-      return own.map((group, at) =>
+      return members.map((group, at) =>
         h(
           `tr.${isBlamed ? "blamed" : ""}`,
           null,
@@ -64,7 +64,7 @@ async function branchesView([id]) {
     h("th"),
   ];
   const hint =
-    "A branch replays the parent up to a step, and goes on from there. Unchanged ones are plotted. Each dot opens one beside the parent.";
+    "A branch replays the parent up to a step, and continues from there. Unedited branches are plotted. Each dot opens a branch beside the parent.";
   const body = groups.size
     ? table("branches", head, h("tbody", null, rows))
     : h("p.empty", null, "This attempt has no branches. The commands hab locate and hab branch make them.");

@@ -30,9 +30,9 @@ function flipsCard(comparison, spell, parameter) {
     const sides = agents.map((names) => (byTask.get(flip.task_id) ?? []).filter((each) => names.includes(each.agent)));
     // The best attempt of the side that won, and the worst of the other.
     const sign = Math.sign(flip.b - flip.a);
-    const telling = sides.map(
-      (own, at) =>
-        own.filter((each) => each.reward != null).sort((x, y) => (at ? -sign : sign) * (x.reward - y.reward))[0],
+    const examples = sides.map(
+      (members, at) =>
+        members.filter((each) => each.reward != null).sort((x, y) => (at ? -sign : sign) * (x.reward - y.reward))[0],
     );
     return h(
       "tr",
@@ -42,7 +42,7 @@ function flipsCard(comparison, spell, parameter) {
         { scope: "row" },
         h(
           "a",
-          { href: telling.every(Boolean) && pairLink(...telling), "data-place": flip.task_id },
+          { href: examples.every(Boolean) && pairLink(...examples), "data-place": flip.task_id },
           breakable(flip.task_id),
         ),
       ),
@@ -107,10 +107,10 @@ async function compareView(_, parameters) {
   const agents = distinct([...inSuite, ...data.attempts.map((attempt) => attempt.agent)]);
   const isGiven = data.isCompared && !parameters.a && !parameters.b;
   if (agents.length < 2 && !isGiven) throw new Error("A comparison takes two agents.");
-  // Two that have a model say more than a model and a baseline.
-  const usual = agents.toSorted((x, y) => data.baselines.includes(x) - data.baselines.includes(y));
-  const b = parameters.b ?? usual.find((agent) => agent !== parameters.a);
-  const a = parameters.a ?? usual.find((agent) => agent !== b);
+  // By default, compare two models and not a model with a baseline.
+  const preferred = agents.toSorted((x, y) => data.baselines.includes(x) - data.baselines.includes(y));
+  const b = parameters.b ?? preferred.find((agent) => agent !== parameters.a);
+  const a = parameters.a ?? preferred.find((agent) => agent !== b);
   const choose = (changes) => link("compare", { suite: parameters.suite, a, b, ...changes });
   const menu = (side, chosen) =>
     h(
@@ -140,7 +140,7 @@ async function compareView(_, parameters) {
     (x, y) => (y.suite === parameters.suite) - (x.suite === parameters.suite),
   );
   const content = [
-    titleBar("Compare", "Paired by task, so that a hard task weighs on both sides alike.", controls),
+    titleBar("Compare", "Paired by task, so that a hard task affects both sides equally.", controls),
     found.problem && warning(found.problem),
     shown.map(comparisonCards),
   ];

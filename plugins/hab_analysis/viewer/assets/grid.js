@@ -1,6 +1,6 @@
-// Tasks down, agents across, and one square for each attempt.
+// The task grid: a row per task, a column per agent and a square per attempt.
 
-const MOST_SQUARES = 12;
+const MAX_SQUARES = 12;
 // A few more than the box shows. Scrolling adds the rest, since thousands of squares are slow to draw.
 const GRID_ROWS = 25;
 const meanReward = (attempts) => {
@@ -39,7 +39,7 @@ function square(attempt, href) {
 
 function gridCell(attempts) {
   const [first] = attempts;
-  const rest = attempts.length - MOST_SQUARES;
+  const rest = attempts.length - MAX_SQUARES;
   const href = first && link("attempts", { suite: first.suite, agent: first.agent, task: first.task });
   const more = rest > 0 && h("a.rest", { href, tabindex: -1 }, `+${rest}`);
   return h(
@@ -48,7 +48,7 @@ function gridCell(attempts) {
     h(
       "div.squares",
       null,
-      attempts.slice(0, MOST_SQUARES).map((attempt) => square(attempt)),
+      attempts.slice(0, MAX_SQUARES).map((attempt) => square(attempt)),
       more,
     ),
   );
@@ -74,7 +74,7 @@ function moveInGrid(event) {
 function taskGrid(suite, attempts) {
   const agents = suite.groups.map((group) => group.agent);
   const rows = [...Map.groupBy(attempts, (attempt) => attempt.task)]
-    .map(([task, own]) => ({ task, cells: agents.map((agent) => own.filter((attempt) => attempt.agent === agent)) }))
+    .map(([task, members]) => ({ task, cells: agents.map((agent) => members.filter((attempt) => attempt.agent === agent)) }))
     .sort((a, b) => naturally(a.task, b.task));
   const onfocusin = ({ target }) => {
     body.querySelector("[tabindex='0']")?.setAttribute("tabindex", -1);
@@ -102,7 +102,7 @@ function taskGrid(suite, attempts) {
       drawRow,
       GRID_ROWS,
     );
-    setChildren(footer, !ranked.length && h("p.empty", null, "No task fits this search."));
+    setChildren(footer, !ranked.length && h("p.empty", null, "No task matches this search."));
     body.querySelector("a")?.setAttribute("tabindex", 0);
   };
   const search = (q) => {
@@ -124,7 +124,7 @@ function taskGrid(suite, attempts) {
   const verdicts = distinct(attempts.map((attempt) => attempt.verdict)).filter((verdict) => verdict !== "scored");
   const legend = verdicts.map((verdict) => h("li", null, h("span.square", { "data-verdict": verdict }), verdict));
   if (attempts.some((attempt) => attempt.branch))
-    legend.push(h("li", null, h("span.square.branched", { "data-verdict": "" }), "a branch, in no pass rate"));
+    legend.push(h("li", null, h("span.square.branched", { "data-verdict": "" }), "a branch, not counted in the pass rate"));
   return card(
     "Tasks",
     "Each square opens an attempt.",

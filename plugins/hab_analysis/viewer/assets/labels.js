@@ -1,16 +1,15 @@
-// What is known of an attempt beyond its verdict: the step that lost it, what it grew from, and what detectors say.
+// An attempt's error step or evidence step, its parent and branches, and detectors' predictions.
 
-const HEADLINES = {
-  located: (step) => `Step ${step} lost this attempt`,
-  injected: (step) => `A slip was planted at step ${step}`,
-  explained: (step) => `The first miss was in view at step ${step}`,
-};
+// A label's origin is `located` or `injected` for an error step, and `evidence` for an evidence step.
+const isErrorStep = (label) => label.origin !== "evidence";
+const labelText = (label) => (isErrorStep(label) ? `error step ${label.step}, ${label.origin}` : `evidence step ${label.step}`);
+const headline = (label) => `${isErrorStep(label) ? "Error" : "Evidence"} step ${label.step}`;
 const branchesLink = (attempt) => link(`branches/${encodeURIComponent(attempt.id)}`);
 const pairLink = (a, b) => link(`pair/${encodeURIComponent(a.id)}/${encodeURIComponent(b.id)}`);
 const originBadge = (label, text = label.origin) => h("span.badge.origin", { "data-origin": label.origin }, text);
 const share = (group) => `${whole(group.passes)} of ${whole(group.judged)}`;
 
-/** The branches that nobody changed, which measure how the parent stood before their first step. */
+/** The unedited branches, which measure the parent's pass rate before their first step. */
 const probesOf = (detail) => detail.branches.filter((group) => group.isPlain && group.judged > 0);
 
 function passRateStrip(attempt, { label, ...detail }) {
@@ -30,7 +29,7 @@ function passRateStrip(attempt, { label, ...detail }) {
         group.step > 1 ? `step ${group.step - 1}` : "no step",
       ),
     );
-  const caption = h("span.hint", null, "The rollouts that passed, going on after:");
+  const caption = h("span.hint", null, "Rollouts that passed when continued after:");
   return probes.length > 0 && [caption, h("a.strip", { href: branchesLink(attempt) }, probes.map(bar))];
 }
 
@@ -60,15 +59,15 @@ function predictionLine(attempt, prediction, goTo) {
   );
 }
 
-/** Beside an attempt's steps. `goTo(step)` makes a handler that shows that step. */
+/** The card beside an attempt's steps. `goTo(step)` makes a handler that shows that step. */
 function labelCard(attempt, detail, goTo) {
   const { label, searchNotes, branches, predictions } = detail;
-  const headline =
+  const heading =
     label &&
     h(
       "a",
       { href: attemptLink(attempt, { step: label.step }), onclick: goTo(label.step) },
-      HEADLINES[label.origin](label.step),
+      headline(label),
     );
   const nBranches = sum(branches.map((group) => group.attempts.length));
   const links = [
@@ -76,8 +75,8 @@ function labelCard(attempt, detail, goTo) {
     nBranches > 0 && h("a.action", { href: branchesLink(attempt) }, count(nBranches, "branch", "branches")),
   ];
   const parts = [
-    label && [h("h2", null, headline, " ", originBadge(label)), h("p.hint", null, label.detail)],
-    searchNotes.map((note) => h("p.hint", null, `Rollouts found no step. ${note}`)),
+    label && [h("h2", null, heading, " ", isErrorStep(label) && originBadge(label)), h("p.hint", null, label.detail)],
+    searchNotes.map((note) => h("p.hint", null, `Rollouts found no error step. ${note}`)),
     predictions.map((prediction) => predictionLine(attempt, prediction, goTo)),
     passRateStrip(attempt, detail),
     links.some(Boolean) && h("div.controls", null, links),
@@ -85,40 +84,40 @@ function labelCard(attempt, detail, goTo) {
   return parts.flat().some(Boolean) && h("section.card.known", null, parts);
 }
 
-/** What the header of a step says of it. */
+/** The badges in a step's header. */
 function stepBadges(attempt, detail, number) {
   const { branch, slip } = attempt;
   const { label } = detail;
   return [
-    label?.step === number && label.origin !== "explained" && originBadge(label, `went wrong here, ${label.origin}`),
+    label?.step === number && isErrorStep(label) && originBadge(label, `error step, ${label.origin}`),
     slip?.step === number &&
       label?.origin !== "injected" &&
       originBadge({ origin: "injected" }, `injected: ${phrase(slip.kind)}`),
-    branch?.step > number && h("span.badge.neutral", null, "the parent's"),
+    branch?.step > number && h("span.badge.neutral", null, "replayed"),
     probesOf(detail)
       .filter((group) => group.step === number + 1)
       .map((group) => h("span.badge.neutral", { title: group.agent }, `${share(group)} pass after it`)),
   ];
 }
 
-/** On the first view, a way in to the fails whose step was established by experiment. */
-function locatedCard(suite, attempts) {
+/** On the results view, links to the fails that have an error step. */
+function errorStepsCard(suite, attempts) {
   const known = attempts.filter((attempt) => attempt.label?.detail);
   const row = (attempt) =>
     h(
       "a",
       { href: attemptLink(attempt, { step: attempt.label.step }) },
-      h("b", null, HEADLINES[attempt.label.origin](attempt.label.step), " ", originBadge(attempt.label)),
+      h("b", null, headline(attempt.label), " ", originBadge(attempt.label)),
       h("span", null, breakable(attempt.task), " · ", agentName(attempt.agent)),
       h("span.hint", null, attempt.label.detail),
     );
-  const all = [...Map.groupBy(known, (attempt) => attempt.label.origin)].map(([label, own]) =>
-    h("a.action", { href: link("attempts", { suite: suite.name, label }) }, `All ${whole(own.length)} ${label}`),
+  const all = [...Map.groupBy(known, (attempt) => attempt.label.origin)].map(([label, members]) =>
+    h("a.action", { href: link("attempts", { suite: suite.name, label }) }, `All ${whole(members.length)} ${label}`),
   );
   return (
     known.length > 0 &&
     card(
-      "Where attempts went wrong",
+      "Error steps",
       null,
       known.length > 3 && h("div.controls", null, all),
       h("nav.leads", null, known.slice(0, 3).map(row)),

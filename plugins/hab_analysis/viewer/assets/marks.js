@@ -1,20 +1,20 @@
-// Readers' notes on steps: showing and writing them, and the list of all.
+// Marks, which are readers' notes on steps: showing, writing and listing them.
 
-const MOST_NOTE_CHARS = 2000;
+const MAX_NOTE_CHARS = 2000;
 const signature = (mark) => `${mark.author}, ${mark.marked_at.slice(0, 10)}`;
 const marksOn = (attempt, step) => (data.marks[attempt.id] ?? []).filter((mark) => mark.step === step);
-// Notes that are begun and not saved, by attempt and step. They outlast a visit to another view.
+// Unsaved notes, by attempt and step. They survive a visit to another view.
 const drafts = new Map();
 const draftName = (attempt, step) => `${attempt.id} ${step}`;
 let nSaved = 0;
 addEventListener("beforeunload", (event) => drafts.size > 0 && event.preventDefault());
 
-/** Show what other readers have noted, in a view that is not drawn again. */
+/** Show other readers' new marks without redrawing the view. */
 function updateMarks() {
   for (const element of document.querySelectorAll(".marks")) element.dispatchEvent(new Event("update"));
 }
 
-/** One step's marks. `button` and `edit` open the reader's own, where there is a server to keep it. */
+/** One step's marks. `button` and `edit` edit this reader's mark, if there is a server to store it. */
 function stepMarks(attempt, step) {
   const place = draftName(attempt, step);
   const element = h("div.marks", {
@@ -29,11 +29,11 @@ function stepMarks(attempt, step) {
   const edit = () => {
     if (!data.served) return;
     if (element.querySelector("textarea")) return element.querySelector("textarea").focus();
-    const own = marks().find((mark) => mark.author === data.author);
-    const box = h("textarea", { "aria-label": `Your note on step ${step}`, maxlength: MOST_NOTE_CHARS, rows: 3 });
-    box.value = drafts.get(place) ?? own?.note ?? "";
+    const myMark = marks().find((mark) => mark.author === data.author);
+    const box = h("textarea", { "aria-label": `Your note on step ${step}`, maxlength: MAX_NOTE_CHARS, rows: 3 });
+    box.value = drafts.get(place) ?? myMark?.note ?? "";
     box.addEventListener("input", () =>
-      box.value === (own?.note ?? "") ? drafts.delete(place) : drafts.set(place, box.value),
+      box.value === (myMark?.note ?? "") ? drafts.delete(place) : drafts.set(place, box.value),
     );
     const status = h("span.hint", { role: "alert" }, `Signed ${data.author}. Ctrl+Enter saves.`);
     const save = async (note) => {
@@ -54,9 +54,9 @@ function stepMarks(attempt, step) {
     const buttons = [
       h("button.action.main", { onclick: () => save(box.value) }, "Save"),
       h("button.action", { onclick: close }, "Cancel"),
-      own && h("button.action", { onclick: () => save("") }, "Remove"),
+      myMark && h("button.action", { onclick: () => save("") }, "Remove"),
     ];
-    setChildren(element, notes(marks().filter((mark) => mark !== own)), box, h("div.controls", null, buttons, status));
+    setChildren(element, notes(marks().filter((mark) => mark !== myMark)), box, h("div.controls", null, buttons, status));
     box.focus();
   };
   if (drafts.has(place)) edit();
@@ -68,7 +68,7 @@ function stepMarks(attempt, step) {
 
 function marksView(_, parameters) {
   const marks = Object.entries(data.marks)
-    .flatMap(([id, own]) => own.map((mark) => ({ ...mark, attempt: data.byId.get(id) })))
+    .flatMap(([id, list]) => list.map((mark) => ({ ...mark, attempt: data.byId.get(id) })))
     .sort((a, b) => naturally(b.marked_at, a.marked_at));
   const row = ({ attempt, ...mark }) =>
     h(

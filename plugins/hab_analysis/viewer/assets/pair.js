@@ -1,9 +1,9 @@
-// Two attempts on one task side by side, opened where they part.
+// Two attempts on one task side by side, opened where they diverge.
 
 const SIDES = ["A", "B"];
-const MOST_FOLDED_DIFFERENCES = 3;
+const MAX_FOLDED_DIFFERENCES = 3;
 
-/** The other attempts on the task, with the one that says most about this one first. */
+/** The other attempts on the task, the most informative comparison first. */
 function partnersOf(attempt) {
   const worth = (other) =>
     8 * (other.id === attempt.branch?.parent) +
@@ -25,7 +25,7 @@ function markDifferences(sides) {
         .filter((each) => each.kind === block.kind)
         .map((each) => each.text)
         .join("\n");
-      block.foldedHits = MOST_FOLDED_DIFFERENCES;
+      block.foldedHits = MAX_FOLDED_DIFFERENCES;
       block.show({ pattern: differences(block.text, other, ["output", "prompt"].includes(block.kind)) });
     }
   });
@@ -37,8 +37,8 @@ function noSteps(detail, letter) {
   return detail.threads.length ? null : `No steps of ${letter} were recorded.`;
 }
 
-/** What there is to say of two attempts that part at no step. */
-function noParting(sides, rows) {
+/** The summary for two attempts that diverge at no step. */
+function noDivergence(sides, rows) {
   if (!data.hasText || sides.some(({ detail }) => detail.isWithheld)) return "There are no steps to show.";
   const lacks = sides.map(({ detail }, at) => noSteps(detail, SIDES[at])).filter(Boolean);
   if (lacks.length) return lacks.join(" ");
@@ -62,7 +62,7 @@ class PairRow {
         gist(steps[0]),
         steps.some((step, at) => marksOn(sides[at].attempt, step.number).length) &&
           h("span.badge.neutral", null, "marked"),
-        h("span.hint", null, state === "same" ? "the same" : "the same, in other words"),
+        h("span.hint", null, state === "same" ? "the same" : "the same, worded differently"),
       );
     const ontoggle = () => {
       this.draw();
@@ -94,11 +94,11 @@ class PairRow {
         element: h("p.step.absent", null, noSteps(detail, letter) ?? `${letter} has no such step.`),
       };
     const marks = stepMarks(attempt, step.number);
-    const [inputs, own] = [eventViews(step.added, detail), blockViews(step.blocks, detail)];
+    const [inputs, outputs] = [eventViews(step.added, detail), blockViews(step.blocks, detail)];
     const title = h("a", { href: attemptLink(attempt, { step: step.number }) }, `${letter}, step ${step.number}`);
     const header = h("header", null, h("h3", null, title), stepBadges(attempt, detail, step.number), marks.button);
-    const parts = [marks.element, inputs.parts, own.map((block) => block.element)];
-    return { blocks: [...inputs.blocks, ...own], element: h("article.step", null, header, parts) };
+    const parts = [marks.element, inputs.parts, outputs.map((block) => block.element)];
+    return { blocks: [...inputs.blocks, ...outputs], element: h("article.step", null, header, parts) };
   }
 }
 
@@ -122,8 +122,8 @@ function answersRow(sides) {
 }
 
 function sideHead(attempts, at) {
-  const [own, other] = [attempts[at], attempts[1 - at]];
-  const choices = distinct([own, ...partnersOf(other)]);
+  const [attempt, other] = [attempts[at], attempts[1 - at]];
+  const choices = distinct([attempt, ...partnersOf(other)]);
   const onchange = ({ target }) => (location.hash = pairLink(...attempts.with(at, choices[target.selectedIndex])));
   const options = choices.map((each) =>
     h("option", null, [each.agent, verdictText(each), each.id.slice(0, 8)].join(" · ")),
@@ -131,14 +131,14 @@ function sideHead(attempts, at) {
   return h(
     "div.side",
     null,
-    h("a", { href: attemptLink(own) }, h("b", null, SIDES[at])),
-    badges(own),
+    h("a", { href: attemptLink(attempt) }, h("b", null, SIDES[at])),
+    badges(attempt),
     h("select", { "aria-label": `Attempt ${SIDES[at]}`, onchange }, options),
   );
 }
 
 /** Before a branch's first own step, what differs is only drift, such as a time in an output. */
-function partingOf(rows, attempts) {
+function divergenceOf(rows, attempts) {
   const from = attempts.map(
     (attempt, at) => (attempt.branch?.parent === attempts[1 - at].id && attempt.branch.step) || 0,
   );
@@ -151,8 +151,8 @@ async function pairView(ids, parameters) {
   const details = await Promise.all(attempts.map(loadDetail));
   const sides = attempts.map((attempt, at) => ({ attempt, detail: details[at] }));
   const rows = aligned(details).map((row, at) => new PairRow(row, at + 1, sides));
-  const parting = details.every((detail) => detail.threads.length) ? partingOf(rows, attempts) : null;
-  parting?.element.prepend(h("p.parting", null, "They part here"));
+  const divergence = details.every((detail) => detail.threads.length) ? divergenceOf(rows, attempts) : null;
+  divergence?.element.prepend(h("p.parting", null, "They diverge here"));
   const all = [...rows, answersRow(sides)];
 
   const open = new Set(parameters.open?.split(","));
@@ -188,18 +188,18 @@ async function pairView(ids, parameters) {
   };
   const [any, differing] = [() => true, (row) => row.state === "differs"];
   const where = distinct(
-    parting?.steps.map((step, at) => step && `step ${step.number} of ${SIDES[at]}`).filter(Boolean) ?? [],
+    divergence?.steps.map((step, at) => step && `step ${step.number} of ${SIDES[at]}`).filter(Boolean) ?? [],
   ).join(" and ");
-  const facts = parting
+  const facts = divergence
     ? [
         h(
           "a.text-link",
-          { href: location.hash, onclick: inPlace(() => focus(parting.element)) },
-          `They part at ${where}`,
+          { href: location.hash, onclick: inPlace(() => focus(divergence.element)) },
+          `They diverge at ${where}`,
         ),
         ` · ${whole(rows.filter(differing).length)} of ${count(rows.length, "row")} differ`,
       ]
-    : noParting(sides, rows);
+    : noDivergence(sides, rows);
   const problems = sides.flatMap(({ detail }, at) =>
     [...detail.warnings, ...detail.problems].map((text) => warning(`${SIDES[at]}: ${text}`)),
   );
@@ -228,6 +228,6 @@ async function pairView(ids, parameters) {
       N: () => move(-1, differing),
       o: () => document.activeElement.closest("details.row")?.toggleAttribute("open"),
     },
-    settle: () => focus((all[parameters.row - 1] ?? parting)?.element),
+    settle: () => focus((all[parameters.row - 1] ?? divergence)?.element),
   };
 }

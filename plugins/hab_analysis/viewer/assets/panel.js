@@ -1,4 +1,4 @@
-// Beside an attempt's steps: its misses, its answer and its metadata.
+// The panel beside an attempt's steps: its misses, its answer and its metadata.
 
 const pairs = (rows) =>
   h(
@@ -27,28 +27,29 @@ function findingView(finding, texts, reveal) {
   return h("details.finding", { name: "finding", ontoggle }, summary, body);
 }
 
-/** An agent's verdicts on one trial's criteria, drawn when they are opened. */
-function criteriaView([trial, verdicts], misses) {
+/** An agent's verdicts on one item's criteria, drawn when they are opened. */
+function criteriaView([item, verdicts], misses) {
   const body = h("div.about");
   const verdict = (each) =>
     h(
       "div.criterion",
       null,
-      h("span.badge", { "data-verdict": each.rulesOut ? "fail" : "" }, `${each.kind}: ${phrase(each.verdict)}`),
+      h("span.badge", { "data-verdict": each.rules_out ? "fail" : "" }, phrase(each.verdict)),
       each.criterion,
       each.evidence.map((words) => h("blockquote", null, words)),
     );
-  const ontoggle = () => setChildren(body, verdicts.toSorted((a, b) => b.rulesOut - a.rulesOut).map(verdict));
-  const against = verdicts.filter((each) => each.rulesOut).length;
+  const ontoggle = () => setChildren(body, verdicts.toSorted((a, b) => b.rules_out - a.rules_out).map(verdict));
+  const criteria = (number) => count(number, "criterion", "criteria");
+  const against = verdicts.filter((each) => each.rules_out).length;
   const summary = h(
     "summary",
     null,
-    h("span.item", null, trial),
-    misses.has(trial) && h("span.badge", { "data-verdict": "fail" }, "missed"),
+    h("span.item", null, item),
+    misses.has(item) && h("span.badge", { "data-verdict": "fail" }, "missed"),
     h(
       "span.hint",
       null,
-      `${against ? "ruled out by" : "none against, of"} ${count(against || verdicts.length, "criterion", "criteria")}`,
+      against ? `ruled out by ${criteria(against)}` : `${criteria(verdicts.length)}, none against`,
     ),
   );
   return h("details.finding", { name: "finding", ontoggle }, summary, body);
@@ -58,8 +59,8 @@ function sidePanel(attempt, detail, views) {
   const of = (kind) => detail.findings.filter((finding) => finding.kind === kind).map((finding) => views.get(finding));
   const [misses, extras] = [of("miss"), of("extra")];
   const noMiss = attempt.verdict === "pass" ? "Nothing was missed." : "No misses are recorded.";
-  const none = detail.isExplained ? noMiss : "The misses are unknown. See the warning above.";
-  const noAnswer = detail.hasAnswer ? "One was stored, but it cannot be read." : "None was left.";
+  const none = detail.hasFindings ? noMiss : "The misses are unknown. See the warning above.";
+  const noAnswer = detail.hasAnswer ? "An answer was stored, but it cannot be read." : "The agent wrote no answer.";
   const panels = {
     Misses: () => [
       misses.length ? misses : h("p.empty", null, none),
@@ -77,8 +78,8 @@ function sidePanel(attempt, detail, views) {
     ...(detail.criteria.length > 0 && {
       Criteria: () => {
         const missed = new Set(detail.findings.filter((each) => each.kind === "miss").map((each) => each.item));
-        const trials = [...Map.groupBy(detail.criteria, (each) => each.trial)];
-        return trials.sort((a, b) => missed.has(b[0]) - missed.has(a[0])).map((each) => criteriaView(each, missed));
+        const items = [...Map.groupBy(detail.criteria, (each) => each.item)];
+        return items.sort((a, b) => missed.has(b[0]) - missed.has(a[0])).map((each) => criteriaView(each, missed));
       },
     }),
     Details: () => [

@@ -2,7 +2,7 @@
 
 const KINDS = { reasoning: "Reasoning", message: "Messages", call: "Commands", output: "Outputs" };
 
-/** A control character is found by the name that is shown for it too. */
+/** A search for a control character's displayed name also finds the character. */
 function searchPattern(text) {
   const named = Object.keys(CONTROL_NAMES).find((code) => CONTROL_NAMES[code] === text);
   const hex = named ? Number(named).toString(16) : text.match(/^U\+([0-9a-f]{4,5})$/i)?.[1];
@@ -104,7 +104,7 @@ class Reader {
   filterInPlace(changes) {
     const inView = this.element ? this.cards.filter((card) => !card.element.hidden && isInView(card.element)) : [];
     const card = inView.find((each) => each.element.querySelector("mark.current")) ?? inView[0];
-    // After a filter that left nothing, the place is that from before it.
+    // After a filter that left nothing, keep the position from before that filter.
     if (card) this.held = { card, top: card.element.getBoundingClientRect().top };
     const { card: held, top } = this.held ?? {};
     if (held && this.tree) remember({ conversation: (this.thread = held.thread) });
@@ -181,13 +181,13 @@ class Reader {
 
   /** A finding's step was the first to be shown the evidence, so that is in its input or in the results before it. */
   evidence(finding) {
-    const own = this.cards.filter((card) => card.step === finding.step);
-    if (!own.length) return null;
+    const stepCards = this.cards.filter((card) => card.step === finding.step);
+    if (!stepCards.length) return null;
     const before = this.parents.has(finding.step)
       ? this.stepCard(this.parents.get(finding.step))
-      : this.cards[this.cards.indexOf(own[0]) - 1];
+      : this.cards[this.cards.indexOf(stepCards[0]) - 1];
     // A suite may also name the step whose command printed the text, so the step itself comes last.
-    return locate(finding, [...own.slice(0, -1), before, own.at(-1)].filter(Boolean));
+    return locate(finding, [...stepCards.slice(0, -1), before, stepCards.at(-1)].filter(Boolean));
   }
 
   pointTo(finding) {

@@ -5,7 +5,7 @@ const cautionBadges = (suite, applies) =>
     ([field, title]) => applies(field) && [" ", h("span.badge.caution", null, title)],
   );
 
-/** A table with a row a group: its names, its result as a figure and a plot, and then `columns`. */
+/** A table with one row per group: its names, its result as a figure and a plot, and then `columns`. */
 function resultsTable(suite, groups, columns, by) {
   const measure = measureOf(suite);
   const hasBounds = groups.some((group) => group.pass_rate_bounds);
@@ -41,39 +41,21 @@ function resultsTable(suite, groups, columns, by) {
   return table("results", head, h("tbody", null, rows));
 }
 
+/** The columns of each tab, and of the breakdowns, as [title, cell]. results/report_columns.py declares them. */
 function columnSets(suite) {
-  const any = (test) => suite.groups.some(test);
-  const k = Math.min(...suite.groups.map((g) => Object.keys(g.pass_at_k).length).filter((most) => most > 1));
-  const rewardsDiffer = [...suite.groups, ...suite.breakdowns].some((g) => g.pass_rate !== g.mean_reward);
-  const counts = [
-    rewardsDiffer && any((g) => g.pass_rate != null) && ["Mean reward", (g) => decimal(g.mean_reward)],
-    ["Tasks", (g) => whole(g.n_tasks)],
-    ["Scored", (g) => whole(g.n_scored)],
-    ["Errors", (g) => whole(g.n_error)],
-    any((g) => g.n_no_verdict) && ["No verdict", (g) => whole(g.n_no_verdict)],
-    any((g) => g.n_cancelled) && ["Cancelled", (g) => whole(g.n_cancelled)],
-    any((g) => g.n_branched) && ["Branches", (g) => whole(g.n_branched)],
-    any((g) => g.n_incomplete) && ["Incomplete", (g) => whole(g.n_incomplete)],
-  ];
+  const section = (name) => suite.titles[name].map((title, at) => [phrase(title), (group) => group.cells[name][at]]);
+  const capitalized = (columns) => columns.map(([title, cell]) => [/^pass[@^]/.test(title) ? title : capital(title), cell]);
+  const rewardsDiffer =
+    suite.groups.some((g) => g.pass_rate != null) &&
+    [...suite.groups, ...suite.breakdowns].some((g) => g.pass_rate !== g.mean_reward);
+  const reward = rewardsDiffer ? [["mean reward", (group) => decimal(group.mean_reward)]] : [];
+  const counts = capitalized([...reward, ...section("results")]);
   const sets = {
-    Overview: [
-      k < Infinity && [`pass@${k}`, (g) => percent(g.pass_at_k[k])],
-      k < Infinity && [`pass^${k}`, (g) => percent(g.pass_all_k[k])],
-      ...counts,
-      ...suite.columns.map(([field, title, kind]) => [
-        capital(title),
-        (g) => (kind === "rate" ? percent : whole)(g[field]),
-      ]),
-    ],
-    Metrics: suite.metrics.map((name) => [suite.titles[name] ?? phrase(name), (g) => decimal(g.metrics[name])]),
-    Effort: [
-      ["Steps", (g) => (g.mean_steps == null ? "–" : fixed(g.mean_steps, 1))],
-      ...Object.entries(EFFORTS).map(([name, { of, spell }]) => [name, (g) => (g.n_scored ? spell(of(g)) : "–")]),
-      ["Total cost", (g) => dollars(g.cost_usd)],
-    ],
+    Overview: [...counts, ...capitalized(section("reliability"))],
+    Metrics: section("metrics"),
+    Effort: capitalized(section("effort")),
   };
-  const filled = Object.entries(sets).map(([name, columns]) => [name, columns.filter(Boolean)]);
-  return { sets: Object.fromEntries(filled.filter(([, columns]) => columns.length)), counts: counts.filter(Boolean) };
+  return { sets: Object.fromEntries(Object.entries(sets).filter(([, columns]) => columns.length)), counts };
 }
 
 function endingsCard({ groups, endings }) {
@@ -124,7 +106,7 @@ function resultsView(_, parameters) {
       facts.join(" · "),
       suiteLinks.length > 1 && h("nav.switcher", { "aria-label": "Suites" }, suiteLinks),
     ),
-    locatedCard(suite, attempts),
+    errorStepsCard(suite, attempts),
     switchedCard(
       "tab",
       measure.name,
@@ -142,7 +124,7 @@ function resultsView(_, parameters) {
       null,
       switchedCard(
         "effort",
-        `${measure.name} for the effort`,
+        `${measure.name} against effort`,
         "Per scored attempt.",
         Object.keys(EFFORTS),
         firstEffort,

@@ -1,7 +1,7 @@
-// The cards of a trajectory: one for each step, and one for what a step was shown that no card above it has.
+// The cards of a trajectory: one for each step, and one for each new input that a step was shown.
 
 const blockViews = (blocks, detail) =>
-  blocks.map(({ event, ...own }) => new BlockView({ ...detail.events[event]?.blocks[0], ...own }, detail.images));
+  blocks.map(({ event, ...extra }) => new BlockView({ ...detail.events[event]?.blocks[0], ...extra }, detail.images));
 
 /** Events as a column of texts, each under its role. */
 function eventViews(indexes, detail) {
@@ -34,7 +34,7 @@ class Card {
 function inputCards(thread, { number, rewritten, added }, detail) {
   if (rewritten) {
     const { blocks, parts } = eventViews(added, detail);
-    const note = h("p.hint", null, rewritten, added.length > 0 && " This was new to it:");
+    const note = h("p.hint", null, rewritten, added.length > 0 && " These items were new:");
     return [new Card(thread, number, blocks, h("article.step.rewrite", { tabindex: -1 }, note, parts))];
   }
   return added.map((index) => {
@@ -55,7 +55,7 @@ function shownView(step, detail, isOpen) {
       body,
       h("p.hint", null, tools.length ? `Tools: ${tools.join(", ")}` : "No tools"),
       step.nMasked > 0 &&
-        h("p.warning", null, `It was not shown ${whole(step.nMasked)} of these results. What stood in is unknown.`),
+        h("p.warning", null, `It was not shown ${whole(step.nMasked)} of these results. The text that replaced them is unknown.`),
       eventViews(events.slice(0, length), detail).parts,
     );
   const ontoggle = ({ target }) => {
@@ -66,7 +66,7 @@ function shownView(step, detail, isOpen) {
   return h("details.shown", { ontoggle, open: isOpen, "data-step": step.number }, summary, body);
 }
 
-/** `title` is the step's link, and `misses` are buttons for what it was the first to be shown and then missed. */
+/** `title` is the step's link, and `misses` are buttons for the missed items whose evidence step this is. */
 function stepCard(thread, step, attempt, detail, title, misses, shown) {
   const marks = stepMarks(attempt, step.number);
   const blocks = blockViews(step.blocks, detail);
@@ -98,7 +98,7 @@ function stepCard(thread, step, attempt, detail, title, misses, shown) {
   });
 }
 
-/** Where a finding's evidence is, or failing that its item, in the first of `cards` that has the most of it. */
+/** Where a finding's evidence is, or else its item: the longest match, in the first of `cards` that has it. */
 function locate(finding, cards) {
   const words = finding.evidence.match(/[\p{L}\p{N}]+/gu)?.slice(0, 40) ?? [];
   const phrases = [40, 12, 5].map((most) => words.slice(0, most).join("[^\\p{L}\\p{N}]{1,200}"));

@@ -1,4 +1,4 @@
-// One attempt: its steps on the left, and beside them what it missed.
+// One attempt: its steps on the left, and its misses beside them.
 
 // A page without text is given only an attempt's findings and figures.
 const NO_TEXT = Object.fromEntries(

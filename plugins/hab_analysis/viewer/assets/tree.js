@@ -1,6 +1,6 @@
 // An attempt's conversations as a tree. Many with one system prompt, as in a fan-out, fold into one line.
 
-const FEWEST_FOLDED = 5;
+const MIN_FOLDED = 5;
 
 /** `missed` holds the numbers of the steps with a miss. Returns the element, and a function that marks the open one. */
 function conversationTree(attempt, detail, missed, choose) {
@@ -26,7 +26,7 @@ function conversationTree(attempt, detail, missed, choose) {
   let root;
   const families = Map.groupBy(detail.threads, (thread) => (root = thread.depth ? root : thread).system);
   const rows = [...families].map(([system, threads]) => {
-    if (families.size < 2 || threads.length < FEWEST_FOLDED) return threads.map(row);
+    if (families.size < 2 || threads.length < MIN_FOLDED) return threads.map(row);
     const summary = h(
       "summary",
       null,
@@ -44,6 +44,6 @@ function conversationTree(attempt, detail, missed, choose) {
     const below = current ? current.offsetTop - list.scrollTop : 0;
     if (below < 0 || below > list.clientHeight - current?.offsetHeight) list.scrollTop += below - list.clientHeight / 2;
   };
-  const hint = "Each is a history that the model saw apart from the others. A search looks in all.";
+  const hint = "Each is a separate message history that the model saw. A search covers all of them.";
   return { element: card(count(detail.threads.length, "conversation"), hint, null, list), mark };
 }

@@ -1,4 +1,4 @@
-// The pieces that several views are made of.
+// Components that several views share.
 
 const COLOURS = 8;
 const colour = (palette, index) => ({
@@ -13,7 +13,7 @@ const timeText = (attempt) => `${duration(attempt.seconds)}${attempt.withSetup ?
 const verdictText = (attempt) => (attempt.verdict === "scored" ? decimal(attempt.reward) : attempt.verdict);
 const verdictBadge = (attempt) => h("span.badge", { "data-verdict": attempt.verdict }, verdictText(attempt));
 
-/** How an attempt came from another's steps, if it did. */
+/** The attempt's kind of branch and its injected slip, if any. */
 function kindTexts({ branch, slip }) {
   const edits = branch?.edits.length > 0 ? ` with an edited ${branch.edits.join(" and ")}` : "";
   return [
@@ -47,19 +47,19 @@ function card(title, hint, controls, ...body) {
   return h("section.card", null, h("header", null, heading, controls), body);
 }
 
-/** Buttons of which one is pressed, as the address's `parameter` says. `choose` is called now and at each change. */
-function switcher(label, parameter, names, usual, choose) {
+/** A group of toggle buttons, whose choice is stored in the URL's `parameter`. `choose` is called now and at each change. */
+function switcher(label, parameter, names, initial, choose) {
   const select = (name) => {
     buttons.forEach((button, at) => button.setAttribute("aria-pressed", names[at] === name));
     choose(name);
   };
   const press = (name) => {
-    remember({ [parameter]: name !== usual && name });
+    remember({ [parameter]: name !== initial && name });
     select(name);
   };
   const buttons = names.map((name) => h("button", { onclick: () => press(name) }, name));
   const stored = route().parameters[parameter];
-  select(names.includes(stored) ? stored : usual);
+  select(names.includes(stored) ? stored : initial);
   return h("div.switcher", { role: "group", "aria-label": label }, buttons);
 }
 
@@ -90,7 +90,7 @@ function searched(items, query, textOf, idOf = () => "") {
 }
 
 /**
- * Put `items` into `parent` a page at a time, with a button for the next in any `footer`. The address holds how many.
+ * Put `items` into `parent` a page at a time, with a "Show more" button in `footer`. The URL stores the count.
  * Returns a function that adds the next page.
  */
 function paged(parent, footer, items, draw, size = 200) {
@@ -104,7 +104,7 @@ function paged(parent, footer, items, draw, size = 200) {
     return added;
   };
   const next = () => {
-    remember({ rows: shown + size }); // Even if there are no more yet, for a live run may add some.
+    remember({ rows: shown + size }); // Even if there are no more yet, since a live run may add some.
     return shown < items.length ? more(size) : [];
   };
   parent.replaceChildren();
@@ -112,14 +112,14 @@ function paged(parent, footer, items, draw, size = 200) {
   return next;
 }
 
-/** A card with a search over `items`, and a row for each that fits it. */
+/** A card with a search over `items`, and a row for each match. */
 function searchedTable(label, titles, items, textOf, row, { q }) {
   const [body, footer] = [h("tbody"), h("div")];
   const draw = (query) => {
     const found = searched(items, query, textOf);
     paged(body, footer, found, row);
     if (!found.length)
-      footer.append(h("p.empty", null, items.length ? "Nothing fits this search." : "There are none."));
+      footer.append(h("p.empty", null, items.length ? "Nothing matches this search." : "There are none."));
   };
   const search = (query) => {
     remember({ q: query, rows: null, at: null });
@@ -139,7 +139,7 @@ function isInView(element) {
   return bottom > ceiling + 8 && top < Math.min(innerHeight, box.bottom) && bottom > top;
 }
 
-/** Call `change`, which may draw anew the element that `find` gives, and keep that where it is on the screen. */
+/** Call `change`, which may redraw the element that `find` returns, and keep that element's place on the screen. */
 function holding(find, change) {
   const top = find()?.getBoundingClientRect().top;
   change();

@@ -54,7 +54,7 @@ const EFFORTS = {
   Time: { of: (g) => g.mean_time_sec, spell: duration },
 };
 
-/** Round ticks that span the values: powers of ten where they differ widely, and else even steps from zero. */
+/** Round ticks that span the values: powers of ten where they differ widely, and otherwise even steps from zero. */
 function axis(values) {
   const [least, most] = [Math.min(...values), Math.max(...values) || 1];
   if (least > 0 && most / least > 30) {
@@ -122,5 +122,5 @@ function causesCard(suite) {
     h("li", null, h("a", { href: link("attempts", { suite: suite.name, cause }) }, causeName(cause))),
   );
   const parts = [h("div.bars", null, rows), h("ul.legend", null, legend)];
-  return card("Causes of misses", "Per scored attempt. A bar leads to its attempts.", null, parts);
+  return card("Causes of misses", "Per scored attempt. Each bar links to its attempts.", null, parts);
 }

@@ -1,8 +1,9 @@
-"""The commands that read runs."""
+"""The commands `report`, `compare`, `explain`, `show` and `view`. They import late, to keep `hab` fast."""
 
 import functools
 import itertools
 import sys
+import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,13 +14,18 @@ import click
 import hab
 from hab.cli import pairs_option, runs_argument, share_option
 from hab.terminal import say
-from hab_analysis.results.options import by_option, where_option
 
 if TYPE_CHECKING:
     from hab_analysis.report.render import Block
 
-
 _FORMS = ("table", "json", "csv", "markdown", "latex")
+
+where_option = pairs_option(
+    "--where", "where", "Only attempts with this variant, model, task_id, verdict or other key. VALUE may be a glob."
+)
+by_option = click.option(
+    "--by", multiple=True, metavar="KEY", help="Break results down by this metadata key. Repeatable."
+)
 
 
 def _format_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -36,29 +42,23 @@ def _format_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 def _page_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write the viewer as one page.")
-    @click.option("--no-text", is_flag=True, help="Keep notes, records and trajectories out of that page.")
+    @click.option("--no-text", is_flag=True, help="Leave task text and trajectories out of that page.")
     @share_option
     @functools.wraps(command)
     def with_page(html: Path | None, no_text: bool, share_restricted: bool, **others: Any) -> Any:
         if (no_text or share_restricted) and not html:
             flag = "--no-text" if no_text else "--share-restricted"
-            raise hab.HabError(f"{flag} is about the page, and none is asked for.", "Add --html FILE.")
-        return command(page={"html": html, "no_text": no_text, "share_restricted": share_restricted}, **others)
+            raise hab.HabError(f"{flag} applies only to the HTML page.", "Add --html FILE.")
+        return command(html=html, no_text=no_text, share_restricted=share_restricted, **others)
 
     return with_page
-
-
-def _write_page(page: hab.Json, **scope: object) -> None:
-    """Through the viewer's own command, since plugins do not import each other."""
-    if page["html"]:
-        click.get_current_context().invoke(hab.registry().commands()["view"], **page, **scope)
 
 
 def _print(
     form: str, blocks: "Iterable[Block]", as_json: object, rows: Iterable[hab.Json], warnings: Sequence[str] = ()
 ) -> None:
-    """The warnings go with what people read, and to standard error beside what programs read."""
-    from hab_analysis.report import latex, render
+    """With JSON and CSV the warnings go to standard error. Other formats print them at the end."""
+    from hab_analysis.report import render
 
     for warning in warnings if form in ("json", "csv") else ():
         say(warning)
@@ -71,7 +71,7 @@ def _print(
         case "markdown":
             render.print_markdown(blocks)
         case "latex":
-            latex.print_latex(blocks)
+            render.print_latex(blocks)
         case _:
             render.print_text(blocks)
 
@@ -81,21 +81,23 @@ def _print(
 @by_option
 @where_option
 @_page_options
-@click.option("--svg", type=click.Path(dir_okay=False, path_type=Path), help="Also write the chart.")
+@click.option("--svg", type=click.Path(dir_okay=False, path_type=Path), help="Also write a plot of the results.")
 @_format_options
 def report(
     runs: list[hab.Run],
     by: Sequence[str],
     where: dict[str, str],
-    page: hab.Json,
+    html: Path | None,
+    no_text: bool,
+    share_restricted: bool,
     svg: Path | None,
     form: str,
 ) -> None:
     """Show results by variant, with intervals."""
     from hab.record.query import read
-    from hab_analysis.report.chart import write_chart
-    from hab_analysis.report.tables import report_blocks, revision_notes
-    from hab_analysis.report.unfinished import find_unfinished
+    from hab_analysis.report.plot import write_plot
+    from hab_analysis.report.tables import report_blocks
+    from hab_analysis.results.notes import find_unfinished, revision_notes
     from hab_analysis.results.summary import summarise
 
     entries = read(runs, where)
@@ -103,12 +105,16 @@ def report(
         say("No attempt has finished yet.")
     summary = summarise(entries, by)
     groups = {"groups": summary.groups, "breakdowns": summary.breakdowns}
-    data = {name: [each.to_json() for each in rows] for name, rows in groups.items() if form in ("json", "csv")}
-    _write_page(page, runs=runs, by=by, where=where)
+    data = {name: [group.to_json() for group in rows] for name, rows in groups.items() if form in ("json", "csv")}
+    if html:
+        from hab_analysis.viewer.contents import Scope
+        from hab_analysis.viewer.page import write_page
+
+        write_page(html, Scope(runs, where, by, has_text=not no_text, share_restricted=share_restricted))
     if svg:
-        write_chart(svg, summary)
+        write_plot(svg, summary)
     ledger = [entry.attempt for entry in entries] if len(runs) == 1 and not where else None
-    warnings = [*revision_notes(entries), *(each.note for each in find_unfinished(runs, ledger))]
+    warnings = [*revision_notes(entries), *(run.note for run in find_unfinished(runs, ledger))]
     _print(form, report_blocks(summary, where), data, [row for rows in data.values() for row in rows], warnings)
 
 
@@ -140,13 +146,15 @@ def compare(
     where: dict[str, str],
     factor: str | None,
     margin: float | None,
-    page: hab.Json,
+    html: Path | None,
+    no_text: bool,
+    share_restricted: bool,
     form: str,
 ) -> None:
     """Compare runs or variants on the tasks that they share.
 
     It compares two sides, A and B, or the levels of one --factor.
-    A side is a run, or several with commas between or as a quoted pattern. With no B, both sides come from A.
+    A side is a run, a comma-separated list of runs, or a quoted glob. With no B, both sides come from A.
     --factor takes any number of runs, which it reads together.
 
     \b
@@ -158,8 +166,8 @@ def compare(
     from hab.record.query import Entry, read
     from hab_analysis.report.comparison_tables import comparison_blocks, effect_blocks, gate_blocks
     from hab_analysis.report.tables import filter_blocks
-    from hab_analysis.report.unfinished import find_unfinished
-    from hab_analysis.results import comparison, effect, gate, pairing
+    from hab_analysis.results import comparison, gate, pairing
+    from hab_analysis.results.notes import find_unfinished
 
     if factor is not None and (a_where or b_where or margin is not None):
         raise hab.HabError("--factor makes its own sides.", "Leave out --a, --b and --fail-if-worse.")
@@ -169,38 +177,43 @@ def compare(
         raise hab.HabError("The gate must know which side is the base.", "Give BASE and NEW, or --a and --b.")
     found: dict[str, object] = {}
     sides = {"A": a_where, "B": b_where}
-    filters = where | {f"{side}'s {key}": value for side, own in sides.items() for key, value in own.items()}
+    filters = where | {f"{side}'s {key}": value for side, pairs in sides.items() for key, value in pairs.items()}
     blocks = list(filter_blocks(filters))
     status = 0
     runs = [run for side in (a, b, *more) if side for run in pairing.open_runs(side)]
-    # Before the attempts are read, so that a run which ends meanwhile is not taken for whole.
+    # Before the attempts are read, or a run that ends in between would look complete with attempts missing.
     unfinished = list(find_unfinished(runs))
     if factor is not None:
-        ours, theirs = pairing.fresh(read(runs, where)), list[Entry]()
-        effects = effect.effects(ours, factor)
-        comparisons = [one for each in effects for one in each.comparisons]
-        found["effects"] = [each.to_json() for each in effects]
-        blocks += [block for each in effects for block in effect_blocks(each)]
+        a_entries, b_entries = pairing.fresh(read(runs, where)), list[Entry]()
+        effects = comparison.effects(a_entries, factor)
+        comparisons = [result for effect in effects for result in effect.comparisons]
+        found["effects"] = [effect.to_json() for effect in effects]
+        blocks += [block for effect in effects for block in effect_blocks(effect)]
     else:
-        ours, theirs = pairing.read_sides(a, b, a_where, b_where, where)
+        a_entries, b_entries = pairing.read_sides(a, b, a_where, b_where, where)
         if margin is None:
-            comparisons = comparison.compare(ours, theirs)
+            comparisons = comparison.compare(a_entries, b_entries)
         else:
-            pairs = pairing.pair_up(ours, theirs)
-            result = gate.gate(pairs, margin, has_untried=any(each.has_untried for each in unfinished))
+            pairs = pairing.pair_up(a_entries, b_entries)
+            verdict = gate.gate(pairs, margin, has_untried=any(run.has_untried for run in unfinished))
             comparisons = comparison.compare_pairs(pairs)
-            found["gate"], status = attrs.asdict(result), gate.STATUS[result.outcome]
-            blocks += gate_blocks(result, comparisons)
-        blocks += [block for each in comparisons for block in comparison_blocks(each)]
-    _write_page(page, runs=[], where=filters, compared=(ours, theirs, comparisons))
+            found["gate"], status = attrs.asdict(verdict), gate.STATUS[verdict.outcome]
+            blocks += gate_blocks(verdict, comparisons)
+        blocks += [block for result in comparisons for block in comparison_blocks(result)]
+    if html:
+        from hab_analysis.viewer.contents import Scope
+        from hab_analysis.viewer.page import write_page
+
+        compared = (a_entries, b_entries, comparisons)
+        write_page(html, Scope([], filters, has_text=not no_text, compared=compared, share_restricted=share_restricted))
     data: list[dict[str, Any]] = [
-        attrs.asdict(each) | {"ahead": each.ahead and each.ahead.name} for each in comparisons
+        attrs.asdict(result) | {"ahead": result.ahead and result.ahead.name} for result in comparisons
     ]
     rows = [
         row | {"flipped": [flip["task_id"] for flip in row["flipped"]], "parts": [p["shared"] for p in row["parts"]]}
         for row in data
     ]
-    _print(form, blocks, {"comparisons": data, **found}, rows, [each.note for each in unfinished])
+    _print(form, blocks, {"comparisons": data, **found}, rows, [run.note for run in unfinished])
     if status:
         sys.exit(status)
 
@@ -208,7 +221,7 @@ def compare(
 @click.command()
 @runs_argument
 @where_option
-@click.option("--false-positives", is_flag=True, help="Also list what an answer holds wrongly.")
+@click.option("--false-positives", is_flag=True, help="Also list the items that an answer wrongly includes.")
 @_format_options
 def explain(runs: list[hab.Run], where: dict[str, str], false_positives: bool, form: str) -> None:
     """Explain wrong answers: each cause, step and evidence."""
@@ -228,25 +241,72 @@ def explain(runs: list[hab.Run], where: dict[str, str], false_positives: bool, f
     "steps",
     type=click.IntRange(min=1),
     multiple=True,
-    help="Only this step and what it answered, unfolded. Repeatable.",
+    help="Show only this step and its latest input, unabridged. Repeatable.",
 )
-@click.option("--full", is_flag=True, help="Fold nothing. With --step, give all that the step was shown.")
+@click.option("--full", is_flag=True, help="Abridge nothing. With --step, show the step's whole input.")
 def show(names: Sequence[str], where: dict[str, str], steps: Sequence[int], full: bool) -> None:
     """Read a trajectory in the terminal.
 
-    ATTEMPT is the start of an attempt's id, or a task's name or glob. If several attempts fit, they are listed.
+    ATTEMPT is the start of an attempt's id, or a task's name or glob. If several attempts match, they are listed.
     """
     from hab.record.query import read
-    from hab_analysis.report import show as transcript
+    from hab_analysis.report import show as showing
 
     *folders, last = names
     is_run = not folders or "/" in last or (Path(last) / "attempts.jsonl").is_file()
     entries = read((hab.Run.open(Path(name)) for name in (names if is_run else folders)), where)
-    chosen = entries if is_run else transcript.choose(entries, last)
+    chosen = entries if is_run else showing.choose(entries, last)
     if len(chosen) == 1:
-        transcript.print_attempt(chosen[0], steps=steps, full=full)
+        showing.print_attempt(chosen[0], steps=steps, full=full)
     elif chosen:
-        transcript.print_list(chosen)
+        showing.print_list(chosen)
         say(f"To read one: hab show {chosen[0].run.path} {chosen[0].attempt.attempt_id[:8]}")
     else:
         say("No attempt has finished yet.")
+
+
+@click.command()
+@runs_argument
+@by_option
+@where_option
+@click.option("--port", type=click.IntRange(0, 65535), help="Default: 8642, or any free one if that is taken.")
+@click.option("--open", "launch", is_flag=True, help="Open the page in a browser.")
+@click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Write one page, and start no server.")
+@click.option("--no-text", is_flag=True, help="Show results and causes, but no task text or trajectory.")
+@share_option
+@click.option("--author", metavar="NAME", help="Sign your marks on steps with this. Default: your login name.")
+def view(
+    runs: list[hab.Run],
+    by: Sequence[str],
+    where: dict[str, str],
+    port: int | None,
+    launch: bool,
+    html: Path | None,
+    no_text: bool,
+    share_restricted: bool,
+    author: str | None,
+) -> None:
+    """Browse results and trajectories from a local server."""
+    from hab_analysis.viewer.contents import Scope
+    from hab_analysis.viewer.page import write_page
+    from hab_analysis.viewer.server import open_viewer
+
+    scope = Scope(runs, where, by, has_text=not no_text, share_restricted=share_restricted or not html)
+    if html:
+        write_page(html, scope)
+        if launch:
+            click.launch(html.absolute().as_uri())
+        return
+    with open_viewer(scope, port, author) as viewer, tempfile.TemporaryDirectory(prefix="hab-view-") as private:
+        try:
+            viewer.contents.require_matches()
+        except hab.HabError as error:
+            say(f"{error} The page waits for attempts that match.")
+        click.echo(viewer.url)
+        say("Whoever has this address can read the runs. New attempts appear as they finish. Ctrl-C ends this.")
+        if launch:
+            # Every user of the machine can read a browser's command line, so the token goes in a file.
+            redirect = Path(private, "open.html")
+            redirect.write_text(f'<meta http-equiv="refresh" content="0; url={viewer.url}">', encoding="utf-8")
+            click.launch(redirect.as_uri())
+        viewer.serve_forever()

@@ -1,4 +1,4 @@
-"""A report's chart as SVG: each variant's result with its interval, and the same against its cost."""
+"""A report's SVG plot: each variant's result with its interval, and its result against its cost."""
 
 import itertools
 import math
@@ -12,10 +12,9 @@ from hab.record.query import split
 from hab.terminal import one_line, say
 from hab_analysis.report.tables import cautions
 from hab_analysis.results import formatting
-from hab_analysis.results.columns import columns_of
 from hab_analysis.results.summary import Group, Report, short_names
 
-#: Okabe and Ito's colours, which the colour-blind can tell apart. Each mark also has its row's number.
+#: The Okabe-Ito palette, which is safe for colour-blind readers. Each mark also has its row's number.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _ROW, _CHAR, _MARGIN, _PLOT_WIDTH, _PLOT_HEIGHT, _FIGURES = 24, 7.4, 16, 360, 220, 230
 _GRID, _GREY = "#dddddd", "#555555"
@@ -23,12 +22,12 @@ _GRID, _GREY = "#dddddd", "#555555"
 type _Point = tuple[float, float]
 
 
-def write_chart(path: Path, report: Report) -> None:
+def write_plot(path: Path, report: Report) -> None:
     if path.exists() and path.suffix.lower() != ".svg":
-        raise hab.HabError(f"{path} exists, and is no chart.", "Give --svg a name that ends in .svg.")
+        raise hab.HabError(f"{path} exists, and is not an SVG file.", "Give --svg a name that ends in .svg.")
     scored = [group for group in report.groups if group.score is not None]
     if not scored:
-        raise hab.HabError("No attempt has a verdict or a reward, so there is nothing to chart.", "Leave out --svg.")
+        raise hab.HabError("No attempt has a verdict or a reward, so there is nothing to plot.", "Leave out --svg.")
     root = ET.Element("svg", {"xmlns": "http://www.w3.org/2000/svg", "font-family": "sans-serif", "font-size": "13"})
     _add(root, "title", "Results by variant")
     _add(root, "rect", width="100%", height="100%", fill="white")
@@ -48,13 +47,13 @@ def write_chart(path: Path, report: Report) -> None:
 
 
 class _Panel:
-    """Draws the variants of one suite. Each method starts at a height and returns where it ended."""
+    """Draws the variants of one suite. The public methods take the y to start at, and return the y they end at."""
 
     def __init__(self, root: ET.Element, groups: Sequence[Group], left: float) -> None:
         self._root, self._groups, self._left = root, groups, left
         is_rate = groups[0].pass_rate is not None
         self._measure = "Pass rate" if is_rate else "Mean reward"
-        self._spell = formatting.percent if is_rate else formatting.decimal
+        self._format = formatting.percent if is_rate else formatting.decimal
         self._tick: Callable[[float], str] = (
             (lambda value: f"{value:.0%}") if is_rate else (lambda value: f"{value:.3g}")
         )
@@ -74,16 +73,16 @@ class _Panel:
             font_weight="bold",
         )
         for value in self._ticks():
-            x = self._left + _PLOT_WIDTH * self._share(value)
+            x = self._left + _PLOT_WIDTH * self._fraction(value)
             _add(root, "line", x1=x, x2=x, y1=top + _ROW / 2, y2=bottom, stroke=_GRID)
             _add(root, "text", self._tick(value), x=x, y=bottom + _MARGIN, text_anchor="middle", fill=_GREY)
-        marks = [cautions(group, columns_of(suite)) for group in self._groups]
+        marks = [cautions(group) for group in self._groups]
         for at, name in enumerate(names):
             y = top + _ROW * (at + 1.1)
-            figure = self._spell(self._scores[at]) + "".join(mark for mark, _ in marks[at])
-            figure += f" ({formatting.interval(self._intervals[at], self._spell)})"
+            figure = self._format(self._scores[at]) + "".join(mark for mark, _ in marks[at])
+            figure += f" ({formatting.interval(self._intervals[at], self._format)})"
             if bounds := self._groups[at].pass_rate_bounds:
-                words = f"bounds {formatting.interval(bounds, self._spell)}"
+                words = f"bounds {formatting.interval(bounds, self._format)}"
                 _add(root, "text", words, x=self._left + _PLOT_WIDTH + _MARGIN, y=y + 16, fill=_GREY, font_size=11)
             _add(root, "text", name, x=3 * _MARGIN, y=y + 4)
             _add(
@@ -105,7 +104,8 @@ class _Panel:
 
     def against_cost(self, top: float) -> float:
         """Nothing is drawn unless something cost money. A variant whose price is unknown has no mark."""
-        costs = {at: g.cost_usd / g.n_scored for at, g in enumerate(self._groups) if g.cost_usd is not None}
+        totals = [(group.figures["cost_usd"], group.n_scored) for group in self._groups]
+        costs = {at: cost / n_scored for at, (cost, n_scored) in enumerate(totals) if cost is not None}
         if not any(costs.values()):
             return top
         root, left, top = self._root, 4.0 * _MARGIN, top + _ROW
@@ -116,7 +116,7 @@ class _Panel:
             root, "text", f"{self._measure} against the cost of a scored attempt", x=_MARGIN, y=top, font_weight="bold"
         )
         for number, value in enumerate(self._ticks()):
-            x, y = left + width * number / 4, bottom - _PLOT_HEIGHT * self._share(value)
+            x, y = left + width * number / 4, bottom - _PLOT_HEIGHT * self._fraction(value)
             _add(root, "line", x1=left, x2=left + width, y1=y, y2=y, stroke=_GRID)
             _add(root, "text", self._tick(value), x=left - 12, y=y + 4, text_anchor="end", fill=_GREY)
             _add(root, "text", f"${step * number:g}", x=x, y=bottom + 20, text_anchor="middle", fill=_GREY)
@@ -133,7 +133,7 @@ class _Panel:
         """Draw a result and its interval along an axis, and return where the result is."""
 
         def place(value: float) -> _Point:
-            return origin[0] + axis[0] * self._share(value), origin[1] + axis[1] * self._share(value)
+            return origin[0] + axis[0] * self._fraction(value), origin[1] + axis[1] * self._fraction(value)
 
         if interval := self._intervals[at]:
             (x1, y1), (x2, y2) = map(place, interval)
@@ -145,7 +145,7 @@ class _Panel:
     def _ticks(self) -> list[float]:
         return [self._low + self._span * number / 4 for number in range(5)]
 
-    def _share(self, value: float) -> float:
+    def _fraction(self, value: float) -> float:
         return (value - self._low) / self._span
 
 
@@ -154,5 +154,5 @@ def _colour(at: int) -> str:
 
 
 def _add(parent: ET.Element, tag: str, text: str = "", **attributes: str | float) -> None:
-    spelled = {key.replace("_", "-"): v if isinstance(v, str) else f"{round(v, 1):g}" for key, v in attributes.items()}
-    ET.SubElement(parent, tag, spelled).text = one_line(text)
+    texts = {key.replace("_", "-"): v if isinstance(v, str) else f"{round(v, 1):g}" for key, v in attributes.items()}
+    ET.SubElement(parent, tag, texts).text = one_line(text)
