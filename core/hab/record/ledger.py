@@ -1,5 +1,6 @@
 """The run record: the folder from which every trace, report and dataset is derived."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -221,3 +222,20 @@ class Run:
         if not path.resolve().is_relative_to(self.path.resolve()) or not path.is_file():
             raise HabError(f"{self.path} names {name}, which is no file inside it.", "Copy the run's whole folder.")
         return path
+
+
+class AttemptIndex:
+    """Reads single attempts by id, from a ledger that `Run.attempts` has validated. It holds only line offsets."""
+
+    def __init__(self, run: Run) -> None:
+        self._ledger, self._upgrader = run.path / "attempts.jsonl", upgrade.RunUpgrade(run.path)
+        self._offsets: dict[str, int] = {}
+        with self._ledger.open("rb") as file:
+            for line in file:
+                with contextlib.suppress(ValueError):  # A blank or torn line.
+                    self._offsets.setdefault(json.loads(line)["attempt_id"], file.tell() - len(line))
+
+    def __getitem__(self, attempt_id: str) -> Attempt:
+        with self._ledger.open("rb") as file:
+            file.seek(self._offsets[attempt_id])
+            return Attempt.from_json(self._upgrader.attempt(json.loads(file.readline())))

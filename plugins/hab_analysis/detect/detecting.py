@@ -1,4 +1,4 @@
-"""`hab detect`, from its flags to a file of predictions."""
+"""`hab detect`: run a detector on attempts, and append its predictions to a file."""
 
 import asyncio
 import shlex
@@ -40,14 +40,14 @@ class DetectOptions:
 
 
 def detect(runs: Sequence[hab.Run], entries: Sequence[Entry], flags: DetectOptions) -> bool:
-    """Predict what the file lacks, and say how that went. Returns whether nothing is left."""
+    """Add the predictions that the file lacks, and print a summary. Returns whether every attempt has one."""
     detector = hab.registry().detector(flags.name, asking.plugin_options(flags.options))
     restricted = any(is_restricted(entry.attempt.metadata) for entry in entries)
     owner = f"detector {flags.name}"
     settings = asking.choose_model(owner, detector.needs_model, flags.model, flags.options, restricted=restricted)
     budget = budget_for(settings, flags.max_cost)
     out = flags.out or runs[0].path / predictions.FOLDER / f"{flags.name}.jsonl"
-    made_by = {
+    provenance = {
         "detector": flags.name,
         "version": detector.version,
         "model": settings and settings.id,
@@ -56,25 +56,25 @@ def detect(runs: Sequence[hab.Run], entries: Sequence[Entry], flags: DetectOptio
     readable = _readable(entries)
     if settings:
         hab_models.require_key(settings)
-    with _held(out, private=restricted):
-        done = _predicted(out, made_by)
-        waiting = [entry for entry in readable if entry.attempt.attempt_id not in done]
+    with _locked(out, private=restricted):
+        done = _predicted_ids(out, provenance)
+        pending = [entry for entry in readable if entry.attempt.attempt_id not in done]
         batch = BatchSummary()
-        if waiting:
-            batch = asyncio.run(_predict_all(detector, settings, waiting, out, made_by, flags.concurrency, budget))
+        if pending:
+            batch = asyncio.run(_predict_all(detector, settings, pending, out, provenance, flags.concurrency, budget))
     cost = f" Cost: {dollars(batch.usage.cost_usd)}." if settings else ""
-    n_left = len(waiting) - batch.n_done
+    n_left = len(pending) - batch.n_done
     print(printable(f"{count(batch.n_done, 'new prediction')} in {out}, which has {len(done) + batch.n_done:,}.{cost}"))
     if n_left:
-        say(f"{count(n_left, 'attempt')} still without one. {batch.why_unfinished}")
-        say("Run the same command again to go on.")
+        say(f"{count(n_left, 'attempt')} still without a prediction. {batch.why_unfinished}")
+        say("Run the same command again to resume.")
     else:
         say(f"Next: hab score-detector {shlex.join([*(str(run.path) for run in runs), '--predictions', str(out)])}")
     return not n_left
 
 
 def _readable(entries: Sequence[Entry]) -> list[Entry]:
-    def objection(attempt: hab.Attempt) -> str | None:
+    def exclusion(attempt: hab.Attempt) -> str | None:
         if attempt.status != "scored":
             return "an error or a cancellation"
         if attempt.is_replay:
@@ -83,17 +83,17 @@ def _readable(entries: Sequence[Entry]) -> list[Entry]:
             return "the trajectory is empty or incomplete"
         return None
 
-    objections = [objection(entry.attempt) for entry in entries]
-    for why, n in Counter(filter(None, objections)).items():
+    exclusions = [exclusion(entry.attempt) for entry in entries]
+    for why, n in Counter(filter(None, exclusions)).items():
         say(f"Left out {count(n, 'attempt')}: {why}.")
-    if all(objections):
+    if all(exclusions):
         raise hab.HabError("There is no transcript to read.", "Give a run that has scored attempts.")
-    return [entry for entry, why in zip(entries, objections, strict=True) if not why]
+    return [entry for entry, why in zip(entries, exclusions, strict=True) if not why]
 
 
 @contextmanager
-def _held(out: Path, *, private: bool) -> Iterator[None]:
-    """Two commands on one file would pay for each prediction twice."""
+def _locked(out: Path, *, private: bool) -> Iterator[None]:
+    """Lock the file, since two commands that write it would pay for each prediction twice."""
     with ExitStack() as stack:
         try:
             stack.enter_context(filelock.FileLock(out.with_name(f".{out.name}.lock"), blocking=False))
@@ -105,7 +105,7 @@ def _held(out: Path, *, private: bool) -> Iterator[None]:
         yield
 
 
-def _predicted(out: Path, made_by: hab.Json) -> set[str]:
+def _predicted_ids(out: Path, provenance: hab.Json) -> set[str]:
     fix = f"Give --out a new file, such as {out.with_name('second.jsonl')}."
     try:
         lines = list(read_log(out))
@@ -116,7 +116,7 @@ def _predicted(out: Path, made_by: hab.Json) -> set[str]:
     for line in lines:
         if line.get("format") != _FORMAT:
             raise hab.HabError(f"{out} has lines that this version of `hab detect` did not write.", fix)
-        if other := next((key for key, value in made_by.items() if line.get(key) != value), None):
+        if other := next((key for key, value in provenance.items() if line.get(key) != value), None):
             raise hab.HabError(f"The predictions in {out} were made with the {other} {line.get(other)!r}.", fix)
     return {line["attempt_id"] for line in lines}
 
@@ -126,17 +126,17 @@ async def _predict_all(
     settings: hab.ModelSettings | None,
     entries: Sequence[Entry],
     out: Path,
-    made_by: hab.Json,
+    provenance: hab.Json,
     concurrency: int,
     budget: Budget,
 ) -> BatchSummary:
     async def work(entry: Entry, meter: hab_models.Meter) -> None:
         async with provider.model(meter) if provider else nullcontext() as model:
             prediction = await _predict(detector, entry, asking.CheckedModel(model) if model else None)
-        claim = hab.redact(attrs.asdict(prediction))
-        claim["reason"] = str(claim["reason"])[:_MAX_REASON_CHARS]
-        facts = {"format": _FORMAT, **made_by, "cost_usd": meter.usage.cost_usd}
-        append_json(out, {"attempt_id": entry.attempt.attempt_id, **claim, **facts})
+        fields = hab.redact(attrs.asdict(prediction))
+        fields["reason"] = str(fields["reason"])[:_MAX_REASON_CHARS]
+        details = {"format": _FORMAT, **provenance, "cost_usd": meter.usage.cost_usd}
+        append_json(out, {"attempt_id": entry.attempt.attempt_id, **fields, **details})
 
     async with hab_models.Provider(settings) if settings else nullcontext() as provider:
         with progress("Detecting", len(entries)) as advance:
@@ -144,7 +144,7 @@ async def _predict_all(
 
 
 async def _predict(detector: hab.Detector, entry: Entry, model: asking.CheckedModel | None) -> hab.Prediction:
-    """Raises `Fault` for any failure, so that the attempt has no prediction and the others go on."""
+    """Raises `Fault` for any failure, so that the attempt has no prediction and the others continue."""
     try:
         transcript = transcript_of(entry.run.trajectory(entry.attempt) or hab.Trajectory(steps=()))
     except (hab.HabError, OSError) as error:

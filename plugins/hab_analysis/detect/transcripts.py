@@ -8,7 +8,7 @@ from hab_models import chat_messages as chat
 
 
 def transcript_of(trajectory: hab.Trajectory) -> hab.Transcript:
-    """It leaves out the ids of tool calls too, since their form reveals the provider."""
+    """The ids of tool calls are left out too, since their form reveals the provider."""
     passages: list[hab.Passage] = []
     tools: tuple[hab.Tool, ...] = ()
     for step in trajectory.numbered_steps:
@@ -25,16 +25,16 @@ def new_input(step: hab.Step) -> tuple[hab.Event, ...]:
     return step.first_shown if step.previous else step.shown
 
 
-def written(reply: hab.Reply) -> str:
+def reply_text(reply: hab.Reply) -> str:
     """A reply's text and calls, as one text."""
-    return "\n".join(filter(None, (reply.text, *map(_spelled, reply.tool_calls))))
+    return "\n".join(filter(None, (reply.text, *map(_call_text, reply.tool_calls))))
 
 
 def _passages(step: hab.Step) -> Iterator[hab.Passage]:
     place, reply = (step.number, step.conversation.number), step.reply
     for event in new_input(step):
         if isinstance(event, hab.Reply):
-            yield hab.Passage(*place, "context", written(event))
+            yield hab.Passage(*place, "context", reply_text(event))
         elif isinstance(event, hab.Message):
             yield hab.Passage(*place, event.role, event.text, event.images)
         else:
@@ -44,8 +44,8 @@ def _passages(step: hab.Step) -> Iterator[hab.Passage]:
     if reply.text or not reply.tool_calls:
         yield hab.Passage(*place, "assistant", reply.text)
     for tool_call in reply.tool_calls:
-        yield hab.Passage(*place, "call", _spelled(tool_call))
+        yield hab.Passage(*place, "call", _call_text(tool_call))
 
 
-def _spelled(call: hab.ToolCall) -> str:
+def _call_text(call: hab.ToolCall) -> str:
     return f"{call.name} {chat.arguments_text(call)}"

@@ -3,39 +3,32 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import attrs
 import yaml
 
 import hab
 from hab.terminal import count, printable
+from hab_analysis.export.chats import BYTES_PER_TOKEN
 from hab_analysis.export.selection import REASONS, digest
-from hab_analysis.export.summary import DEFAULT_MAX_LENGTH, Summary
-from hab_analysis.export.templates import BYTES_A_TOKEN
+from hab_analysis.export.summary import DEFAULT_MAX_LENGTH, ExportSummary
 from hab_analysis.results.formatting import markdown_table
 
 
-@runtime_checkable
-class _ForDetectors(Protocol):
-    """A format whose rows test error detectors."""
-
-    def shortcuts(self) -> Iterable[Sequence[str]]: ...
-
-
-def render(summary: Summary, sha256: Mapping[str, str]) -> str:
+def render(summary: ExportSummary, sha256: Mapping[str, str]) -> str:
     header = yaml.safe_dump(_header(summary, sha256), sort_keys=False)
     sections = (
         _introduction(summary),
         _training(summary),
-        _shortcuts(summary),
+        summary.format.card_blocks(summary),
         _counts(summary),
         _provenance(summary, sha256),
     )
     return f"---\n{header}---\n\n" + "\n\n".join(block for section in sections for block in section) + "\n"
 
 
-def _header(summary: Summary, sha256: Mapping[str, str]) -> hab.Json:
+def _header(summary: ExportSummary, sha256: Mapping[str, str]) -> hab.Json:
     files = {"default": list(map(summary.data_file, summary.splits))}
     types = {"default": summary.format.types, "labels": summary.format.label_types}
     if types["labels"]:
@@ -68,7 +61,7 @@ def _fields(types: hab.Json) -> list[hab.Json]:
     return [{"name": name, **described(kind)} for name, kind in types.items()]
 
 
-def _introduction(summary: Summary) -> Iterator[str]:
+def _introduction(summary: ExportSummary) -> Iterator[str]:
     options = summary.format.options
     yield f"# HealthAgentBench trajectories ({' for '.join(filter(None, (options.format, options.dialect)))})"
     yield (
@@ -77,8 +70,8 @@ def _introduction(summary: Summary) -> Iterator[str]:
     )
     for warning in summary.warnings():
         yield f"> **Warning.** {_plain(warning)}"
-    if restricted := summary.marked["restricted"]:
-        yield f"> **Warning.** Restricted data is quoted in {count(restricted, 'attempt')}. Keep to its terms."
+    if restricted := summary.flagged["restricted"]:
+        yield f"> **Warning.** Restricted data is quoted in {count(restricted, 'attempt')}. Follow its terms of use."
     yield f"{summary.format.description} No label is part of any message."
     yield '```python\nfrom datasets import load_dataset\n\ndataset = load_dataset("PATH/TO/THIS/FOLDER")\n```'
     if summary.n_images:
@@ -91,51 +84,33 @@ def _introduction(summary: Summary) -> Iterator[str]:
         yield "\n".join(f"- {_plain(event)}" for event in sorted(events))
 
 
-def _training(summary: Summary) -> Iterator[str]:
+def _training(summary: ExportSummary) -> Iterator[str]:
     if not (tokens := summary.tokens):
         return
     options = summary.format.options
     template = _template_name(options.chat_template)
     yield "## Training"
-    yield _table(("Median tokens in a row", "95th percentile", "Longest"), [list(tokens.values())])
+    yield table(("Median tokens in a row", "95th percentile", "Longest"), [list(tokens.values())])
     if summary.counts_tokens:
         yield f"The tokenizer and chat template of {template} gave these lengths."
     else:
-        yield f"These are estimates, at {BYTES_A_TOKEN} bytes a token. `--chat-template MODEL` counts them."
-    # An estimate may be low, and an image's tokens are in no count.
+        yield f"These are estimates, at {BYTES_PER_TOKEN} bytes a token. `--chat-template MODEL` counts them."
+    # An estimate may be low, and no count includes the tokens of images.
     is_exact = summary.counts_tokens and not summary.n_images
     max_length = (tokens["max"] // DEFAULT_MAX_LENGTH + 1) * DEFAULT_MAX_LENGTH if is_exact else None
     if settings := summary.format.trainer_settings(max_length):
         n_longer = sum(n for length, n in summary.lengths.items() if length > DEFAULT_MAX_LENGTH)
         yield (
-            f"By default TRL cuts a row at {DEFAULT_MAX_LENGTH:,} tokens, which would take the end off "
+            f"By default TRL cuts a row at {DEFAULT_MAX_LENGTH:,} tokens, which would truncate "
             f"{count(n_longer, 'row')} here. With these settings it keeps every row whole, and learns only from what "
             "the model wrote:"
         )
         yield f"```python\n{settings}\n```"
-    else:
-        yield "This dialect is for OpenAI's API, and many chat templates raise on it. For TRL, use `--dialect trl`."
     if summary.unrendered:
-        fate = "are in this dataset all the same" if options.keep_unrendered else "are left out"
-        whose = f"The chat template of {template}" if options.chat_template else "Many chat templates"
-        yield f"{whose} cannot render these whole. They {fate}."
-        yield _table(("Problem", "Rows"), summary.unrendered.most_common())
-
-
-def _shortcuts(summary: Summary) -> Iterator[str]:
-    if not isinstance(summary.format, _ForDetectors):
-        return
-    yield "## Baselines"
-    if summary.format.options.balance:
-        yield "Each task has as many passes as fails here."
-    if not (rows := list(summary.format.shortcuts())):
-        yield "These rows have too few patients or labels for any shortcut to be measured."
-        return
-    yield (
-        "These shortcuts understand nothing of a transcript, so a detector is of use only where it beats them. Each "
-        "is measured on all the rows, and fitted without the patient that it judges. An AUROC of 0.5 is chance."
-    )
-    yield _table(("Shortcut", "Figure", "Value", "95% interval"), rows)
+        outcome = "are still in this dataset" if options.keep_unrendered else "are left out"
+        subject = f"The chat template of {template}" if options.chat_template else "Many chat templates"
+        yield f"{subject} cannot render these whole. They {outcome}."
+        yield table(("Problem", "Rows"), summary.unrendered.most_common())
 
 
 def _template_name(given: str | None) -> str:
@@ -144,41 +119,37 @@ def _template_name(given: str | None) -> str:
     return _plain(path.resolve().name if path.exists() else given)
 
 
-def _counts(summary: Summary) -> Iterator[str]:
+def _counts(summary: ExportSummary) -> Iterator[str]:
     options = summary.format.options
     yield "## Counts"
-    yield _table(
-        ("Split", "Rows", "Patients"), ((s, summary.rows[s], len(summary.subjects[s])) for s in summary.splits)
-    )
+    yield table(("Split", "Rows", "Patients"), ((s, summary.rows[s], len(summary.subjects[s])) for s in summary.splits))
     yield (
         f"A hash of the patient's id decides the split, with a test fraction of {options.test_fraction:g}. "
         "No patient is in both splits, here or in any other export with that fraction."
     )
-    yield _table(
+    yield table(
         ("Suite", "Harness or variant", "Model", "Passed", "Failed", "No pass mark"),
         ((*agent, counts[True], counts[False], counts[None]) for agent, counts in sorted(summary.verdicts.items())),
     )
     if summary.causes:
-        yield _table(("Cause of a miss", "Attempts"), sorted(summary.causes.items()))
+        yield table(("Cause of a miss", "Attempts"), sorted(summary.causes.items()))
     for key, column in summary.format.labels.columns.items():
-        if column.kind == "count" and summary.marked[key]:
-            yield f"{summary.marked[key]} of the attempts have the label {_plain(key)} set."
-    if hidden := summary.marked["hidden_outputs"]:
+        if column.kind == "count" and summary.flagged[key]:
+            yield f"{summary.flagged[key]} of the attempts have the label {_plain(key)} set."
+    if hidden := summary.flagged["hidden_outputs"]:
         yield (
             f"{hidden} of the attempts had old tool outputs dropped from the model's context, and their record lacks "
-            "what stood in their place. From `hidden_from_step` on, the text here holds more than the model saw."
+            "the text that replaced them. From `hidden_from_step` on, the text here holds more than the model saw."
         )
-    if options.dialect == "openai" and summary.marked["hidden_outputs"]:
-        yield "The turns that were made without those outputs have `weight` 0."
     if summary.provenance["sampling"] - {"fixed"}:
-        yield "Some runs sampled until they met a quota, so the share of passes is no estimate of a pass rate."
+        yield "Some runs sampled until they met a quota, so the share of passes does not estimate a pass rate."
     yield "## Left out"
     yield f"{summary.n_read - summary.n_exported} of the {summary.n_read} attempts that were read."
     if summary.reasons:
-        yield _table(("Reason", "Attempts", "Meaning"), ((r, n, REASONS[r]) for r, n in summary.reasons.items()))
+        yield table(("Reason", "Attempts", "Meaning"), ((r, n, REASONS[r]) for r, n in summary.reasons.items()))
 
 
-def _provenance(summary: Summary, sha256: Mapping[str, str]) -> Iterator[str]:
+def _provenance(summary: ExportSummary, sha256: Mapping[str, str]) -> Iterator[str]:
     filters = attrs.asdict(
         summary.format.options.filters, filter=lambda _, value: value not in (None, ()) and value is not False
     )
@@ -195,17 +166,17 @@ def _provenance(summary: Summary, sha256: Mapping[str, str]) -> Iterator[str]:
         )
     )
     yield "## Credit and licences"
-    yield _table(("Data", "Address", "Licence", "Credit"), map(attrs.astuple, sorted(summary.origins)))
+    yield table(("Data", "Address", "Licence", "Credit"), map(attrs.astuple, sorted(summary.credits)))
     yield "Each model provider's terms apply to that model's output."
     yield "## Checksums"
     yield "SHA-256, as `sha256sum --check` reads it:"
-    # A folder may hold thousands of images or transcripts, and manifest.json has those.
+    # A folder may hold thousands of images or transcripts, whose checksums are only in manifest.json.
     folders = tuple(f"{name}/" for name in ("images", *summary.splits))
     lines = (f"{checksum}  {name}\n" for name, checksum in sha256.items() if not name.startswith(folders))
     yield f"```\n{''.join(lines)}```"
 
 
-def _table(header: Sequence[str], body: Iterable[Sequence[object]]) -> str:
+def table(header: Sequence[str], body: Iterable[Sequence[object]]) -> str:
     return markdown_table(header, ([_plain(cell) for cell in row] for row in body))
 
 

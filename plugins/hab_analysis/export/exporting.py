@@ -1,38 +1,39 @@
-"""An export from end to end, one attempt at a time."""
+"""Running an export: streaming attempts through a format into the dataset's folder."""
 
-import importlib
+import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import Literal
+
+from attrs import frozen
 
 import hab
-from hab.files import make_private
+from hab.files import build_folder, dump_json, load_json, make_private
 from hab.privacy import is_restricted
 from hab.record import splits
 from hab.terminal import count, progress
-from hab_analysis.export import card, folder
-from hab_analysis.export.formats.base import Format, JsonLinesWriter, Row, RowWriter
-from hab_analysis.export.labels import Labels
-from hab_analysis.export.options import ExportOptions
-from hab_analysis.export.sample import Sample, image_path
+from hab_analysis.export import card, formats
+from hab_analysis.export.chats import ChatTemplate, common_problem, estimate_tokens
+from hab_analysis.export.format import DatasetRow, ExportOptions, Format, JsonLinesWriter, RowWriter
+from hab_analysis.export.sample import ExportSample, Labeller, image_path
 from hab_analysis.export.selection import REASONS, ExportFilter
-from hab_analysis.export.summary import Summary
-from hab_analysis.export.templates import ChatTemplate, common_problem, estimate_tokens
+from hab_analysis.export.summary import ExportSummary
+
+_MANIFEST = "manifest.json"
 
 
-def export(runs: Sequence[hab.Run], options: ExportOptions, out: Path) -> Summary:
-    module = importlib.import_module(f"hab_analysis.export.formats.{options.format.replace('-', '_')}")
+def export(runs: Sequence[hab.Run], options: ExportOptions, out: Path) -> ExportSummary:
+    format_class = _format_class(options)
     options.filters.check(runs)
     by_suite = Counter(attempt.suite for run in runs for attempt in run.attempts())
-    dataset_format: Format = module.FORMAT(options, Labels(by_suite, runs))
-    if options.chat_template and not dataset_format.is_chat:
-        raise hab.HabError(f"The rows of {options.format} are no chats.", "Leave out --chat-template.")
+    dataset_format = format_class(options, Labeller(by_suite, runs))
     template = ChatTemplate(options.chat_template) if options.chat_template else None
-    summary = Summary(dataset_format, counts_tokens=bool(template and template.counts_tokens))
-    summary.unexported_marks = {name: len(own) for name, own in dataset_format.labels.marks.items()}
+    summary = ExportSummary(dataset_format, counts_tokens=bool(template and template.counts_tokens))
+    summary.unexported_marks = {name: len(marks) for name, marks in dataset_format.labels.marks.items()}
 
-    with folder.build_dataset(out) as draft:
+    with _draft_folder(out) as draft:
         with closing(SplitWriter(draft, summary)) as writer, progress("Exporting", by_suite.total()) as advance:
             for group in dataset_format.groups(_samples(runs, summary, advance)):
                 _write_group(group, writer, template, summary)
@@ -43,22 +44,33 @@ def export(runs: Sequence[hab.Run], options: ExportOptions, out: Path) -> Summar
         if not summary.rows:
             raise _nothing_to_export(summary)
         dataset_format.finish([draft / summary.data_file(split) for split in summary.splits])
-        sha256 = folder.checksums(draft)
+        sha256 = _checksums(draft)
         (draft / "README.md").write_text(card.render(summary, sha256), "utf-8", "replace")
-        folder.write_manifest(draft, summary.to_json(), sha256)
+        _write_manifest(draft, summary.to_json(), sha256)
     return summary
 
 
-class SplitWriter:
-    """Writes rows to their split's files, which it opens as they are needed, and each image once."""
+def _format_class(options: ExportOptions) -> type[Format]:
+    """The chosen format. A flag that it does not accept is an error."""
+    chosen: type[Format] = formats.load(options.format).FORMAT
+    for flag in options.format_flags:
+        if flag not in chosen.accepted_flags():
+            raise hab.HabError(
+                f"{flag} is for {', '.join(formats.accepting(flag))}, not {options.format}.", "Leave it out."
+            )
+    return chosen
 
-    def __init__(self, draft: Path, summary: Summary) -> None:
+
+class SplitWriter:
+    """Writes rows to their split's files, which it opens on first use, and writes each image once."""
+
+    def __init__(self, draft: Path, summary: ExportSummary) -> None:
         self._draft = draft
         self._summary = summary
         self._files: dict[str, RowWriter] = {}
         self._stack = ExitStack()
 
-    def write(self, split: str, row: Row) -> None:
+    def write(self, split: str, row: DatasetRow) -> None:
         self._file(self._summary.data_file(split), self._summary.format.open).write(row.data)
         if row.labels is not None:
             self._file(self._summary.labels_file(split), JsonLinesWriter).write(row.labels)
@@ -78,25 +90,27 @@ class SplitWriter:
         return self._files[name]
 
 
-def _samples(runs: Sequence[hab.Run], summary: Summary, advance: Callable[[int], None]) -> Iterator[Sample]:
-    with closing(ExportFilter(summary.format)) as export_filter:
-        export_filter.reserve(runs)
-        for entry in summary.format.entries(runs):
-            summary.n_read += 1
-            outcome = export_filter.admit(entry)
-            if isinstance(outcome, Sample):
-                yield outcome
-            else:
-                summary.left_out[outcome] += 1
-            advance(1)
+def _samples(runs: Sequence[hab.Run], summary: ExportSummary, advance: Callable[[int], None]) -> Iterator[ExportSample]:
+    export_filter = ExportFilter(summary.format)
+    export_filter.reserve(runs)
+    for entry in summary.format.entries(runs):
+        summary.n_read += 1
+        outcome = export_filter.admit(entry)
+        if isinstance(outcome, ExportSample):
+            yield outcome
+        else:
+            summary.left_out[outcome] += 1
+        advance(1)
 
 
-def _write_group(group: Sequence[Sample], writer: SplitWriter, template: ChatTemplate | None, summary: Summary) -> None:
+def _write_group(
+    group: Sequence[ExportSample], writer: SplitWriter, template: ChatTemplate | None, summary: ExportSummary
+) -> None:
     options = summary.format.options
     split = splits.split_of(group[0].subject, options.test_fraction)
     n_before = summary.rows[split]
     for row in summary.format.rows(*group):
-        chats = row.chats if template or options.dialect != "openai" else ()
+        chats = row.chats if template or summary.format.is_for_templates else ()
         if problem := next(filter(None, map(template.problem if template else common_problem, chats)), None):
             summary.unrendered[problem] += 1
             if not options.keep_unrendered:
@@ -110,7 +124,7 @@ def _write_group(group: Sequence[Sample], writer: SplitWriter, template: ChatTem
         summary.add_attempt(split, sample)
 
 
-def _nothing_to_export(summary: Summary) -> hab.HabError:
+def _nothing_to_export(summary: ExportSummary) -> hab.HabError:
     lines = [f"There is nothing to export from {count(summary.n_read, 'attempt')}."]
     lines += [f"  {n} {reason}: {REASONS[reason]}" for reason, n in summary.reasons.items()]
     lines += [f"  {count(n, 'row')}: {problem}." for problem, n in summary.unrendered.most_common()]
@@ -120,3 +134,58 @@ def _nothing_to_export(summary: Summary) -> hab.HabError:
         else "Give other runs, filters or another --format."
     )
     return hab.HabError("\n".join(lines), fix)
+
+
+@frozen
+class Manifest:
+    """The part of `manifest.json` that identifies an earlier export."""
+
+    written_by: Literal["hab export"]
+    sha256: dict[str, str]
+
+
+@contextmanager
+def _draft_folder(out: Path) -> Iterator[Path]:
+    """Yield an empty folder that becomes `out` on success. It replaces only an earlier export that is unchanged."""
+    out = out.expanduser().resolve()
+    _require_replaceable(out)
+    with build_folder(out, replace=True) as draft:
+        yield draft
+        # An export can take minutes, so a file may have been added meanwhile.
+        _require_replaceable(out)
+
+
+def _checksums(folder: Path) -> dict[str, str]:
+    return {name: _sha256(folder / name) for name in _names(folder)}
+
+
+def _write_manifest(folder: Path, summary: hab.Json, sha256: dict[str, str]) -> None:
+    """`sha256` has the checksums that are already computed."""
+    checksums = {name: sha256.get(name) or _sha256(folder / name) for name in _names(folder)}
+    manifest = {"written_by": "hab export", "format": 1, **summary, "sha256": checksums}
+    (folder / _MANIFEST).write_bytes(dump_json(manifest, indent=2) + b"\n")
+
+
+def _require_replaceable(out: Path) -> None:
+    if out.exists() and not out.is_dir():
+        raise hab.HabError(f"{out} is a file.", "Give --out a folder.")
+    if not out.exists() or not any(out.iterdir()):
+        return
+    fix = "Give a new or empty folder."
+    try:
+        exported = load_json((out / _MANIFEST).read_bytes(), Manifest).sha256
+    except (OSError, ValueError) as error:
+        raise hab.HabError(f"{out} holds files that `hab export` did not write.", fix) from error
+    for name in _names(out):
+        if name != _MANIFEST and (name not in exported or _sha256(out / name) != exported[name]):
+            raise hab.HabError(f"{out / name} was added or changed after the export.", fix)
+
+
+def _names(folder: Path) -> list[str]:
+    paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+    return sorted(path.relative_to(folder).as_posix() for path in paths)
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,10 +1,9 @@
-"""Which attempts a dataset takes, and why it leaves out each of the others."""
+"""Choosing the attempts to export, and the reason for leaving out each of the others."""
 
 import contextlib
 import hashlib
 import itertools
 import re
-import sqlite3
 from collections.abc import Sequence
 
 import hab
@@ -12,8 +11,8 @@ from hab.files import dump_json
 from hab.privacy import is_withheld
 from hab.record import labels, marks, query
 from hab.terminal import say
-from hab_analysis.export.formats.base import Format
-from hab_analysis.export.sample import Sample, words
+from hab_analysis.export.format import Format
+from hab_analysis.export.sample import ExportSample, texts_of
 from hab_models import chat_messages as chat
 
 #: Why an attempt is left out. It is counted under the first that applies.
@@ -22,24 +21,24 @@ REASONS = {
     "duplicate": "It is a replay, or a copy of another attempt or of its conversation and answer on that task.",
     "filtered": "A filter did not select it.",
     "not_a_pass": "It did not pass; --verdict any includes it, and --min-reward chooses by reward.",
-    "padded": "It passed with a padded answer, which is not to be imitated; --keep-padded includes it.",
+    "padded": "It passed with a padded answer, which should not be imitated; --keep-padded includes it.",
     "restricted": "Its task's data is restricted; --share-restricted includes it.",
     "no_trajectory": "It has no trajectory, or its files cannot be read.",
     "no_model": "No model took part, so there is nothing to imitate.",
-    "no_label": "It lacks what this format needs: a verdict, a step that `hab locate` or `hab inject` has proven, "
+    "no_label": "It lacks what this format needs: a verdict, an error step from `hab locate` or `hab inject`, "
     "or a step after a slip or edit.",
     "steps_missing": "Its trajectory is known to lack steps.",
     "call_without_result": "A tool call has no result.",
-    "secret": "It holds a key, or a mark where one was removed.",
+    "secret": "It contains a key, or a placeholder where a key was redacted.",
     "label_in_text": "Its text names a label, so the agent may have seen one.",
     "unrendered": "A chat template cannot render any of its rows whole.",
-    "no_partner": "No attempt at its task was left that had another outcome and could be paired with it.",
+    "no_partner": "No attempt at the same task with another outcome was left to pair it with.",
 }
 
-# Each shape starts with fixed text, which a search for them all at once would find many times more slowly.
+# Each pattern starts with literal text, so separate searches are many times faster than one combined pattern.
 _SECRETS = [
-    re.compile(shape)
-    for shape in (
+    re.compile(pattern)
+    for pattern in (
         r"\[redacted\]",
         r"sk-(?<![A-Za-z0-9]sk-)(?:(?:ant|proj|or|svcacct)-[\w-]{20}|[A-Za-z0-9]{32})",
         r"AKIA[0-9A-Z]{16}\b",
@@ -50,45 +49,40 @@ _SECRETS = [
 ]
 
 #: An attempt's trajectory and answer.
-type _Files = tuple[hab.Trajectory | None, bytes | None]
+type _AttemptFiles = tuple[hab.Trajectory | None, bytes | None]
 
 
 class ExportFilter:
-    """Passes the attempts that are fit to train on. What it has seen stays on disk, so memory does not grow."""
+    """Admits the attempts that are fit to train on. To find duplicates, it holds only ids and hashes."""
 
     def __init__(self, dataset_format: Format) -> None:
         self._format = dataset_format
-        # A database with no name is a temporary file.
-        self._seen = sqlite3.connect("")
-        self._seen.execute("CREATE TABLE seen (name TEXT PRIMARY KEY) WITHOUT ROWID")
-
-    def close(self) -> None:
-        self._seen.close()
+        self._seen: set[str] = set()
 
     def reserve(self, runs: Sequence[hab.Run]) -> None:
-        """Make the copies of an attempt that has marks or a located step give way to it, wherever they stand."""
+        """Register attempts with marks or a located error step first, so that their copies count as the duplicates."""
         folders = (run.path / name for run in runs for name in (marks.FOLDER, labels.FOLDER))
         if self._format.keeps_copies or not any(folder.is_dir() for folder in folders):
             return
         for entry in self._format.entries(runs):
-            if not self._screen(entry, "reserving") and self._is_studied(entry):
-                with contextlib.suppress(hab.HabError, OSError):  # `admit` tells of damage.
+            if not self._screen(entry, "reserving") and self._is_annotated(entry):
+                with contextlib.suppress(hab.HabError, OSError):  # `admit` reports the damage.
                     self._read(entry, _files(entry))
 
-    def admit(self, entry: query.Entry) -> Sample | str:
+    def admit(self, entry: query.Entry) -> ExportSample | str:
         """The attempt with its trajectory, or one of `REASONS`."""
         if reason := self._screen(entry, "admitting"):
             return reason
         try:
             files = _files(entry)
-        except (hab.HabError, OSError) as damage:
-            say(f"Warning: attempt {entry.attempt.attempt_id} is damaged, and is left out: {damage}")
+        except (hab.HabError, OSError) as error:
+            say(f"Warning: attempt {entry.attempt.attempt_id} is damaged, and is left out: {error}")
             return "no_trajectory"
         return self._read(entry, files)
 
     def _screen(self, entry: query.Entry, stage: str) -> str | None:
-        """The reason, if the ledger alone gives one."""
-        attempt, options, filters = entry.attempt, self._format.options, self._format.options.filters
+        """The reason to leave the attempt out, if the ledger alone gives one."""
+        attempt, filters = entry.attempt, self._format.options.filters
         if attempt.status != "scored":
             return "error"
         # Before the filters, or a rescored attempt could enter one export as a pass and another as a fail.
@@ -96,49 +90,52 @@ class ExportFilter:
             return "duplicate"
         if not filters.admit(entry) or not (self._format.filters_causes or filters.admit_causes(entry)):
             return "filtered"
-        if self._format.is_chat and attempt.model:
-            if options.format == "sft" and not filters.chooses_outcome and not attempt.passed:
+        if attempt.model or not self._format.is_chat:  # Otherwise the reason is `no_model`.
+            if self._format.defaults_to_passes and not filters.chooses_outcome and not attempt.passed:
                 return "not_a_pass"
-            if attempt.passed and attempt.metadata.get("padded") and not filters.keep_padded:
+            if self._format.is_chat and attempt.passed and attempt.metadata.get("padded") and not filters.keep_padded:
                 return "padded"
         return "restricted" if is_withheld(attempt.metadata, filters.share_restricted) else None
 
-    def _read(self, entry: query.Entry, files: _Files) -> Sample | str:
+    def _read(self, entry: query.Entry, files: _AttemptFiles) -> ExportSample | str:
         run, attempt, (trajectory, answer) = entry.run, entry.attempt, files
         if trajectory is None:
             return "no_trajectory"
-        sample = Sample(run, labels.with_labels(run, attempt), trajectory, agent=entry.agent)
+        sample = ExportSample(run, labels.with_labels(run, attempt), trajectory, agent=entry.agent)
         if self._format.options.filters.full_context and sample.hidden_from_step:
             return "filtered"
         if self._format.is_chat and attempt.model is None:
             return "no_model"
         if not self._format.has_label(sample):
             return "no_label"
-        said = [text for event in sample.events() for text in words(event)]
-        if flaw := _gap(sample) or _leak(sample, "\n".join(said), answer, self._format.labels.marks_on(entry)):
-            return flaw
-        if self._format.keeps_copies or self._is_new(digest([attempt.task_id, repr(answer), *said])):
+        texts = [text for event in sample.events() for text in texts_of(event)]
+        marked = self._format.labels.marks_on(entry)
+        if reason := _incompleteness(sample) or _leak(sample, "\n".join(texts), answer, marked):
+            return reason
+        if self._format.keeps_copies or self._is_new(digest([attempt.task_id, repr(answer), *texts])):
             return sample
-        return sample if self._is_studied(entry) else "duplicate"
+        return sample if self._is_annotated(entry) else "duplicate"
 
-    def _is_studied(self, entry: query.Entry) -> bool:
+    def _is_annotated(self, entry: query.Entry) -> bool:
         found = labels.location(entry.run, entry.attempt)
         return bool((found and found.decisive_step) or self._format.labels.marks_on(entry))
 
     def _is_new(self, name: str) -> bool:
-        return self._seen.execute("INSERT OR IGNORE INTO seen VALUES (?)", (name,)).rowcount == 1
+        is_new = name not in self._seen
+        self._seen.add(name)
+        return is_new
 
 
 def digest(value: object) -> str:
     return hashlib.sha256(dump_json(value)).hexdigest()[:32]
 
 
-def _files(entry: query.Entry) -> _Files:
+def _files(entry: query.Entry) -> _AttemptFiles:
     return entry.run.trajectory(entry.attempt), entry.run.submission(entry.attempt).answer
 
 
-def _gap(sample: Sample) -> str | None:
-    """The reason, if something is missing from the trajectory."""
+def _incompleteness(sample: ExportSample) -> str | None:
+    """The reason to leave the attempt out, if its trajectory is incomplete."""
     trajectory, attempt, metadata = sample.trajectory, sample.attempt, sample.attempt.metadata
     turns = trajectory.turns
     is_cut = len(turns) != metadata.get("num_steps", len(turns))
@@ -160,11 +157,11 @@ def _gap(sample: Sample) -> str | None:
     return "call_without_result" if any(not result for turn in answered for _, result in chat.paired(turn)[0]) else None
 
 
-def _leak(sample: Sample, said: str, answer: bytes | None, marked: Sequence[hab.Json]) -> str | None:
-    """The reason, if the attempt holds something that no dataset may."""
+def _leak(sample: ExportSample, conversation: str, answer: bytes | None, marked: Sequence[hab.Json]) -> str | None:
+    """The reason to leave the attempt out, if it contains a secret or a label."""
     tools = [chat.tools(each.tools) for each in sample.conversations]
-    beside = dump_json([sample.attempt.metadata, sample.trajectory.notes, marked, tools]) + (answer or b"")
-    for text in (said, beside.decode("utf-8", "replace")):
-        if hab.redact(text) != text or any(shape.search(text) for shape in _SECRETS):
+    other_data = dump_json([sample.attempt.metadata, sample.trajectory.notes, marked, tools]) + (answer or b"")
+    for text in (conversation, other_data.decode("utf-8", "replace")):
+        if hab.redact(text) != text or any(pattern.search(text) for pattern in _SECRETS):
             return "secret"
-    return "label_in_text" if "gt_event_identified" in said else None
+    return "label_in_text" if "gt_event_identified" in conversation else None

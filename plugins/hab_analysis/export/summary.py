@@ -1,4 +1,4 @@
-"""The counts of what an export wrote, which do not grow with the number of attempts, and printing them."""
+"""Counting what an export wrote and left out, and printing the counts."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -11,19 +11,19 @@ import hab
 from hab.privacy import is_restricted
 from hab.record.variants import Variant
 from hab.terminal import count, print_table, printable, say
-from hab_analysis.export.formats.base import Format, Row
-from hab_analysis.export.sample import Sample
+from hab_analysis.export.format import DatasetRow, Format
+from hab_analysis.export.sample import ExportSample
 from hab_analysis.export.selection import REASONS
 from hab_analysis.results.suite_columns import is_set
 
 #: Keys of the trace metadata whose distinct values the card lists.
 _PROVENANCE = ("run_id", "hab_version", "sampling", "judge", "gt_event", "quote_warning")
-#: Where TRL's trainers cut a row unless they are told otherwise.
+#: The length at which TRL's trainers truncate a row by default.
 DEFAULT_MAX_LENGTH = 1024
 
 
 @frozen(order=True)
-class Origin:
+class DataCredit:
     """Where a task's data comes from."""
 
     dataset: str
@@ -33,7 +33,7 @@ class Origin:
 
 
 @define
-class Summary:
+class ExportSummary:
     """What one export read, wrote and left out."""
 
     format: Format
@@ -51,11 +51,11 @@ class Summary:
     #: Attempts by `passed`, for each suite, variant and model.
     verdicts: defaultdict[tuple[str, str, str], Counter[bool | None]] = field(factory=lambda: defaultdict(Counter))
     causes: Counter[str] = field(factory=Counter)
-    #: Attempts that a reader should know of: `hidden_outputs`, `restricted`, and the counts that suites declare.
-    marked: Counter[str] = field(factory=Counter)
-    #: How many marks each attempt has that is in no row.
+    #: How many attempts are flagged as `hidden_outputs`, as `restricted`, or by a count that a suite declares.
+    flagged: Counter[str] = field(factory=Counter)
+    #: The number of readers' marks on each attempt that was not exported.
     unexported_marks: dict[str, int] = field(factory=dict)
-    origins: set[Origin] = field(factory=set)
+    credits: set[DataCredit] = field(factory=set)
     provenance: defaultdict[str, set[str]] = field(factory=lambda: defaultdict(set))
     _counted: set[str] = field(factory=set, init=False)
 
@@ -73,7 +73,7 @@ class Summary:
 
     @property
     def tokens(self) -> dict[str, int]:
-        """The median, 95th percentile and greatest length of a row, or nothing if rows are no chats."""
+        """The median, 95th percentile and maximum length of a row. It is empty if rows are not chats."""
         ordered = sorted(self.lengths.elements())
         shares = {"median": 0.5, "p95": 0.95, "max": 1} if ordered else {}
         return {name: ordered[min(int(share * len(ordered)), len(ordered) - 1)] for name, share in shares.items()}
@@ -82,15 +82,15 @@ class Summary:
         return f"{split}.{self.format.extension}"
 
     def labels_file(self, split: str) -> str:
-        # Another extension, so that `*.jsonl` finds training rows alone.
+        # A different extension, so that `*.jsonl` matches only training rows.
         return f"labels/{split}.ndjson"
 
-    def add_row(self, split: str, row: Row, n_tokens: int) -> None:
+    def add_row(self, split: str, row: DatasetRow, n_tokens: int) -> None:
         self.rows[split] += 1
         if row.chats:
             self.lengths[n_tokens] += 1
 
-    def add_attempt(self, split: str, sample: Sample) -> None:
+    def add_attempt(self, split: str, sample: ExportSample) -> None:
         attempt, metadata = sample.attempt, sample.attempt.metadata
         self.unexported_marks.pop(sample.original_id, None)
         if self.format.reuses_attempts:
@@ -98,15 +98,17 @@ class Summary:
                 return
             self._counted.add(attempt.attempt_id)
         columns, name = self.format.labels.columns, str(sample.agent)
-        # A variant that is more than its harness and model goes by its name, so that no two are pooled.
+        # A variant with other settings is listed by its name, so that different variants are not pooled.
         agent = attempt.harness if name == str(Variant(attempt.harness, attempt.model)) else name
         self.subjects[split].add(sample.subject)
         self.verdicts[attempt.suite, agent, attempt.model or "none"][attempt.passed] += 1
         self.causes.update(metadata.get("causes") or ())
-        self.marked["hidden_outputs"] += bool(sample.inexact_steps)
-        self.marked["restricted"] += is_restricted(metadata)
-        self.marked.update(key for key, column in columns.items() if is_set(column, attempt))
-        self.origins.add(Origin(*(str(metadata.get(name) or "not stated") for name in attrs.fields_dict(Origin))))
+        self.flagged["hidden_outputs"] += bool(sample.inexact_steps)
+        self.flagged["restricted"] += is_restricted(metadata)
+        self.flagged.update(key for key, column in columns.items() if is_set(column, attempt))
+        self.credits.add(
+            DataCredit(*(str(metadata.get(name) or "not stated") for name in attrs.fields_dict(DataCredit)))
+        )
         for key in (*_PROVENANCE, *(key for key, column in columns.items() if column.kind == "caution")):
             if metadata.get(key):
                 self.provenance[key].add(str(metadata[key]))
@@ -134,8 +136,8 @@ class Summary:
         }
 
 
-def announce(summary: Summary, out: Path) -> None:
-    """Print the counts, and what a user might not expect of them."""
+def print_summary(summary: ExportSummary, out: Path) -> None:
+    """Print the counts, notes and warnings."""
     options = summary.format.options
     print(printable(f"Exported {summary.n_exported} of {count(summary.n_read, 'attempt')} to {out}\n"))
     print_table(("file", "rows"), ((summary.data_file(split), summary.rows[split]) for split in summary.splits))
@@ -148,18 +150,11 @@ def announce(summary: Summary, out: Path) -> None:
         print()
         title = f"a chat template cannot render them whole ({'kept' if options.keep_unrendered else 'left out'})"
         print_table(("rows", title), ((n, problem) for problem, n in summary.unrendered.most_common()))
-        if (
-            options.format == "sft"
-            and not options.each_step
-            and any("reasoning" in each for each in summary.unrendered)
-        ):
-            say("Note: many templates keep the reasoning of the last reply alone. --each-step suits them.")
-    n_failed = sum(counts[False] for counts in summary.verdicts.values())
-    if options.format == "sft" and n_failed and not (options.filters.verdict or options.filters.causes):
-        say(f"Note: {count(n_failed, 'failed attempt')} earned that reward too. --verdict pass keeps only passes.")
+    for note in summary.format.notes(summary):
+        say(f"Note: {note}")
     if "train" not in summary.rows:
         say("Note: every patient fell in the test split. --test-fraction 0 puts all in train.")
-    if options.dialect != "openai" and summary.tokens.get("max", 0) > DEFAULT_MAX_LENGTH:
+    if summary.format.trainer_settings(None) and summary.tokens.get("max", 0) > DEFAULT_MAX_LENGTH:
         say(f"Note: TRL cuts rows at {DEFAULT_MAX_LENGTH:,} tokens by default. README.md has the settings to use.")
     for warning in summary.warnings():
         say(f"Warning: {warning}")

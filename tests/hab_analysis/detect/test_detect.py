@@ -72,7 +72,7 @@ def test_the_question_is_the_prompt_and_the_transcript_is_data(run, server, dete
 def test_a_failed_call_gives_no_prediction_and_only_it_is_retried(run, server, detect, failure):
     good, bad = add(run, "fine"), add(run, "OOPS")
     server.script = lambda request: failure if "OOPS" in request.prompt else judge(request)
-    assert "1 attempt still without one" in detect(expect=1).stderr
+    assert "1 attempt still without a prediction" in detect(expect=1).stderr
     assert stored(run) == [(good, 0.1, None)]
     with (run.path / "predictions" / "model.jsonl").open("a") as file:
         file.write('{"attempt_id": "cut sh')

@@ -61,7 +61,7 @@ def test_a_made_up_reply_is_context_and_results_keep_the_order_in_which_they_wer
     assert weights(row["messages"]) == [0, None, None]
 
 
-def test_a_compacted_history_is_exported_but_is_no_full_context(run, export):
+def test_a_compacted_history_is_exported_but_not_with_full_context(run, export):
     last = (bash("b", "cat b"), hab.ToolResult("b", "all of b"))
     before = loop(TASK, bash("a", "cat a"), hab.ToolResult("a", "all of a"), last[0])
     add_calls(run, [*before, (TASK, hab.Message("user", "A summary."), *last, hab.Reply(text="Done."))])

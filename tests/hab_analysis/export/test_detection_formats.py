@@ -46,7 +46,7 @@ def test_a_reply_that_the_user_wrote_is_marked_and_not_taught(run, export, datas
     assert found == [(None, None, [1, 2]), (["reply"], [2], [3])]
 
 
-def test_balancing_within_tasks_keeps_patients_apart_and_the_card_shows_the_shortcuts(run, export):
+def test_balancing_within_tasks_keeps_patients_apart_and_the_card_shows_the_baselines(run, export):
     for task in range(8):
         for passed in [True] * (task % 3) + [False] * 3:
             add(run, f"task_{task}", 5 if passed else 3, passed=passed, metadata={"injected": True, "error_step": 3})
@@ -65,7 +65,7 @@ def test_balancing_within_tasks_keeps_patients_apart_and_the_card_shows_the_shor
         assert line in dataset.card
 
 
-def test_who_and_when_names_the_reply_of_the_labelled_step(run, export):
+def test_who_and_when_names_the_reply_of_the_error_step(run, export):
     add(run)
     add(run, passed=False, metadata={"explained_step": 2})
     attempt = add_calls(run, MASKED, passed=False, metadata={"injected": True, "error_step": 4, "explained_step": 2})
@@ -87,7 +87,7 @@ def test_who_and_when_names_the_reply_of_the_labelled_step(run, export):
         ("atif", "train.jsonl"),
     ],
 )
-def test_a_guessed_step_is_no_label(run, export, name, file):
+def test_an_evidence_step_is_not_an_error_step(run, export, name, file):
     add(run, passed=False, metadata={"explained_step": 2})
     add(run, passed=False, metadata={"explained_step": 2, "injected": True, "error_step": 1})
     rows = [row["extra"]["labels"] if name == "atif" else row for row in export(name).rows(file)]

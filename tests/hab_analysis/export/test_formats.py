@@ -187,7 +187,7 @@ def test_hugging_face_does_not_serve_an_earlier_export_from_its_cache(run, expor
     assert len(datasets.load_dataset(str(out))["train"]) == 2
 
 
-def test_half_a_character_in_another_tools_trajectory_is_no_obstacle(run, export):
+def test_a_lone_surrogate_in_another_tools_trajectory_is_replaced(run, export):
     path = run.path / run.add(trajectory=conversation(("ls", "HALF"))).trajectory
     path.write_text(path.read_text().replace("HALF", r"cut \ud83d"))
     [row] = pyarrow.parquet.read_table(export("parquet").path / "train.parquet").to_pylist()

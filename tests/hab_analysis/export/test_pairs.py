@@ -1,11 +1,13 @@
 """Preference pairs: which attempts are paired, and at which step."""
 
+import codecs
+
 import attrs
 import pytest
 
 import hab
 from support.conversations import TASK, add_calls, bash, loop
-from support.records import conversation
+from support.records import RunBuilder, conversation
 
 
 def pairs(dataset):
@@ -16,7 +18,7 @@ def answering(answer, *, seen="a b", **more):
     return conversation(("ls", seen), (f"submit {answer}", "ok"), **more)
 
 
-def test_a_pair_is_the_two_replies_at_which_a_pass_and_a_fail_parted(run, export):
+def test_a_pair_is_the_two_replies_at_which_a_pass_and_a_fail_diverged(run, export):
     def add(task, passed, answer, **more):
         return run.add(task, passed=passed, trajectory=answering(answer, **more)).attempt_id
 
@@ -89,3 +91,15 @@ def test_a_padded_pass_is_chosen_last_and_an_unjudged_attempt_never(run, export)
     assert [row["chosen_labels"]["attempt_id"] for row in pairs.rows()] == [exact]
     assert pairs.manifest["left_out"] == {"no_label": 1, "no_partner": 1}
     assert export("sft", "--min-graded-reward", 0.9).ids == [exact]
+
+
+def test_attempts_are_read_again_from_ledgers_with_blank_repeated_and_torn_lines(run, export, tmp_path):
+    other = RunBuilder(tmp_path / "other")
+    run.add("task_2", trajectory=answering("é"), metadata={"note": "é"})
+    chosen, rejected = run.add(trajectory=answering(1)), other.add(passed=False, trajectory=answering(2))
+    ledger = run.path / "attempts.jsonl"
+    first, second = ledger.read_bytes().splitlines()
+    ledger.write_bytes(b"\r\n".join([codecs.BOM_UTF8 + first, b"", second, second, b'{"attempt_id": "cut']))
+    dataset = export("preference", other.path)
+    assert pairs(dataset) == [(chosen.attempt_id, rejected.attempt_id)]
+    assert dataset.manifest["left_out"] == {"duplicate": 1, "no_partner": 1}

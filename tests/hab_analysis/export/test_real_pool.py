@@ -33,7 +33,7 @@ def run(real_data, tmp_path):
     return collections.namedtuple("Run", "path left_out")(tmp_path / "run", gold[0])
 
 
-def test_every_format_takes_all_four_attempts_and_labels_the_step_of_the_miss(run, export):
+def test_every_format_takes_all_four_attempts_and_gives_the_evidence_step_of_the_miss(run, export):
     for name, n_rows in (("atif", 4), ("sft", 4), ("preference", 2)):
         dataset = export(name, "--verdict", "any")
         assert (len(dataset.rows()), dataset.manifest["left_out"]) == (n_rows, {})

@@ -73,7 +73,7 @@ def test_restricted_data_needs_the_flag_and_gets_a_warning(run, export):
     assert "Restricted data is quoted in 1 attempt" in export("atif", "--share-restricted").card
 
 
-def test_copies_give_way_to_marks_and_located_steps_and_lose_no_mark(run, export):
+def test_of_several_copies_those_with_marks_or_an_error_step_are_kept_with_every_mark(run, export):
     _, marked, located, _ = (run.add(passed=False) for _ in range(4))
     found = labels.Location(
         attempt_id=located.attempt_id, task_id="task_1", status="located", detail="", decisive_step=2
@@ -161,9 +161,10 @@ def test_filters(run, export, arguments, kept):
         ("preference", "1 no_partner"),
         ("atif --dialect trl", "--dialect is for sft"),
         ("preference --each-step", "--each-step is for sft"),
-        ("atif --chat-template any", "no chats"),
+        ("atif --chat-template any", "--chat-template is for preference, sft, step-preference, not atif"),
         ("sft", "1 not_a_pass: .*--verdict any"),
-        ("atif --keep-padded", "--keep-padded is for sft"),
+        ("atif --keep-padded", "--keep-padded is for preference, sft"),
+        ("who-and-when --balance", "--balance is for detection, docent, scout, not who-and-when"),
     ],
 )
 def test_a_request_that_gives_nothing_is_refused_and_leaves_nothing(run, export, tmp_path, arguments, message):
@@ -200,7 +201,7 @@ def test_the_card_has_credit_warnings_and_checksums_that_hold(run, export):
     assert warning in dataset.stderr
     assert r"| Invented trials | https://example.org/invented | MIT | \<script\>\| \[x\](y) # z |" in card
     assert "| invented | bash-loop | anthropic/model-a | 1 | 0 | 0 |" in card
-    assert "no estimate of a pass rate" in card
+    assert "does not estimate a pass rate" in card
     assert "synthetic" not in card
     assert attempt.metadata["run_id"] in card
     assert str(run.path) not in card

@@ -69,7 +69,7 @@ def test_with_no_template_malformed_calls_are_left_out_and_lengths_are_estimates
     assert dataset.manifest["left_out"] == {"unrendered": 1} and "arguments are malformed" in dataset.stdout
     assert dataset.manifest["tokens"]["estimated"]
     assert 10_000 < dataset.manifest["tokens"]["max"] < 10_500
-    assert "take the end off 1 row" in dataset.card
+    assert "truncate 1 row" in dataset.card
     assert "SFTConfig(max_length=None, assistant_only_loss=True)" in dataset.card
     assert "use `--dialect trl`" in export("sft", "--dialect", "openai").card
 
@@ -90,7 +90,7 @@ def test_a_models_tokenizer_counts_the_tokens_and_sets_the_length(run, export, t
     assert "DPOConfig(max_length=2048)" in dataset.card
 
 
-def test_a_template_that_cannot_be_had_is_refused(run, export, template, tmp_path, monkeypatch):
+def test_a_template_that_cannot_be_loaded_is_refused(run, export, template, tmp_path, monkeypatch):
     run.add()
     for arguments in (template("{% if"), ("--chat-template", tmp_path / "absent.jinja"), ("--chat-template", run.path)):
         with pytest.raises(hab.HabError, match=r"Cannot (use the chat template|read)"):

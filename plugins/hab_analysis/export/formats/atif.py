@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import attrs
 
-from hab_analysis.export.formats.base import Format, Row
-from hab_analysis.export.sample import Sample, images_in
+from hab_analysis.export.format import DatasetRow, Format
+from hab_analysis.export.sample import ExportSample, images_in
 
 
 class Atif(Format):
@@ -16,13 +16,13 @@ class Atif(Format):
         "Conversations that are independent of the first are in `subagent_trajectories`."
     )
 
-    def rows(self, *group: Sample) -> Iterator[Row]:
+    def rows(self, *group: ExportSample) -> Iterator[DatasetRow]:
         (sample,) = group
         notes = {**sample.trajectory.notes, "labels": self.labels.of(sample), "metadata": sample.attempt.metadata}
         atif = attrs.evolve(sample.trajectory, id=sample.attempt.attempt_id, notes=notes).to_atif()
         for key, value in atif.items():
             self.types[key] = "string" if isinstance(value, str) else ["json"] if isinstance(value, list) else "json"
-        yield Row(data=atif, images=images_in(sample.events()))
+        yield DatasetRow(data=atif, images=images_in(sample.events()))
 
 
 FORMAT = Atif

@@ -1,4 +1,4 @@
-"""The Parquet format: one row an attempt, with its messages, steps and findings."""
+"""A table with a row for each attempt, with its messages, steps and findings."""
 
 import functools
 import json
@@ -13,9 +13,8 @@ import hab
 from hab.files import dump_json
 from hab.record.attempt_columns import FINDING_TYPES, USAGE_TYPES
 from hab.terminal import count
-from hab_analysis.export.formats.base import Format, Row
-from hab_analysis.export.labels import arrow_types
-from hab_analysis.export.sample import Sample, image_path, images_in
+from hab_analysis.export.format import DatasetRow, Format
+from hab_analysis.export.sample import ExportSample, arrow_types, image_path, images_in
 from hab_models import chat_messages as chat
 
 _GROUP_BYTES = 4 << 20
@@ -54,7 +53,7 @@ _TYPES = {
 
 
 class ParquetWriter:
-    """Writes rows a small group at a time."""
+    """Writes rows in small row groups."""
 
     def __init__(self, path: Path, types: hab.Json) -> None:
         self._schema = pyarrow.schema(_arrow(types))
@@ -63,7 +62,7 @@ class ParquetWriter:
         self._size = 0
 
     def write(self, row: hab.Json) -> None:
-        # Through JSON, which mends the half characters that Arrow refuses.
+        # A round trip through JSON replaces lone surrogates, which Arrow refuses.
         encoded = dump_json(row)
         self._rows.append(json.loads(encoded))
         self._size += len(encoded)
@@ -86,8 +85,8 @@ class Parquet(Format):
     description = (
         "A row is one attempt. `messages` has its conversations one after another, with a history that is carried "
         "over given once. `steps` describes each model call, and `findings` says why each item is missing from the "
-        "answer or wrongly in it. A finding's step is where its evidence was first shown, and need not be where the "
-        "attempt went wrong: that is `label_step`."
+        "answer or wrongly in it. A finding's `step` is its evidence step, where the evidence was first shown. It may "
+        "differ from the error step, which is `label_step`."
     )
     extension = "parquet"
     _n_unexplained = 0
@@ -95,20 +94,20 @@ class Parquet(Format):
     def open(self, path: Path) -> ParquetWriter:
         return ParquetWriter(path, {**self.labels.types, **_TYPES})
 
-    def rows(self, *group: Sample) -> Iterator[Row]:
+    def rows(self, *group: ExportSample) -> Iterator[DatasetRow]:
         (sample,) = group
         data = {**self.labels.of(sample), **_columns(sample)}
         self._n_unexplained += data["findings"] is None
-        yield Row(data=data, images=images_in(sample.events()))
+        yield DatasetRow(data=data, images=images_in(sample.events()))
 
     def warnings(self) -> Iterator[str]:
         if self._n_unexplained:
             rows = count(self._n_unexplained, "row")
-            yield f"There are no findings for {rows}, whose suite is missing or task damaged."
+            yield f"There are no findings for {rows}, whose suite is not installed or whose task is damaged."
 
 
-def _columns(sample: Sample) -> hab.Json:
-    """`findings`, and the labels that come from them, are null where the suite cannot be asked."""
+def _columns(sample: ExportSample) -> hab.Json:
+    """`findings`, and the labels that come from them, are null if the suite or the task is unavailable."""
     attempt, trajectory = sample.attempt, sample.trajectory
     submission = sample.run.submission(attempt)
     findings = _findings(sample, submission)
@@ -126,7 +125,7 @@ def _columns(sample: Sample) -> hab.Json:
                 "tools": [call.name for call in turn.reply.tool_calls],
                 "tool_error": any(result.is_error for result in turn.results),
                 "hidden_results": list(turn.reply.hidden_results),
-                **({} if findings is None else _step_labels([each for each in findings if each.step == number])),
+                **({} if findings is None else _step_findings([each for each in findings if each.step == number])),
             }
             for number, turn in enumerate(trajectory.turns, 1)
         ],
@@ -137,11 +136,11 @@ def _columns(sample: Sample) -> hab.Json:
     }
 
 
-def _messages(sample: Sample) -> tuple[list[hab.Json], dict[int, hab.Json]]:
-    """The messages, and for each step where its reply is among them and what it was shown.
+def _messages(sample: ExportSample) -> tuple[list[hab.Json], dict[int, hab.Json]]:
+    """The messages and, for each step, the index of its reply and the spans of messages that it was shown.
 
-    A conversation that grew from another does not repeat it, or a rewritten history would cost the square of the steps.
-    So `shown` has spans of one list: the history of the step `previous` with its reply, and then all the messages.
+    A conversation does not repeat its parent's messages, or rewritten histories would take quadratic space.
+    So the spans in `shown` index a joined list: the history and reply of the step `previous`, then all the messages.
     """
     messages: list[hab.Json] = []
     places: dict[int, hab.Json] = {}
@@ -167,7 +166,7 @@ def _messages(sample: Sample) -> tuple[list[hab.Json], dict[int, hab.Json]]:
 
 
 def _events(trajectory: hab.Trajectory, conversation: hab.Conversation) -> Sequence[hab.Event]:
-    """The conversation, with the last results if they reached no model and so are in no other."""
+    """The conversation's events, plus its last results if they reached no model and so appear nowhere else."""
     last = trajectory.numbered_steps[max(conversation.steps) - 1] if conversation.steps else None
     if last and (last.is_last or last.is_unsent) and last.position == len(conversation.events) - 1:
         return (*conversation.events, *last.turn.events[1:])
@@ -184,7 +183,7 @@ def _fields(finding: hab.Finding) -> hab.Json:
     return {name: getattr(finding, name) for name in FINDING_TYPES}
 
 
-def _step_labels(findings: Sequence[hab.Finding]) -> hab.Json:
+def _step_findings(findings: Sequence[hab.Finding]) -> hab.Json:
     return {
         "causes": sorted({finding.cause for finding in findings}),
         "missed": [finding.item for finding in findings if finding.kind == "miss"],
@@ -192,7 +191,7 @@ def _step_labels(findings: Sequence[hab.Finding]) -> hab.Json:
     }
 
 
-def _findings(sample: Sample, submission: hab.Submission) -> Sequence[hab.Finding] | None:
+def _findings(sample: ExportSample, submission: hab.Submission) -> Sequence[hab.Finding] | None:
     try:
         suite = hab.registry().suite(sample.attempt.suite)
         task = _unchanged_task(sample.run, sample.attempt.task_id, sample.attempt.task_sha256)
@@ -203,7 +202,7 @@ def _findings(sample: Sample, submission: hab.Submission) -> Sequence[hab.Findin
 
 @functools.lru_cache(maxsize=256)
 def _unchanged_task(run: hab.Run, task_id: str, sha256: str) -> hab.Task | None:
-    """A task that has been damaged or edited would give labels that the attempt did not earn."""
+    """The task, unless it was damaged or edited since the attempt, in which case its findings could be false."""
     task = run.task(task_id)
     return task if task.has_hash(sha256) else None
 

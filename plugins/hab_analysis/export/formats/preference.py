@@ -1,46 +1,45 @@
-"""Pairs of replies: what a better and a worse attempt did at the point where they parted.
+"""Pairs of replies, from the step at which a better and a worse attempt diverged.
 
 Trainers such as TRL's `DPOTrainer` put loss on all of a completion, so each side is one reply and holds no tool output.
 """
 
-import json
-import sqlite3
+import functools
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import closing
-from pathlib import Path
 
 from attrs import frozen
 
 import hab
-from hab.files import dump_json, load_json, to_json
+from hab.record.ledger import AttemptIndex
 from hab.record.query import Entry
 from hab.record.variants import Variant
-from hab_analysis.export import dialects
-from hab_analysis.export.formats.base import Format, Row
-from hab_analysis.export.labels import Labels
-from hab_analysis.export.options import ExportOptions, graded_reward
-from hab_analysis.export.sample import Sample, images_in, words
+from hab_analysis.export import chats
+from hab_analysis.export.format import DatasetRow, ExportOptions, Format, graded_reward
+from hab_analysis.export.sample import ExportSample, Labeller, images_in, texts_of
 from hab_analysis.export.selection import digest
-from hab_models import chat_messages as chat
+from hab_models import chat_messages
+
+#: An attempt's run, id and named variant.
+type _Reference = tuple[hab.Run, str, Variant]
 
 
 @frozen
-class Choice:
-    """One step: hashes of the situation that the model was in, and of what it did there."""
+class StateAction:
+    """One step, as hashes of the state that the model saw and of its action."""
 
     step: int
-    situation: str
+    state: str
     action: str
 
 
 @frozen
 class Candidate:
-    """An attempt that waits for a partner. Its merit is its verdict, or with no pass mark its reward."""
+    """An attempt to be paired. Its score is its verdict, or its reward if the suite has no pass mark."""
 
-    merit: float
+    score: float
     may_reject: bool
-    choices: tuple[Choice, ...]
-    #: Decides which of equal merit is chosen first.
+    steps: tuple[StateAction, ...]
+    #: Breaks ties between equal scores.
     graded_reward: float
 
 
@@ -56,51 +55,56 @@ class Preference(Format):
     is_chat = True
     filters_causes = True
 
-    def __init__(self, options: ExportOptions, labels: Labels) -> None:
+    def __init__(self, options: ExportOptions, labels: Labeller) -> None:
+        if options.filters.verdict not in (None, "any"):
+            raise hab.HabError("A preference pair needs both verdicts.", "Leave out --verdict.")
         super().__init__(options, labels)
         self.types = {
             **{column: ["json"] for column in ("prompt", "chosen", "rejected", "tools")},
             **{column: {**labels.types, "step": "int64"} for column in ("chosen_labels", "rejected_labels")},
         }
 
-    def has_label(self, sample: Sample) -> bool:
+    def has_label(self, sample: ExportSample) -> bool:
         return sample.attempt.reward is not None
 
-    def groups(self, samples: Iterator[Sample]) -> Iterator[Sequence[Sample]]:
-        # A database with no name is a temporary file, so memory does not grow with the attempts.
-        with closing(sqlite3.connect("")) as scratch:
-            scratch.execute("CREATE TABLE waiting (task TEXT, candidate BLOB, run TEXT, attempt BLOB)")
-            scratch.execute("CREATE INDEX by_task ON waiting (task)")
-            for sample in samples:
-                attempt = sample.attempt
-                merit = float(attempt.reward or 0) if attempt.passed is None else float(attempt.passed)
-                may_reject = self.options.filters.admit_causes(sample)
-                candidate = Candidate(merit, may_reject, _choices(sample), graded_reward(sample) or 0.0)
-                source = json.dumps([str(sample.run.path), to_json(sample.agent)])
-                stored = (dump_json(to_json(candidate)), source, dump_json(attempt.to_json()))
-                scratch.execute("INSERT INTO waiting VALUES (?, ?, ?, ?)", (attempt.task_sha256, *stored))
-            for (task,) in scratch.execute("SELECT task FROM waiting GROUP BY task ORDER BY min(rowid)"):
-                rows = scratch.execute("SELECT rowid, candidate FROM waiting WHERE task = ? ORDER BY rowid", (task,))
-                for pair in _pairs({row: load_json(data, Candidate) for row, data in rows}):
-                    yield [_load(scratch, row) for row in pair]
+    def groups(self, samples: Iterator[ExportSample]) -> Iterator[Sequence[ExportSample]]:
+        """Holds only a reference to each attempt, and reads the attempts again one task at a time."""
+        by_task: defaultdict[str, list[_Reference]] = defaultdict(list)
+        for sample in samples:
+            by_task[sample.attempt.task_sha256].append((sample.run, sample.attempt.attempt_id, sample.agent))
+        index_of = functools.cache(AttemptIndex)
 
-    def fork(self, chosen: Sample, rejected: Sample) -> tuple[int, int]:
-        """The step of each that the row is about."""
-        fork = _fork(_choices(chosen), _choices(rejected))
+        def load(reference: _Reference) -> ExportSample:
+            run, attempt_id, agent = reference
+            return ExportSample.load(Entry(run, index_of(run)[attempt_id], agent=agent))
+
+        for references in by_task.values():
+            for pair in _pairs([self._candidate(load(reference)) for reference in references]):
+                yield [load(references[at]) for at in pair]
+
+    def _candidate(self, sample: ExportSample) -> Candidate:
+        attempt = sample.attempt
+        score = float(attempt.reward or 0) if attempt.passed is None else float(attempt.passed)
+        may_reject = self.options.filters.admit_causes(sample)
+        return Candidate(score, may_reject, _state_actions(sample), graded_reward(sample) or 0.0)
+
+    def fork(self, chosen: ExportSample, rejected: ExportSample) -> tuple[int, int]:
+        """The number, in each attempt, of the step that the row compares."""
+        fork = _fork(_state_actions(chosen), _state_actions(rejected))
         assert fork
         return fork
 
-    def rows(self, *group: Sample) -> Iterator[Row]:
+    def rows(self, *group: ExportSample) -> Iterator[DatasetRow]:
         chosen, rejected = group
         fork = self.fork(chosen, rejected)
         conversation = next(each for each in chosen.conversations if fork[0] in each.steps)
         shown = conversation.shown(fork[0])
-        prompt, tools = dialects.for_trl(shown, ()), chat.tools(conversation.tools)
+        prompt, tools = chats.for_trl(shown, ()), chat_messages.tools(conversation.tools)
         better, worse = (
-            dialects.for_trl([sample.trajectory.turns[step - 1].reply], [0])
+            chats.for_trl([sample.trajectory.turns[step - 1].reply], [0])
             for sample, step in zip(group, fork, strict=True)
         )
-        yield Row(
+        yield DatasetRow(
             data={
                 "prompt": prompt,
                 "chosen": better,
@@ -110,65 +114,57 @@ class Preference(Format):
                 "rejected_labels": {**self.labels.of(rejected), "step": fork[1]},
             },
             images=images_in(shown),
-            chats=[dialects.Chat(prompt + side, tools) for side in (better, worse)],
+            chats=[chats.Chat(prompt + side, tools) for side in (better, worse)],
         )
 
     def trainer_settings(self, max_length: int | None) -> str:
         return f"args = DPOConfig(max_length={max_length})"
 
 
-def _pairs(candidates: dict[int, Candidate]) -> Iterator[tuple[int, int]]:
-    """The best with the worst that it parts from, then the next best, and so on. Each is used once."""
-    worst_first = dict(sorted(candidates.items(), key=lambda item: item[1].merit))
-    for row, better in sorted(candidates.items(), key=lambda item: (-item[1].merit, -item[1].graded_reward)):
-        if worst_first.pop(row, None) is None:
+def _pairs(candidates: Sequence[Candidate]) -> Iterator[tuple[int, int]]:
+    """Pair the best candidate with the worst that diverges from it, and so on. Each index is used at most once."""
+    worst_first = dict(sorted(enumerate(candidates), key=lambda item: item[1].score))
+    for chosen, better in sorted(enumerate(candidates), key=lambda item: (-item[1].score, -item[1].graded_reward)):
+        if worst_first.pop(chosen, None) is None:
             continue
-        for other, worse in worst_first.items():
-            if worse.merit >= better.merit:
+        for rejected, worse in worst_first.items():
+            if worse.score >= better.score:
                 break
-            if worse.may_reject and _fork(better.choices, worse.choices):
-                del worst_first[other]
-                yield row, other
+            if worse.may_reject and _fork(better.steps, worse.steps):
+                del worst_first[rejected]
+                yield chosen, rejected
                 break
 
 
-def _fork(better: Sequence[Choice], worse: Sequence[Choice]) -> tuple[int, int] | None:
-    """The first step of each at which they were in one situation, and did what the other never did there."""
-    common = {(c.situation, c.action) for c in better} & {(c.situation, c.action) for c in worse}
-    others = {c.situation: c.step for c in reversed(worse) if (c.situation, c.action) not in common}
-    forks = (
-        (c.step, others[c.situation]) for c in better if c.situation in others and (c.situation, c.action) not in common
-    )
+def _fork(better: Sequence[StateAction], worse: Sequence[StateAction]) -> tuple[int, int] | None:
+    """The first steps at which both attempts were in the same state, and each took an action that the other did not."""
+    common = {(c.state, c.action) for c in better} & {(c.state, c.action) for c in worse}
+    others = {c.state: c.step for c in reversed(worse) if (c.state, c.action) not in common}
+    forks = ((c.step, others[c.state]) for c in better if c.state in others and (c.state, c.action) not in common)
     return next(forks, None)
 
 
-def _choices(sample: Sample) -> tuple[Choice, ...]:
-    """Every step. Those with tools come first, since the others may be asides such as asking for a title."""
-    found, unfit = [], {*sample.inexact_steps, sample.slip_step if sample.attempt.passed else None}
+def _state_actions(sample: ExportSample) -> tuple[StateAction, ...]:
+    """The steps that may be paired. Steps with tools come first, since others may be asides such as making a title."""
+    found, excluded = [], {*sample.inexact_steps, sample.slip_step if sample.attempt.passed else None}
     for conversation in sample.conversations:
         steps = {at: step for step, at in conversation.steps.items()}
-        situation = digest(chat.tools(conversation.tools))
+        state = digest(chat_messages.tools(conversation.tools))
         for at, event in enumerate(conversation.events):
             action = action_of(event)
-            if at in steps and steps[at] not in unfit:
-                found.append((not conversation.tools, steps[at], Choice(steps[at], situation, action)))
-            situation = digest([situation, action])
-    return tuple(choice for *_, choice in sorted(found))
+            if at in steps and steps[at] not in excluded:
+                found.append((not conversation.tools, steps[at], StateAction(steps[at], state, action)))
+            state = digest([state, action])
+    return tuple(step for *_, step in sorted(found))
 
 
 def action_of(event: hab.Event) -> str:
-    """A reply acts by its calls, or if it has none by its text. Its other prose changes nothing in the sandbox."""
+    """A hash of an event. For a reply, only its tool calls count, or its text if it has none."""
     if isinstance(event, hab.Reply):
-        return digest([[call.name, chat.arguments_text(call)] for call in event.tool_calls] or event.text.strip())
-    return digest([event.role if isinstance(event, hab.Message) else "tool", *words(event)])
-
-
-def _load(scratch: sqlite3.Connection, row: int) -> Sample:
-    source, line = map(
-        json.loads, scratch.execute("SELECT run, attempt FROM waiting WHERE rowid = ?", (row,)).fetchone()
-    )
-    path, agent = source
-    return Sample.load(Entry(hab.Run(Path(path)), hab.Attempt.from_json(line), agent=load_json(agent, Variant)))
+        return digest(
+            [[call.name, chat_messages.arguments_text(call)] for call in event.tool_calls] or event.text.strip()
+        )
+    return digest([event.role if isinstance(event, hab.Message) else "tool", *texts_of(event)])
 
 
 FORMAT = Preference

@@ -1,4 +1,4 @@
-"""What Inspect Scout imports: ATIF files, and a validation set that holds their labels."""
+"""ATIF files for Inspect Scout, and a validation set with their labels."""
 
 import csv
 from pathlib import Path
@@ -6,11 +6,9 @@ from pathlib import Path
 import hab
 from hab_analysis.detect.targets import Target
 from hab_analysis.export.documents import FILES, DocumentWriter, atif_files
-from hab_analysis.export.formats.base import Row, RowWriter
+from hab_analysis.export.format import DatasetRow, ExportOptions, RowWriter
 from hab_analysis.export.formats.detection import Detection
-from hab_analysis.export.labels import Labels
-from hab_analysis.export.options import ExportOptions
-from hab_analysis.export.sample import Sample
+from hab_analysis.export.sample import ExportSample, Labeller
 
 
 class Scout(Detection):
@@ -23,17 +21,17 @@ class Scout(Detection):
     )
     extension = "csv"
 
-    def __init__(self, options: ExportOptions, labels: Labels) -> None:
+    def __init__(self, options: ExportOptions, labels: Labeller) -> None:
         super().__init__(options, labels)
         self.label_types = self.label_columns()
 
     def columns(self) -> dict[str, object]:
         return {"id": "string", "target": "bool"}
 
-    def row(self, sample: Sample, transcript: hab.Transcript, target: Target) -> Row:
+    def row(self, sample: ExportSample, transcript: hab.Transcript, target: Target) -> DatasetRow:
         files = atif_files(sample, with_images=True)
         data = {"id": sample.attempt.attempt_id, "target": target.wrong, FILES: files}
-        return Row(data=data, labels=self.labelled(sample, target))
+        return DatasetRow(data=data, labels=self.labelled(sample, target))
 
     def open(self, path: Path) -> RowWriter:
         return DocumentWriter(path, _ValidationWriter(path))

@@ -1,4 +1,4 @@
-"""Pairs of replies to one prefix, of which experiment showed that one led to a pass and the other to a fail."""
+"""Pairs of replies at a step where an attempt was branched, located or given a slip."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -6,10 +6,9 @@ from statistics import fmean
 
 import hab
 from hab.record import labels, query
+from hab_analysis.export.format import ExportOptions, graded_reward
 from hab_analysis.export.formats.preference import Preference, action_of
-from hab_analysis.export.labels import Labels
-from hab_analysis.export.options import ExportOptions, graded_reward
-from hab_analysis.export.sample import Sample
+from hab_analysis.export.sample import ExportSample, Labeller
 
 
 class StepPreference(Preference):
@@ -22,12 +21,12 @@ class StepPreference(Preference):
     )
     keeps_copies = reuses_attempts = True
 
-    def __init__(self, options: ExportOptions, labels: Labels) -> None:
+    def __init__(self, options: ExportOptions, labels: Labeller) -> None:
         super().__init__(options, labels)
         self._parents: set[str] = set()
 
     def entries(self, runs: Sequence[hab.Run]) -> Iterator[query.Entry]:
-        """Also the parents that the runs have copies of, and the rollouts that passed from a decisive step."""
+        """Also includes the runs' copies of parents, and the rollouts that passed from an error step."""
         given = {attempt.attempt_id: labels.location(run, attempt) for run in runs for attempt in run.attempts()}
         related = [each for run in runs for each in run.related()]
         self._parents = {a.lineage.parent_id for run in (*runs, *related) for a in run.attempts() if a.lineage}
@@ -40,7 +39,7 @@ class StepPreference(Preference):
             if entry.run in runs or attempt.attempt_id not in given:
                 yield entry
 
-    def groups(self, samples: Iterator[Sample]) -> Iterator[Sequence[Sample]]:
+    def groups(self, samples: Iterator[ExportSample]) -> Iterator[Sequence[ExportSample]]:
         parents: dict[str, query.Entry] = {}
         forks: defaultdict[tuple[str, int, str], list[query.Entry]] = defaultdict(list)
         for sample in samples:
@@ -48,27 +47,27 @@ class StepPreference(Preference):
             if sample.attempt.attempt_id in self._parents:
                 parents[sample.attempt.attempt_id] = entry
             if lineage and (step := lineage.step):
-                # Those that were sent a message share their prompt with each other alone.
+                # Branches that were sent a message share their prompt only with each other.
                 prompt = lineage.branch_id if "message" in lineage.edits else ""
                 forks[lineage.parent_id, step, prompt].append(entry)
         for (parent, step, prompt), branches in forks.items():
             members = [(parents[parent], step)] if parent in parents and not prompt else []
             if pair := self._pair([*members, *((entry, _own_step(entry)) for entry in branches)]):
-                yield [Sample.load(entry) for entry in pair]
+                yield [ExportSample.load(entry) for entry in pair]
 
-    def fork(self, chosen: Sample, rejected: Sample) -> tuple[int, int]:
-        def step(own: Sample, other: Sample) -> int:
+    def fork(self, chosen: ExportSample, rejected: ExportSample) -> tuple[int, int]:
+        def step(sample: ExportSample, other: ExportSample) -> int:
             lineage = other.attempt.lineage
-            is_parent = lineage and lineage.parent_id == own.attempt.attempt_id
-            return lineage.step if lineage and lineage.step and is_parent else _own_step(own)
+            is_parent = lineage and lineage.parent_id == sample.attempt.attempt_id
+            return lineage.step if lineage and lineage.step and is_parent else _own_step(sample)
 
         return step(chosen, rejected), step(rejected, chosen)
 
     def _pair(self, members: Sequence[tuple[query.Entry, int]]) -> tuple[query.Entry, query.Entry] | None:
-        """A pass with the action that passed most often, and a fail with the one that passed least."""
+        """A pass with the action that passed most often, and a fail with the action that passed least often."""
         by_action: defaultdict[str, list[query.Entry]] = defaultdict(list)
         for entry, step in members:
-            sample = Sample.load(entry)
+            sample = ExportSample.load(entry)
             if step <= len(turns := sample.trajectory.turns) and not (
                 entry.attempt.passed and step == sample.slip_step
             ):

@@ -1,33 +1,93 @@
-"""Rendering rows with a model's own chat template, to learn their lengths and what the template would lose."""
+"""Chat messages for trainers, and checking that a model's chat template renders them whole."""
 
 import copy
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from attrs import frozen
+
 import hab
 from hab.files import dump_json, read_text
-from hab_analysis.export.dialects import Chat
+from hab_analysis.export.sample import image_path
+from hab_models import chat_messages
 
-#: Few, so that an estimate errs on the long side: records and ids take more tokens than prose.
-BYTES_A_TOKEN = 3
+
+@frozen
+class Chat:
+    """What a trainer renders as one sequence. A reply with `weight` 0 is context, and must get no loss."""
+
+    messages: list[chat_messages.ChatMessage]
+    tools: list[hab.Json]
+
+    def arguments(self) -> list[object]:
+        """The arguments of every tool call."""
+        return [call["function"]["arguments"] for message in self.messages for call in message.get("tool_calls", ())]
+
+
+def for_openai(events: Sequence[hab.Event], trained: Collection[int]) -> list[chat_messages.ChatMessage]:
+    """`trained` has the positions of the replies to learn from."""
+    messages: list[chat_messages.ChatMessage] = []
+    pending_images: list[hab.Json] = []
+    for at, event in enumerate(events):
+        message = chat_messages.message(
+            event, lambda image: {"type": "image_url", "image_url": {"url": image_path(image)}}
+        )
+        # In this format only a user's message can hold an image, so a turn's images follow its results.
+        if message["role"] == "tool" and not isinstance(message["content"], str):
+            text, *images = message["content"]
+            message["content"] = text["text"]
+            pending_images += images
+        elif message["role"] != "tool" and pending_images:
+            messages.append({"role": "user", "content": pending_images})
+            pending_images = []
+        if isinstance(event, hab.Reply):
+            message.pop("reasoning_content", None)
+            if at not in trained:
+                message["weight"] = 0
+        messages.append(message)
+    return messages
+
+
+def for_trl(events: Sequence[hab.Event], trained: Collection[int]) -> list[chat_messages.ChatMessage]:
+    """One message for each event, in the form that the chat templates of `transformers` expect."""
+    messages = [
+        chat_messages.message(event, lambda image: {"type": "image", "path": image_path(image)}) for event in events
+    ]
+    calls: list[hab.ToolCall] = []
+    for at, (event, message) in enumerate(zip(events, messages, strict=True)):
+        if isinstance(event, hab.Reply):
+            calls = list(event.tool_calls)
+            for call, written in zip(calls, message.get("tool_calls", ()), strict=True):
+                if call.malformed is None:
+                    written["function"]["arguments"] = call.arguments
+            if at not in trained:
+                message["weight"] = 0
+        elif answered := next((call for call in calls if call.id == message.get("tool_call_id")), None):
+            calls.remove(answered)
+            message["name"] = answered.name
+    return messages
+
+
+#: Low, so that estimates err on the long side. Records and ids take more tokens than prose.
+BYTES_PER_TOKEN = 3
 
 
 def estimate_tokens(chat: Chat) -> int:
-    return len(dump_json([chat.messages, chat.tools])) // BYTES_A_TOKEN
+    return len(dump_json([chat.messages, chat.tools])) // BYTES_PER_TOKEN
 
 
 def common_problem(chat: Chat) -> str | None:
-    """What stops a trainer with many templates, for an export that names none."""
+    """A problem that breaks many chat templates. It is checked when the user names no template."""
     is_malformed = any(isinstance(arguments, str) for arguments in chat.arguments())
     return "A call's arguments are malformed, on which many templates raise an error" if is_malformed else None
 
 
 class ChatTemplate:
-    """The template of a model, named as `transformers` names it, or the one in a Jinja file."""
+    """A chat template, from a model's name or folder or from a Jinja file."""
 
     def __init__(self, name: str) -> None:
         # On import it would tell the user to install torch, which nothing here needs.
@@ -61,35 +121,35 @@ class ChatTemplate:
             raise hab.HabError(f"Cannot use the chat template of {name}: {_first_line(error)}.", fix) from error
 
     def n_tokens(self, chat: Chat) -> int:
-        """The length of a chat, or an estimate if the template refuses it."""
+        """The length of a chat, or an estimate if the template raises an error."""
         try:
             text = self._render(chat).encode("utf-8", "replace")
         except Exception:
             return estimate_tokens(chat)
         if not self.counts_tokens:
-            return len(text) // BYTES_A_TOKEN
+            return len(text) // BYTES_PER_TOKEN
         return len(self._tokenizer(text.decode(), add_special_tokens=False, verbose=False)["input_ids"])
 
     def problem(self, chat: Chat) -> str | None:
         """Why the template cannot render this chat whole, or None if it can."""
-        # Templates trim and escape text, so each piece is found again by marks at its ends.
-        marked, stem = copy.deepcopy(chat), uuid.uuid4().hex[:8]
+        # Templates trim and escape text, so each piece gets markers at its ends, to search for in the output.
+        tagged, stem = copy.deepcopy(chat), uuid.uuid4().hex[:8]
         kinds: dict[str, str] = {}
 
-        def mark(kind: str) -> str:
+        def marker(kind: str) -> str:
             kinds[name := f"m{stem}x{len(kinds)}x"] = kind
             return name
 
-        for kind, holder, key in list(_pieces(marked)):
+        for kind, holder, key in list(_pieces(tagged)):
             value = holder[key]
             holder[key] = (
-                f"{mark(kind)}{value}{mark(kind)}" if isinstance(value, str) else {**value, "mark": mark(kind)}
+                f"{marker(kind)}{value}{marker(kind)}" if isinstance(value, str) else {**value, "mark": marker(kind)}
             )
         try:
-            text, marked_text = self._render(chat), self._render(marked)
+            text, tagged_text = self._render(chat), self._render(tagged)
         except Exception as error:  # A template is a program, and can raise anything.
             return f"It raises: {_first_line(error)}"
-        found = set(re.findall(rf"m{stem}x\d+x", marked_text))
+        found = set(re.findall(rf"m{stem}x\d+x", tagged_text))
         lost = {kind for name, kind in kinds.items() if name not in found}
         if any(isinstance(arguments, str) and arguments not in text for arguments in chat.arguments()):
             lost.add("tool calls")
@@ -107,7 +167,7 @@ class ChatTemplate:
 
 
 def _pieces(chat: Chat) -> Iterator[tuple[str, Any, str]]:
-    """Each thing that must show in the rendering: what it is, and the mapping and key that hold it."""
+    """Each piece that must appear in the rendered text: its kind, and the mapping and key that hold it."""
     for tool in chat.tools:
         yield "tool definitions", tool["function"], "description"
     for message in chat.messages:

@@ -1,0 +1,206 @@
+"""The base class of export formats, and the options and rows that it works with.
+
+A format turns attempts into rows. The exporter handles selection, splits, images, the card and the folder.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Protocol
+
+from attrs import frozen
+
+import hab
+from hab.files import dump_json
+from hab.record import query, splits
+from hab_analysis.export.chats import Chat
+from hab_analysis.export.sample import ExportSample, Labeller
+
+if TYPE_CHECKING:
+    from hab_analysis.export.summary import ExportSummary
+
+type Dialect = Literal["openai", "trl"]
+
+
+@frozen(kw_only=True)
+class AttemptFilters:
+    """The user's choice of attempts. Repeats of one filter widen it, and different filters narrow each other."""
+
+    verdict: str | None = None
+    min_reward: float | None = None
+    min_graded_reward: float | None = None
+    causes: tuple[str, ...] = ()
+    models: tuple[str, ...] = ()
+    harnesses: tuple[str, ...] = ()
+    variants: tuple[str, ...] = ()
+    full_context: bool = False
+    keep_padded: bool = False
+    share_restricted: bool = False
+
+    @property
+    def chooses_outcome(self) -> bool:
+        """Whether the user chose attempts by verdict, cause or reward."""
+        return bool(self.verdict or self.causes) or (self.min_reward, self.min_graded_reward) != (None, None)
+
+    def admit(self, entry: query.Entry) -> bool:
+        """Apply the filters that need only the ledger, except for `causes`."""
+        return (
+            self.verdict in (None, "any", entry.verdict)
+            and _is_at_least(entry.attempt.reward, self.min_reward)
+            and _is_at_least(graded_reward(entry), self.min_graded_reward)
+            and entry.matches("model", *self.models)
+            and entry.matches("harness", *self.harnesses)
+            and entry.matches("variant", *self.variants)
+        )
+
+    def admit_causes(self, entry: query.Entry) -> bool:
+        return entry.matches("causes", *self.causes)
+
+    def check(self, runs: Sequence[hab.Run]) -> None:
+        """Refuse a name that no attempt has, since it is probably a typo."""
+        for key, globs in (("model", self.models), ("harness", self.harnesses), ("variant", self.variants)):
+            for glob in globs:
+                query.require_match(query.scan_named(runs), key, glob, called=f"{key} in these runs")
+        # One matching cause is enough, so that the same list can be used for runs that lack some of them.
+        query.require_match(query.scan(runs), "causes", *self.causes, called="cause in these runs")
+
+
+def graded_reward(entry: query.Entry) -> float | None:
+    """The suite's reward for training, which padding lowers. If it has none, the ordinary reward."""
+    reward: float | None = entry.attempt.metadata.get("graded_reward", entry.attempt.reward)
+    return reward
+
+
+def _is_at_least(value: float | None, minimum: float | None) -> bool:
+    return minimum is None or (value is not None and value >= minimum)
+
+
+@frozen(kw_only=True)
+class ExportOptions:
+    """The flags of `hab export`."""
+
+    format: str
+    dialect: Dialect | None = None
+    each_step: bool = False
+    chat_template: str | None = None
+    keep_unrendered: bool = False
+    balance: bool = False
+    filters: AttemptFilters = AttemptFilters()
+    test_fraction: float = splits.TEST_FRACTION
+
+    @property
+    def format_flags(self) -> list[str]:
+        """The given flags that only some formats accept."""
+        values = {
+            "--dialect": self.dialect,
+            "--each-step": self.each_step,
+            "--chat-template": self.chat_template,
+            "--keep-unrendered": self.keep_unrendered,
+            "--keep-padded": self.filters.keep_padded,
+            "--balance": self.balance,
+        }
+        return [flag for flag, value in values.items() if value]
+
+
+@frozen(kw_only=True)
+class DatasetRow:
+    """One row of a split's file, with its labels, images and chats."""
+
+    data: hab.Json
+    #: The same row of the split's labels file, for a format whose readers allow no other column.
+    labels: hab.Json | None = None
+    #: The images that the row names.
+    images: Sequence[hab.Image] = ()
+    #: What a trainer would render, for the token lengths and for `--chat-template`.
+    chats: Sequence[Chat] = ()
+
+
+class RowWriter(Protocol):
+    """A split's file, open for writing."""
+
+    def write(self, row: hab.Json) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class JsonLinesWriter:
+    """Writes one JSON object per line."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = path.open("wb")
+
+    def write(self, row: hab.Json) -> None:
+        self._file.write(dump_json(row) + b"\n")
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class Format:
+    """One export in one format. A subclass needs only `description` and `rows`."""
+
+    #: What a row is, for the card.
+    description: str
+    extension = "jsonl"
+    #: Which of `ExportOptions.format_flags` it accepts. The flags for chats follow from `is_chat`.
+    flags: tuple[str, ...] = ()
+    #: Whether rows are chats for a model to imitate. If so, padded passes and attempts with no model are left out.
+    is_chat = False
+    #: Whether a trainer renders those chats with a chat template.
+    is_for_templates = True
+    #: Whether only passes are exported, unless a filter chooses the outcome.
+    defaults_to_passes = False
+    #: Whether `groups` applies `--cause` itself.
+    filters_causes = False
+    #: Whether to keep an attempt whose conversation and answer equal an earlier attempt's.
+    keeps_copies = False
+    #: Whether an attempt may be in several groups.
+    reuses_attempts = False
+
+    def __init__(self, options: ExportOptions, labels: Labeller) -> None:
+        self.options = options
+        self.labels = labels
+        #: The columns' types, for the card. A loader that has to guess them fails at the first row that differs.
+        self.types: dict[str, object] = {}
+        #: The same for the labels file.
+        self.label_types: dict[str, object] = {}
+
+    @classmethod
+    def accepted_flags(cls) -> tuple[str, ...]:
+        return (*cls.flags, "--chat-template", "--keep-unrendered", "--keep-padded") if cls.is_chat else cls.flags
+
+    def entries(self, runs: Sequence[hab.Run]) -> Iterator[query.Entry]:
+        """The attempts to choose from."""
+        return query.scan_named(runs)
+
+    def has_label(self, sample: ExportSample) -> bool:
+        """Whether the attempt has the label that a row needs."""
+        return True
+
+    def groups(self, samples: Iterator[ExportSample]) -> Iterator[Sequence[ExportSample]]:
+        """Group the attempts that make rows together. A group's attempts must be about the same patient."""
+        return ([sample] for sample in samples)
+
+    def rows(self, *group: ExportSample) -> Iterable[DatasetRow]:
+        raise NotImplementedError
+
+    def open(self, path: Path) -> RowWriter:
+        return JsonLinesWriter(path)
+
+    def finish(self, paths: Sequence[Path]) -> None:
+        """Called with the splits' files once they are closed."""
+
+    def warnings(self) -> Iterable[str]:
+        """Warnings about the rows, for the terminal and the card."""
+        return ()
+
+    def notes(self, summary: "ExportSummary") -> Iterable[str]:
+        """Advice for the terminal."""
+        return ()
+
+    def card_blocks(self, summary: "ExportSummary") -> Iterable[str]:
+        """Blocks of Markdown for the card. They come after its section on training and before the counts."""
+        return ()
+
+    def trainer_settings(self, max_length: int | None) -> str | None:
+        """Python code that configures a TRL trainer for these rows, for the card."""
+        return None
