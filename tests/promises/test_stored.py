@@ -62,6 +62,9 @@ def _correct_75419cd(value, work, name):
     _correct_user_keys(value, work)
     if value.get("dataset_format") == "sft":  # It takes a flag to export the fails too.
         value["filters"]["verdict"] = "any"
+    if "pass_rate_ci" in value and value.get("suite") != "trial-matching":  # A report has only its suite's columns.
+        for field in ("retrieval_recall", "n_retrieved", "n_judged_only", "n_padded", "n_unjudged", "unaudited"):
+            value.pop(field, None)
     # An evidence step is not a label.
     if value.get("label_origin") == "explained":
         value |= {"label_step": None, "label_origin": None}

@@ -31,6 +31,9 @@ class Explaining(hab.Suite):
     def __init__(self, text=None):
         self.text = text
 
+    def is_public_item(self, item):
+        return item.startswith("NCT")
+
     def explain(self, task, submission, trajectory):
         if text := self.text:
             return [hab.Finding(item=text, cause=text, step=1, detail=text, evidence=text, context={text: text})]

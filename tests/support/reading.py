@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 import hab.shell
+from hab_analysis.results import report_columns
 
 
 @pytest.fixture(scope="session")
@@ -28,6 +29,17 @@ def command():
         return SimpleNamespace(out=out.getvalue(), err=err.getvalue(), json=lambda: json.loads(out.getvalue()))
 
     return run
+
+
+@pytest.fixture
+def extra_column(monkeypatch):
+    """Add a column to every report, as a contributor would."""
+
+    def n_calls(tasks):
+        return sum(attempt.metadata["num_tool_calls"] for task in tasks for attempt in task.scored)
+
+    added = report_columns.ReportColumn("n_calls", n_calls, "calls")
+    monkeypatch.setattr(report_columns, "COLUMNS", (*report_columns.COLUMNS, added))
 
 
 @pytest.fixture

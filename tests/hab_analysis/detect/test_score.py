@@ -109,8 +109,8 @@ def test_steps_and_causes_without_ground_truth_get_a_warning(run, score):
     assert all(f"so {name} are not scored" in " ".join(found["warnings"]) for name in ("steps", "causes"))
 
 
-def test_scores_are_split_by_the_labels_origin(run, score):
-    rows = []
+def test_scores_are_split_by_the_labels_origin(tmp_path, score):
+    run, rows = RunBuilder(tmp_path / "run", "trial-matching"), []
     for task in ("task_1", "task_2"):
         slip = {"injected": True, "slip": "wrong_id", "error_step": 1}
         rows += [

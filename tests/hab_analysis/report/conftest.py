@@ -1,3 +1,3 @@
-from support.reading import command, install
+from support.reading import command, extra_column, install
 
-__all__ = ["command", "install"]
+__all__ = ["command", "extra_column", "install"]

@@ -27,7 +27,7 @@ def add(run, results, model="m", prompt="default", **metadata):
 
 @pytest.fixture
 def new(tmp_path):
-    return lambda name: RunBuilder(tmp_path / name)
+    return lambda name, suite="invented": RunBuilder(tmp_path / name, suite)
 
 
 def test_a_factor_is_paired_across_the_others_in_several_runs(new, command):
@@ -183,11 +183,20 @@ def test_an_error_among_repeats_is_missing_until_a_retry_mends_it(new, command):
     command(*arguments)
 
 
-@pytest.mark.parametrize("key", ["gold_sha256", "pool_sha256", "eval_criterion"])
-def test_results_by_different_gold_decide_nothing(new, command, key):
-    base, changed = add(new("base"), "1", **{key: "old"}), add(new("new"), "1", **{key: "new"})
+@pytest.mark.parametrize(
+    ("suite", "key"),
+    [("trial-matching", "gold_sha256"), ("trial-matching", "pool_sha256"), ("not-installed", "eval_criterion")],
+)
+def test_results_that_were_scored_differently_decide_nothing(new, command, suite, key):
+    base, changed = add(new("base", suite), "1", **{key: "old"}), add(new("new", suite), "1", **{key: "new"})
     assert "hab rescore" in command("compare", base.path, changed.path, "--fail-if-worse", 0, expect=3, columns=400).out
-    command("compare", add(new("older"), "1", **{key: None}).path, changed.path, "--fail-if-worse", 0)
+    command("compare", add(new("older", suite), "1", **{key: None}).path, changed.path, "--fail-if-worse", 0)
+
+
+def test_the_gate_ignores_a_key_that_only_another_suite_declares(new, command):
+    base, changed = add(new("base"), "1", gold_sha256="old"), add(new("new"), "1", gold_sha256="new")
+    gated = command("compare", base.path, changed.path, "--fail-if-worse", 0, "--json").json()["gate"]
+    assert gated["outcome"] == "not_worse"
 
 
 def test_a_task_with_no_judgments_yet_is_left_out(new, command):

@@ -33,10 +33,10 @@ def test_every_form_of_report_has_the_bounds_and_the_endings(run, command, tmp_p
     assert (sound["n_no_verdict"], sound["pass_rate_bounds"]) == (0, None)
     assert (buggy["pass_rate"], buggy["n_error"], buggy["n_no_verdict"]) == (0.5, 4, 2)
     assert buggy["pass_rate_bounds"] == pytest.approx([(1 / 3 + 0) / 2, (2 / 3 + 1) / 2])
-    text = " ".join(command("report", run.path, "--svg", tmp_path / "chart.svg", columns=200).out.split())
+    text = " ".join(command("report", run.path, "--svg", tmp_path / "plot.svg", columns=200).out.split())
     assert "bash-loop model-a 50.0% 16.7% to 83.3%" in text
     assert "completed exception error: provider error: filtered pi model-a 1 0 0 0 bash-loop model-a 1 1 3 1" in text
-    assert "bounds 16.7% to 83.3%" in (tmp_path / "chart.svg").read_text()
+    assert "bounds 16.7% to 83.3%" in (tmp_path / "plot.svg").read_text()
     rows = list(csv.DictReader(io.StringIO(command("report", run.path, "--format", "csv").out)))
     assert [row["pass_rate_bounds_high"][:4] for row in rows] == ["", "0.83"]
 

@@ -154,7 +154,8 @@ def test_where_keeps_the_attempts_that_match(run, group, command):
 
 
 @pytest.mark.parametrize("form", ["table", "json", "csv", "markdown"])
-def test_every_format_carries_the_cautions(run, command, form):
+def test_every_format_carries_the_cautions(tmp_path, command, form):
+    run = RunBuilder(tmp_path / "run", "trial-matching")
     run.add(metadata={"sampling": "until-failures", "gold_source": "qrels-unaudited", "padded": True})
     run.add(task_sha256="other", metadata={"instruction_sha256": "other"})
     text = " ".join(command("report", run.path, "--format", form).out.split())
@@ -165,7 +166,7 @@ def test_every_format_carries_the_cautions(run, command, form):
 def test_a_clean_run_has_no_cautions_and_shows_the_chance_of_luck(run, group, command):
     run.add("a", metadata={"chance": 0.1})
     run.add("b", metadata={"chance": 0.3})
-    assert (group()["notes"], group()["biased"], group()["unaudited"], group()["chance"]) == ([], False, False, 0.2)
+    assert (group()["notes"], group()["biased"], group()["chance"]) == ([], False, 0.2)
     assert "20.0%" in command("report", run.path).out
 
 
@@ -203,7 +204,7 @@ def test_bad_usage_is_refused(run, tmp_path, command):
     run.add()
     assert "is not a run" in command("report", tmp_path, expect=2).err
     assert "different things" in command("report", run.path, "--json", "--format", "csv", expect=2).err
-    assert "is no page" in command("report", run.path, "--html", run.path / "attempts.jsonl", expect=2).err
+    assert "is not an HTML file" in command("report", run.path, "--html", run.path / "attempts.jsonl", expect=2).err
     assert "Cannot write" in command("report", run.path, "--html", run.path / "attempts.jsonl" / "x", expect=2).err
 
 
@@ -226,7 +227,7 @@ def test_a_filtered_table_says_so(run, command):
     assert "Only attempts with verdict=fail" in command("report", run.path, "--where", "verdict=fail").out
 
 
-def test_a_suite_declares_columns_of_its_own_and_the_released_fields_stay(run, group, command, install):
+def test_a_report_has_its_suites_columns_and_no_other_suites(run, group, command, install):
     columns = (
         hab.Column(kind="rate", key="prior", field="prior", title="base rate"),
         hab.Column(kind="count", key="hedged", field="n_hedged", title="hedged", note="{n} hedge{s}, {passed} passed."),
@@ -235,10 +236,18 @@ def test_a_suite_declares_columns_of_its_own_and_the_released_fields_stay(run, g
     install(type("Declaring", (Invented,), {"columns": columns})())
     run.add("a", metadata={"prior": 0.25, "hedged": True, "origin": "website"})
     run.add("b", passed=False, metadata={"prior": 0.5, "hedged": True, "origin": "journal"})
-    wanted = {"prior": 0.375, "n_hedged": 2, "scraped": True, "chance": 0.001, "n_padded": 0, "unaudited": False}
+    wanted = {"prior": 0.375, "n_hedged": 2, "scraped": True, "chance": 0.001}
     assert wanted.items() <= group().items()
+    assert not group().keys() & {"n_padded", "unaudited", "ndcg_at_10"}
     table = command("report", run.path).out
-    assert all(text in table for text in ("base rate", "37.5%", "2 hedges, 1 passed.", "50.0%†", "† scraped cases"))
+    assert all(text in table for text in ("base rate", "37.5%", "2 hedges, 1 passed.", "50.0%*", "* scraped cases"))
+
+
+@pytest.mark.parametrize("form", ["table", "json", "csv", "markdown", "latex"])
+def test_one_declaration_adds_a_column_to_every_format(run, command, extra_column, form):
+    run.add(metadata={"num_tool_calls": 4321})
+    text = command("report", run.path, "--format", form, columns=200).out
+    assert all(part in text for part in (("n_calls", "4321") if form in ("json", "csv") else ("calls", "4,321")))
 
 
 def test_a_mean_column_is_measured_for_attempts_that_were_stored_without_it(run, group, command, install):
@@ -255,6 +264,13 @@ def test_a_mean_column_is_measured_for_attempts_that_were_stored_without_it(run,
     assert "leave out 1 older attempt" in group()["notes"][1]
 
 
+def test_a_fail_with_no_error_step_shows_its_evidence_step(run, command, install):
+    install(Invented())
+    run.add(passed=False, metadata={"explained_step": 2})
+    for name in ("explain", "show"):
+        assert "Evidence step 2. This step was the first" in command(name, run.path).out
+
+
 def test_step_labels_reach_filters_show_and_explain(run, group, command, install):
     install(Invented())
     run.add("a", passed=False)
@@ -263,7 +279,7 @@ def test_step_labels_reach_filters_show_and_explain(run, group, command, install
     labels.store_location(run.run, found)
     assert group("--where", "label_origin=located")["n_scored"] == 1
     planted = run.add("c", passed=False, metadata={"injected": True, "slip": "typo", "slip_step": 1})
-    assert "Step 2 (located). Why." in command("explain", run.path).out
+    assert "Error step 2 (located). Why." in command("explain", run.path).out
     labels.store_location(run.run, attrs.evolve(found, attempt_id=planted.attempt_id, task_id="c"))
     shown = command("show", run.path, "--where", "task_id=c").out
-    assert all(text in shown for text in ("Step 2 (located). Why.", "step 1 is a planted slip (typo)"))
+    assert all(text in shown for text in ("Error step 2 (located). Why.", "step 1 is a planted slip (typo)"))

@@ -14,7 +14,7 @@ ODD = "[a]*b_c%d&e#f$g{h}~^\\input{x}<i>|--`\x1b"
 
 @pytest.fixture
 def run(tmp_path):
-    run = RunBuilder(tmp_path / "run")
+    run = RunBuilder(tmp_path / "run", "trial-matching")
     for task, passed in enumerate((True, True, True, False)):
         run.add(f"task_{task}", passed=passed, metadata={"gold_source": "qrels-unaudited"})
         run.add(f"task_{task}", passed=False, variant=ODD, model="x/m", usage=hab.Usage(cost_usd=None))
@@ -36,18 +36,18 @@ def test_latex_compiles_with_no_package(run, command, tmp_path):
     assert done.returncode == 0, done.stdout.decode()
 
 
-def test_the_chart_places_each_result_on_its_axis(run, command, tmp_path):
-    command("report", run, "--svg", tmp_path / "chart.svg")
-    chart = ET.parse(tmp_path / "chart.svg")
-    texts = {each.text: each for each in reversed(chart.findall("{*}text"))}
-    best, worst, by_cost = chart.findall("{*}circle")
+def test_the_plot_places_each_result_on_its_axis(run, command, tmp_path):
+    command("report", run, "--svg", tmp_path / "plot.svg")
+    plot = ET.parse(tmp_path / "plot.svg")
+    texts = {each.text: each for each in reversed(plot.findall("{*}text"))}
+    best, worst, by_cost = plot.findall("{*}circle")
     assert (best.get("cx"), worst.get("cx")) == (texts["75%"].get("x"), texts["0%"].get("x"))
     assert by_cost.get("cx") == texts["$0.01"].get("x")
     assert {ODD.replace("\x1b", r"\x1b"), "75.0%* (19.4% to 99.4%)", "* unaudited gold"} <= texts.keys()
 
 
 def test_bad_usage_is_refused(run, command, tmp_path):
-    assert "is no chart" in command("report", run, "--svg", run / "attempts.jsonl", expect=2).err
+    assert "is not an SVG file" in command("report", run, "--svg", run / "attempts.jsonl", expect=2).err
     assert "Add --html" in command("report", run, "--no-text", expect=2).err
     empty = RunBuilder(tmp_path / "empty").path
-    assert "nothing to chart" in command("report", empty, "--svg", tmp_path / "chart.svg", expect=2).err
+    assert "nothing to plot" in command("report", empty, "--svg", tmp_path / "plot.svg", expect=2).err

@@ -7,9 +7,9 @@ from playwright.sync_api import expect, sync_playwright
 
 from hab_analysis.viewer.contents import Scope
 from hab_analysis.viewer.server import open_viewer
-from support.reading import command, install
+from support.reading import command, extra_column, install
 
-__all__ = ["command", "install"]
+__all__ = ["command", "extra_column", "install"]
 expect.set_options(timeout=30_000)
 
 

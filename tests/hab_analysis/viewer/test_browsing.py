@@ -55,7 +55,7 @@ def test_searches_and_links_find_what_they_name(page, url):
     search.fill("task 12")
     expect(page.locator(".grid tbody th")).to_have_text([f"{LONG_NAME}12"])
     search.fill("nothing")
-    expect(page.get_by_text("No task fits this search.")).to_be_visible()
+    expect(page.get_by_text("No task matches this search.")).to_be_visible()
     page.locator("a[href*='2022'][href*='by='][href*='agent=pi']").click()
     expect(status).to_have_text("3 of 261")
     page.goto(f"{url}#/attempts")
@@ -64,20 +64,20 @@ def test_searches_and_links_find_what_they_name(page, url):
         expect(status).to_have_text(f"{found} of 261")
 
 
-def test_the_page_starts_before_its_results_are_summed_up(page, run, serve, monkeypatch):
+def test_the_page_starts_before_its_results_are_computed(page, run, serve, monkeypatch):
     may_sum = threading.Event()
     monkeypatch.setattr(server, "results", lambda contents: may_sum.wait(60) and results(contents))
     page.goto(serve(run.run), wait_until="commit")
-    expect(page.locator("main")).to_have_text("Summing up 261 attempts…")
+    expect(page.locator("main")).to_have_text("Summarising 261 attempts…")
     may_sum.set()
     expect(page.locator(".grid")).to_be_visible()
 
 
-def test_a_failure_to_sum_up_is_told(page, tmp_path, serve):
+def test_a_failure_to_compute_the_results_is_shown(page, tmp_path, serve):
     run = RunBuilder(tmp_path / "run")
     run.add(passed=False, metadata={"cause_counts": ["no counts"]})
     page.goto(serve(run.run))
-    expect(page.locator("main")).to_contain_text("The results cannot be summed up: AttributeError")
+    expect(page.locator("main")).to_contain_text("The results cannot be computed: AttributeError")
 
 
 def test_an_exact_half_is_rounded_as_in_the_terminal(page, tmp_path, serve, command):

@@ -81,7 +81,7 @@ def test_every_view_works_and_a_live_run_is_followed(firefox, tmp_path, install,
     studied.builder.add("task_3", passed=False)
     firefox.find(".grid [data-verdict=error] + [data-verdict=fail]")
 
-    firefox.click(".leads a", "Step 3 lost this attempt")
+    firefox.click(".leads a", "Error step 3")
     firefox.find("#step-3:focus")
     firefox.type("wCut.")
     firefox.click("button", "Save")

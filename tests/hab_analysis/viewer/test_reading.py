@@ -34,7 +34,7 @@ def test_a_rewritten_history_is_one_story_and_a_miss_lands_on_the_result_before_
     read(derived(masking()))
     expect(page.locator(".step h3")).to_have_text(["system", "user", "Step 1", "Step 2", "Step 3", "Step 4"])
     expect(page.locator(".tree")).to_have_count(0)
-    expect(page.locator(".rewrite").first).to_contain_text("dropped. This was new to it:result of step 1[masked]")
+    expect(page.locator(".rewrite").first).to_contain_text("dropped. These items were new:result of step 1[masked]")
     page.locator("#step-3 .seen").click()
     expect(page.locator("#step-2 mark")).to_have_text(CRITERIA.rstrip("."))
     expect(page.locator("#step-2 mark")).to_be_in_viewport()
@@ -92,7 +92,7 @@ def test_the_page_tells_what_happened(page, run, read, command):
     expect(page.locator(".answer")).to_have_text(["NCT90000001", "An invented illness."])
     (run.path / damaged.answer).unlink()
     page.reload()
-    expect(page.locator(".panel")).to_contain_text("One was stored, but it cannot be read.")
+    expect(page.locator(".panel")).to_contain_text("An answer was stored, but it cannot be read.")
 
     cut_off = derived(masking()[:1])
     read(cut_off, stop_reason="time_limit")

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 import hab
 from hab.record.marks import Mark, store_mark
 from hab_matching.criteria.verdicts import CriterionVerdict
+from hab_matching.suite import TrialMatching
 from support.findings import CRITERIA, READING, Explaining, derived, fan_out
 from support.records import RunBuilder
 from support.studied import branch_of, studied_run
@@ -28,12 +29,12 @@ def fits_a_phone(page):
     return width <= 390
 
 
-def test_two_attempts_are_aligned_and_open_where_they_part(page, studied, write):
+def test_two_attempts_are_aligned_and_open_where_they_diverge(page, studied, write):
     page.goto(f"{write(studied)}#/attempt/{studied.fail.attempt_id}")
     page.get_by_role("link", name="Side by side").click()
     expect(page.locator("#row-3:focus .parting")).to_be_in_viewport()
     expect(page.locator(".row > summary b")).to_have_text(["Step 1", "Step 2", "Steps 4 and 5", "Steps 5 and 6"])
-    expect(page.locator("#row-1")).to_contain_text("the same, in other words")
+    expect(page.locator("#row-1")).to_contain_text("the same, worded differently")
     expect(page.locator("#row-3 .step")).to_contain_text(["A has no such step.", "B, step 3"])
     expect(page.locator("#row-4 h3")).to_have_text(["A, step 3", "B, step 4"])
     for key in "kon":
@@ -62,7 +63,7 @@ def test_side_by_side_claims_no_more_than_the_records_show(page, tmp_path, insta
         "They took the same steps.": lost_answer,
         "They took the same steps, but their answers differ.": run.add(trajectory=calling(command="ls"), answer=b"2"),
         "They took the same steps, but their verdicts differ.": run.add(trajectory=calling(command="ls"), passed=False),
-        "They part at step 1 of A and step 1 of B · 1 of 1 row differ": run.add(trajectory=calling(cmd="ls")),
+        "They diverge at step 1 of A and step 1 of B · 1 of 1 row differ": run.add(trajectory=calling(cmd="ls")),
         "B's steps cannot be read.": damaged,
         "No steps of B were recorded.": run.add(trajectory=None),
     }
@@ -76,8 +77,8 @@ def test_side_by_side_claims_no_more_than_the_records_show(page, tmp_path, insta
 
 def test_a_label_leads_to_its_step_its_branches_and_what_they_did_instead(page, studied, serve):
     page.goto(serve(studied.run, verdict="fail"))
-    page.get_by_role("link", name="Step 3 lost this attempt").click()
-    expect(page.locator("#step-3:focus .badge")).to_have_text(["went wrong here, located", "0 of 2 pass after it"])
+    page.get_by_role("link", name="Error step 3").click()
+    expect(page.locator("#step-3:focus .badge")).to_have_text(["error step, located", "0 of 2 pass after it"])
     expect(page.locator(".strip b")).to_have_text(["2/3", "0/2"])
     page.get_by_role("link", name="7 branches").click()
     rates = page.locator(".branches .lead")
@@ -94,7 +95,7 @@ def test_a_label_leads_to_its_step_its_branches_and_what_they_did_instead(page, 
     expect(page.locator("#row-3:focus mark")).to_have_text(["| head -n 1", "record b"])
     page.get_by_role("link", name="B, step 3").click()
     expect(page.locator("h1 .badge")).to_have_text(["pass", "rollout"])
-    expect(page.locator(".step .badge", has_text="the parent's")).to_have_count(2)
+    expect(page.locator(".step .badge", has_text="replayed")).to_have_count(2)
 
 
 def test_an_injection_is_marked_everywhere_and_its_parent_opens_from_the_runs_copy(page, studied, tmp_path, write):
@@ -108,12 +109,12 @@ def test_an_injection_is_marked_everywhere_and_its_parent_opens_from_the_runs_co
         "task_1, bash-loop model-a: fail, injected: cut output, never opened"
     )
     page.keyboard.press("a")
-    expect(page.locator(".attempts .badge")).to_have_text(["fail", "injected: cut output", "step 4, injected"])
+    expect(page.locator(".attempts .badge")).to_have_text(["fail", "injected: cut output", "error step 4, injected"])
     page.get_by_role("searchbox").fill("step 4")
     page.locator(".attempts tbody a").click()
     expect(page.locator("h1")).to_have_text("task_1 fail injected: cut output")
     page.keyboard.press("l")
-    expect(page.locator("#step-4:focus")).to_contain_text("went wrong here, injected")
+    expect(page.locator("#step-4:focus")).to_contain_text("error step, injected")
     page.get_by_role("link", name="Its parent", exact=True).click()
     expect(page.locator("h1")).to_have_text("task_1 pass")
     expect(page.locator(".answer")).to_have_text("right")
@@ -154,7 +155,7 @@ def test_where_a_detector_and_the_label_disagree(page, studied, write):
     page.get_by_role("link", name="Detectors").click()
     expect(page.locator(".facts")).to_contain_text("on 2 of 3 attempts")
     rows = page.locator(".attempts tbody tr")
-    expect(rows).to_contain_text(["A pass called wrong0.800<b>Too long.</b>", "Another step0.900step 2step 3, located"])
+    expect(rows).to_contain_text(["False alarm0.800<b>Too long.</b>", "Wrong step0.900step 2error step 3, located"])
     assert fits_a_phone(page)
     page.get_by_role("searchbox").fill("early")
     page.reload()
@@ -252,7 +253,7 @@ def test_a_page_without_text_has_results_and_causes_and_no_word_of_the_record(pa
 
 
 def test_variants_by_name_an_attempt_with_no_verdict_and_verdicts_on_criteria(page, tmp_path, install, write):
-    install(Explaining())
+    install(type("Assessing", (Explaining,), {"assessments": TrialMatching.assessments})())
     run = RunBuilder(tmp_path / "run")
     verdicts = [
         CriterionVerdict(trial="NCT90000001", kind="inclusion", criterion="Adult", verdict="met"),
@@ -276,3 +277,11 @@ def test_variants_by_name_an_attempt_with_no_verdict_and_verdicts_on_criteria(pa
     page.get_by_role("button", name="Criteria").click()
     page.locator(".panel summary", has_text="missedruled out by 1 criterion").click()
     expect(page.locator(".criterion")).to_have_text(["exclusion: metSmokesa pipe", "inclusion: metAdult"])
+
+
+def test_one_declaration_adds_a_column_to_the_page(page, tmp_path, extra_column, write):
+    run = RunBuilder(tmp_path / "run")
+    run.add(metadata={"num_tool_calls": 4321})
+    page.goto(write(run))
+    expect(page.locator(".results thead")).to_contain_text("ErrorsCalls")
+    expect(page.locator(".results tbody")).to_contain_text("4,321")

@@ -174,7 +174,7 @@ if (document.readyState === "loading") await new Promise((done) => addEventListe
 try {
   Object.assign(data, embedded("results"));
 } catch {
-  // The page was cut off in the middle of the results.
+  // The results are truncated.
 }
 if (!data.suites) {
   setChildren(main, h("p.empty", null, data.failure ?? "This page was cut short. Load it again."));
