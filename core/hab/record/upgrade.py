@@ -52,7 +52,7 @@ class RunUpgrade:
         agent = self._variant(key, metadata)
         if lost := {"variant", "instruction"} & line.get("metadata", {}).keys() - metadata.keys():
             derived = load_json(agent, Variant).metadata()
-            metadata = {**metadata, **{name: derived[name] for name in lost}}
+            metadata = {**metadata, **{name: derived[name] for name in sorted(lost)}}
         if planned := self._planned_revision(key):
             recorded = self._recorded_revisions.get((*key, line["suite"]), ())
             agent["revision"] |= {name: value for name, value in planned.items() if name not in recorded}

@@ -2,6 +2,9 @@
 
 import hashlib
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given, settings
@@ -127,3 +130,13 @@ def test_the_derived_metadata_says_all_that_the_typed_values_do(lineage, options
     assert hab.Attempt.from_json(json.loads(json.dumps(again.to_json()))) == again
     assert lineage.metadata().keys() <= set(LINEAGE_KEYS)
     assert lineage.renumbered(OwnSteps(branch=lineage.own_step)).first_own_step == lineage.first_own_step
+
+
+def test_restored_keys_have_one_order_so_that_an_exports_checksums_repeat(old):
+    mine = {"variant": "mine", "instruction": "spoken"}
+    built = old(plan={"metadata": mine}, metadata=mine)
+    code = f"import hab; print(*next(hab.Run({str(built.path)!r}).attempts()).metadata)"
+    for seed in "0123":
+        env = os.environ | {"PYTHONHASHSEED": seed}
+        keys = subprocess.check_output([sys.executable, "-c", code], env=env, text=True).split()
+        assert keys[-2:] == ["instruction", "variant"]
