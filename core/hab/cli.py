@@ -102,7 +102,10 @@ def run_flag(name: str, **changes: Any) -> _Decorator:
 
     def check(_context: click.Context, _parameter: click.Parameter, value: object) -> object:
         if problem := RunOptions.problem(name, value):
-            raise click.BadParameter(problem)
+            # Text is not repeated, since it may hold a key.
+            raise click.BadParameter(
+                f"{value} is out of range. {problem}" if isinstance(value, int | float) else problem
+            )
         return value
 
     def load(_context: click.Context, _parameter: click.Parameter, path: Path | None) -> None:

@@ -12,6 +12,7 @@ import attrs
 
 import hab
 import hab_models
+from hab.api import names_for
 from hab.cli import Choice
 from hab.files import dump_json
 from hab.privacy import is_restricted, unnamed_model
@@ -26,11 +27,6 @@ from hab_engine.variants import listed_agents, sweep
 #: How often a run that samples to a quota tries one task, unless told.
 _QUOTA_ATTEMPTS = 100
 _FROM_JOB_FILE = ("attempts", "concurrency", "retries", "time_limit")
-#: The options that are fields of the plan too.
-_AS_GIVEN = (
-    *(*_FROM_JOB_FILE, "shard", "judge", "judge_options", "share_restricted"),
-    *("max_cost", "attempt_max_cost", "attempt_max_tokens", "until_failures", "until_passes"),
-)
 _ON_A_CLUSTER = 32
 _KEY_OPTION = re.compile(r"(api.?key|(^|auth.|access.)token|password)$", re.IGNORECASE)
 #: In a tool's own settings, a key's place may hold the name of a variable, or a short placeholder.
@@ -49,10 +45,16 @@ def read_job_file(path: Path | None) -> hab.Json:
     return job
 
 
+def plan_settings(options: hab.RunOptions, command: str) -> dict[str, Any]:
+    """The options of `run` or `resume` that were given and that the plan stores under the same name."""
+    shared = attrs.fields_dict(Plan).keys() & names_for(command)
+    return {name: value for name in shared if (value := getattr(options, name)) is not None}
+
+
 def make_plan(options: hab.RunOptions, job: hab.Json) -> Plan:
     """What the options ask for, with the job file's settings where they say nothing."""
     given = {name: job[name] for name in _FROM_JOB_FILE if job.get(name) is not None}
-    given |= {name: value for name in _AS_GIVEN if (value := getattr(options, name)) is not None}
+    given |= plan_settings(options, "run")
     given["agents"] = tuple(sweep(listed_agents(job.get("agents", ())), options))
     given["metadata"] = _user_metadata({**job.get("metadata", {}), **options.metadata}, options.suite)
     if quota := given.get("until_failures", 0) + given.get("until_passes", 0):
@@ -61,17 +63,15 @@ def make_plan(options: hab.RunOptions, job: hab.Json) -> Plan:
     from_job = job.get("sandbox_options", {}) if sandbox == (job.get("sandbox") or "") else {}
     given["sandbox"] = hab.SandboxSettings(sandbox, {**from_job, **options.sandbox_options})
     runner = hab.registry().runner(options.runner) if options.runner else hab.registry().runner_for(sandbox)
+    given["runner"] = runner.name
     if "concurrency" not in given:
         given |= {"adapts_concurrency": True, **({"concurrency": _ON_A_CLUSTER} if runner.sandboxes else {})}
-    suite_options = {key: str(value) for key, value in options.suite_options.items()}
-    selection = hab.Selection(sources=tuple(dict.fromkeys(options.source)), index=options.index, options=suite_options)
-    globs = options.task or tuple(job.get("globs", ()))
-    choice = Choice(suite_name=options.suite, selection=selection, globs=globs, limit=options.limit)
+    choice = attrs.evolve(Choice.of(options), globs=options.task or tuple(job.get("globs", ())))
     if job.get("tasks") and attrs.evolve(choice, globs=(), limit=None) == Choice():
         given |= _listed_tasks(map(Path, job["tasks"]), choice)
     else:
         given |= {"choice": _anchored(choice), "tasks": dict.fromkeys(each.id for each in choice.listings())}
-    plan = Plan(runner=runner.name, **given)
+    plan = Plan(**given)
     if not plan.task_ids():
         raise hab.HabError(f"Shard {plan.shard[0]}/{plan.shard[1]} would get no attempt.", "Use fewer shards.")
     try:

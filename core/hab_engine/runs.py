@@ -18,16 +18,13 @@ from hab_engine.delivery import check_sinks
 from hab_engine.notices import warn
 from hab_engine.option_files import check_files, copy_files, keep_files
 from hab_engine.plan import Agent, Plan
-from hab_engine.planning import check_plan, make_plan, read_job_file, ready_tasks
+from hab_engine.planning import check_plan, make_plan, plan_settings, read_job_file, ready_tasks
 from hab_engine.run_folder import RunFolder, refuse_existing_run
 from hab_engine.scheduler import Scheduler
 from hab_engine.session import Session
 from hab_engine.variants import name_new, sweep
 from hab_engine.watcher import Watcher
 from hab_models.judging import DEFAULT_JUDGE
-
-_CHANGEABLE = ("attempts", "concurrency", "retries", "max_cost")
-
 
 #: Makes a run's attempts in place of the scheduler, and returns why it stopped early, if it did.
 type Serve = Callable[[Session], Awaitable[str | None]]
@@ -64,7 +61,7 @@ def start(options: hab.RunOptions, watcher: Watcher, serve: Serve | None = None)
 
 def resume(path: Path, options: hab.RunOptions, watcher: Watcher, serve: Serve | None = None) -> Session | None:
     """Finish a run. A few options change its plan, and those that describe an agent add variants to it."""
-    changes = {name: value for name in _CHANGEABLE if (value := getattr(options, name)) is not None}
+    changes = plan_settings(options, "resume")
     classes = {each.name: each for each in options.harness if isinstance(each, type)}
     with RunFolder.open(path, trust=options.trust) as folder:
         plan = folder.plan

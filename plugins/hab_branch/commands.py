@@ -47,7 +47,7 @@ def replay(run: hab.Run, where: dict[str, str], limit: int | None, as_json: bool
     The real harness gets the recorded replies in a new sandbox. No key is needed, and no judge is called.
     """
     from hab_branch import planning, replaying, terminal
-    from hab_cli.console.watcher import conclude
+    from hab_cli.console import conclude
 
     options, entries = hab.RunOptions(**given), planning.scored(run, where, limit=limit)
     session, results = replaying.replay(run, entries, options, terminal.ReplayWatcher(options))
@@ -73,7 +73,7 @@ def branch(run: hab.Run, attempt: str, step: int, message: str | None, reply: Pa
     ATTEMPT is the start of its id, or a task that has one attempt. The steps before --step are replayed for free.
     """
     from hab_branch import branching
-    from hab_cli.console.watcher import TerminalWatcher, conclude
+    from hab_cli.console import TerminalWatcher, conclude
 
     options, entry = hab.RunOptions(**given), branching.find_attempt(run, attempt)
     conclude(branching.branch(entry, step, options, TerminalWatcher(options), message, reply))
@@ -95,7 +95,7 @@ def locate(run: hab.Run, rollouts: int, where: dict[str, str], limit: int | None
     """
     from hab.files import lock_folder
     from hab_branch import locating, planning, terminal
-    from hab_cli.console.watcher import conclude
+    from hab_cli.console import conclude
 
     options, fails = hab.RunOptions(**given), planning.scored(run, where, "fail", limit)
     if not options.dry_run:
@@ -136,7 +136,7 @@ def inject(
     `hab plugins` lists the kinds of slip.
     """
     from hab_branch import injecting, planning, terminal
-    from hab_cli.console.watcher import TerminalWatcher, conclude
+    from hab_cli.console import TerminalWatcher, conclude
 
     options, passes = hab.RunOptions(**given), planning.scored(run, where, "pass", limit)
     conclude(injecting.inject(run, passes, options, TerminalWatcher(options), kinds, seed), terminal.show_injections)

@@ -13,8 +13,7 @@ from hab.record.query import split
 from hab.terminal import count, dollars, one_line, print_table, printable, say
 from hab_branch.locating import Locator
 from hab_branch.replaying import Replayed
-from hab_cli.console.display import summarise
-from hab_cli.console.watcher import TerminalWatcher
+from hab_cli.console import TerminalWatcher, summarise
 from hab_engine.plan import Plan
 from hab_engine.session import Session
 

@@ -34,7 +34,7 @@ def run(**given: Any) -> None:
     For example:
       hab run --harness pi --source sample --attempts 3 --max-cost 5
     """
-    from hab_cli.console.watcher import TerminalWatcher, conclude
+    from hab_cli.console import TerminalWatcher, conclude
     from hab_engine import runs
 
     options = hab.RunOptions(**given)
@@ -50,7 +50,7 @@ def resume(path: Path, **given: Any) -> None:
     A flag that you leave out keeps the run's value. --harness, --model, --option and --instruction add variants: a
     copy of each existing variant, with that change.
     """
-    from hab_cli.console.watcher import TerminalWatcher, conclude
+    from hab_cli.console import TerminalWatcher, conclude
     from hab_engine import runs
 
     options = hab.RunOptions(**given)

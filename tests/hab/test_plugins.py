@@ -62,7 +62,7 @@ def test_wrapper_tryfirst_and_trylast_order_the_calls_of_every_hook(install, hoo
         return result
 
     is_first_result = getattr(hookspecs, hook).hab_spec["firstresult"]
-    answer = object() if is_first_result else None
+    answer = types.SimpleNamespace(restricted=True) if is_first_result else None
     registry = install(
         a=recording("last", answer, trylast=True),
         b=recording("plain"),

@@ -47,7 +47,7 @@ def test_a_dry_run_shows_the_matrix_with_no_key(tmp_path):
         *PAID, *PRICE, "--model", "openai/other", "--harness", "bm25", "--attempts", "2", "--dry-run", cwd=tmp_path
     )
     assert done.stdout.startswith("18 attempts on 3 tasks")
-    assert "bash-loop with openai/other ($1000.00 in" in done.stdout
+    assert "bash-loop with openai/other ($1,000.00 in" in done.stdout
     assert list(tmp_path.iterdir()) == []
 
 
