@@ -10,6 +10,7 @@ import numpy as np
 from attrs import frozen
 
 import hab
+from hab.api import default_suite
 from hab.record import query
 from hab.terminal import count, listed, print_table, printable, progress, say
 from hab_analysis.detect import baselines
@@ -164,7 +165,7 @@ class DetectorScorer:
 
     def _cautions(self, rows: Sequence[int]) -> list[str]:
         """The keys of the suites' caution columns in which these attempts differ."""
-        suites = sorted({self._entries[at].attempt.suite for at in rows})
+        suites = default_suite(), *sorted({self._entries[at].attempt.suite for at in rows})
         keys = {column.key: None for suite in suites for column in columns_of(suite) if column.kind == "caution"}
         return [key for key in keys if len(self._breakdown(key, rows)) > 1]
 
