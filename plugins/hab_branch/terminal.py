@@ -1,4 +1,4 @@
-"""What a user sees of these commands."""
+"""The terminal output of `hab replay`, `locate` and `inject`."""
 
 import shlex
 from collections import Counter
@@ -40,14 +40,14 @@ def show_round(locator: Locator, session: Session) -> None:
 
 def describe_estimate(locator: Locator, rollouts: int) -> str:
     max_cost = locator.max_cost
-    n_fails, usual, most = locator.estimate()
+    n_fails, expected, maximum = locator.estimate()
     cost = (
         "The price is unknown"
-        if usual is None
-        else f"It should cost about {dollars(usual)}, and {dollars(most)} if none is clear"
+        if expected is None
+        else f"It should cost about {dollars(expected)}, or {dollars(maximum)} if no search finds a clear step"
     )
     limit = "with no cost limit" if max_cost is None else f"and stops at ${max_cost:g}"
-    return f"{count(n_fails, 'fail')} to search, with {count(rollouts, 'rollout')} a probe. {cost}, {limit}."
+    return f"{count(n_fails, 'fail')} to search, with {count(rollouts, 'rollout')} per probe. {cost}, {limit}."
 
 
 def show_replays(results: Sequence[Replayed], session: Session, *, as_json: bool) -> bool:
@@ -69,7 +69,7 @@ def show_locations(locator: Locator, session: Session | None, *, as_json: bool) 
     if as_json:
         click.echo(dump_json(to_json(list(found)), indent=2))
     else:
-        header = ("attempt", "task", "result", "step", "95% interval", "passes after each step")
+        header = ("attempt", "task", "result", "error step", "95% interval", "passes after each step")
         print_table(header, map(_location_row, found))
         lines = [f"{each.attempt_id[:8]}: {one_line(each.detail)}" for each in found if not each.decisive_step]
         models = ", ".join(sorted({each.model for each in found if each.model}))
@@ -79,7 +79,7 @@ def show_locations(locator: Locator, session: Session | None, *, as_json: bool) 
     if session and statuses["unfinished"]:
         why = "Interrupted." if session.is_interrupted else session.stopped_by or session.budget.objection()
         flag = "" if session.budget.covers() else f" with --max-cost {2 * session.budget.spent:.3g}"
-        say(f"The search stopped early. {why or 'Some rollouts ended in errors.'} The same command{flag} goes on.")
+        say(f"The search stopped early. {why or 'Some rollouts ended in errors.'} The same command{flag} resumes it.")
     return not statuses["unfinished"]
 
 
@@ -88,7 +88,9 @@ def show_injections(session: Session) -> bool:
     kinds = sorted(
         split(scored, lambda a: a.lineage.injection.slip if a.lineage and a.lineage.injection else "").items()
     )
-    rows = [(kind, sum(a.passed is False for a in own), sum(a.passed is True for a in own)) for kind, own in kinds]
+    rows = [
+        (kind, sum(a.passed is False for a in group), sum(a.passed is True for a in group)) for kind, group in kinds
+    ]
     print_table(("slip", "failed, and labelled", "recovered"), rows)
     click.echo()
     return summarise(session)
