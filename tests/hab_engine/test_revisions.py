@@ -137,9 +137,10 @@ def test_a_users_words_steer_nothing(tmp_path, command):  # noqa: F811
         async def run(self, instruction, sandbox, model, recorder): ...
 
     metadata = {"branch_kind": "replay", "rescored_from": "x", "instruction": "y", "unjudged": "yes", "team": "blue"}
+    metadata["gold_sha256"] = "mine"
     options = [{"system_prompt": f"Use k={k}"} for k in (3, 5)]
     run = hab.run(harness=Prompted, options=options, metadata=metadata, out=tmp_path / "run", **FIRST_TASK)
-    entries = read([run], {"team": "blue", "user_branch_kind": "replay"})
+    entries = read([run], {"team": "blue", "user_branch_kind": "replay", "user_gold_sha256": "mine"})
     assert sorted(entry.agent.factors["system_prompt"] for entry in entries) == ["Use k=3", "Use k=5"]
     assert "Give one of: system_prompt, variant." in command("compare", run.path, "--factor", "k", expect=2).err
     groups = command("report", run.path, "--json").json()["groups"]

@@ -46,7 +46,7 @@ def test_equal_results_still_leave_doubt(tmp_path, compare):
     assert found["difference_ci"][0] < -0.3
 
 
-def test_differing_tasks_and_versions_are_told(tmp_path, compare):
+def test_differing_tasks_and_versions_get_a_note(tmp_path, compare):
     a = make(tmp_path / "a", [1, 0, 0])
     b = make(tmp_path / "b", [1], first=1, task_sha256="new", metadata={"harness_version": "2.0"})
     b.add("task_2", error="provider")
@@ -59,7 +59,7 @@ def test_differing_tasks_and_versions_are_told(tmp_path, compare):
     assert "B: 1 error" in notes
 
 
-def test_differing_judges_are_told(tmp_path, compare, command):
+def test_differing_judges_get_a_note(tmp_path, compare, command):
     a, b = (make(tmp_path / name, [1], metadata={"judge": f"openai/gpt-5-{name}"}).path for name in ("mini", "nano"))
     other = make(tmp_path / "other", [1], harness="pi", metadata={"judge": "openai/gpt-5-nano"}).path
     assert compare(a, b)["notes"] == ["The sides differ in judge: openai/gpt-5-mini and openai/gpt-5-nano."]
@@ -101,7 +101,7 @@ def test_sides_with_nothing_in_common_are_refused(tmp_path, command):
     assert "is not a run" in command("compare", a.path, tmp_path / "none-*", expect=2).err
 
 
-def test_differing_options_are_told(tmp_path, compare, command):
+def test_differing_options_get_a_note(tmp_path, compare, command):
     a, b = (make(tmp_path / name, [1], metadata={"options": f"effort={name}"}).path for name in ("low", "high"))
     assert compare(a, b)["notes"] == ["The sides differ in options: effort=low and effort=high."]
     assert [group["options"] for group in command("report", a, b, "--json").json()["groups"]] == [

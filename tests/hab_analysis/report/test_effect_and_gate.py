@@ -143,7 +143,7 @@ def test_a_missing_reward_with_no_bounds_leaves_the_gate_undecided(new, command)
 
 
 @given(st.lists(st.tuples(*[st.sampled_from("01e")] * 2), min_size=1, max_size=4), st.sampled_from([0, 0.25, 0.4]))
-def test_the_gate_decides_just_when_every_way_of_filling_the_gaps_agrees(tmp_path_factory, tasks, margin):
+def test_the_gate_decides_only_when_every_way_of_filling_the_gaps_agrees(tmp_path_factory, tasks, margin):
     sides = list(zip(*tasks, strict=True))
     a, b = (query.read([add(RunBuilder(tmp_path_factory.mktemp("gate") / "run"), side).run]) for side in sides)
     sums = (
@@ -174,7 +174,7 @@ def test_a_report_says_that_its_run_is_unfinished(new, command, form):
     assert "1 of 3 attempts scored" in (done.err if form in ("json", "csv") else done.out)
 
 
-def test_an_error_among_repeats_is_missing_until_a_retry_mends_it(new, command):
+def test_an_error_among_repeats_is_missing_until_a_retry_replaces_it(new, command):
     base, changed = add(add(new("base"), "11"), "11"), add(add(new("new"), "11"), "1e")
     arguments = ("compare", base.path, changed.path, "--fail-if-worse", 0.05, "--json")
     [check] = command(*arguments, expect=3).json()["gate"]["checks"]

@@ -41,7 +41,7 @@ def test_every_form_of_report_has_the_bounds_and_the_endings(run, command, tmp_p
     assert [row["pass_rate_bounds_high"][:4] for row in rows] == ["", "0.83"]
 
 
-def test_a_sound_run_shows_neither(run, command):
+def test_a_complete_run_shows_no_bounds_or_endings(run, command):
     text = command("report", run.path, "--where", "harness=pi").out
     assert "bounds" not in text and "Endings" not in text
 

@@ -107,7 +107,7 @@ def test_a_trajectory_cannot_steer_the_terminal(tmp_path, command, install):
 
 @pytest.mark.parametrize("file", ["trajectory", "answer"])
 @pytest.mark.parametrize("is_deleted", [False, True])
-def test_a_damaged_file_is_named_and_spoils_only_what_depends_on_it(tmp_path, command, install, file, is_deleted):
+def test_a_damaged_file_is_named_and_the_rest_is_still_shown(tmp_path, command, install, file, is_deleted):
     install(Explaining())
     run, answer = RunBuilder(tmp_path / "run"), b"NCT90000001"
     graded = {"answer": answer, "answer_sha256": hashlib.sha256(answer).hexdigest()}
@@ -138,12 +138,12 @@ def show(tmp_path, command, install):
     return show
 
 
-def test_a_step_comes_after_what_it_answered(show):
+def test_a_step_is_shown_after_its_latest_input(show):
     assert "| A 58-year-old woman. -- step 2" in show(READING, "--step", "2")
     assert "-- system You work in a sandbox. -- user List every" in show(READING, "--step", "1")
 
 
-def test_a_history_that_is_rewritten_each_turn_reads_as_one_story(show):
+def test_a_history_that_is_rewritten_each_turn_reads_as_one_thread(show):
     trajectory = derived(masking())
     assert len(trajectory.conversations()) == 3
     whole = show(trajectory)
@@ -161,7 +161,7 @@ def test_independent_calls_are_listed_and_those_with_a_miss_printed(show):
     assert "Trial 14: children only. -- step 14 No 14." in show(derived(fan_out(20)), "--step", "14")
 
 
-def test_a_side_call_branches_from_the_story_and_does_not_take_it_over(show):
+def test_a_side_call_branches_from_the_main_thread_and_does_not_replace_it(show):
     calls = masking(5)
     calls.insert(2, ([*calls[2][0], hab.Message("user", "Summarise.")], hab.Reply(text="A summary.")))
     listing = "conversation 1 (5 steps, 1 to 6): Find the trials. conversation 2 (step 3, from step 2): Summarise."

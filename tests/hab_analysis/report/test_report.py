@@ -56,7 +56,7 @@ def test_pass_at_k_goes_as_far_as_every_task_was_tried(run, group):
     assert found["pass_all_k"] == pytest.approx({"1": (3 / 4 + 1 / 3) / 2, "2": 1 / 4, "3": 1 / 8})
 
 
-def test_errors_are_no_failures_but_their_cost_counts(run, group):
+def test_errors_are_not_fails_but_their_cost_counts(run, group):
     run.add("a", error="rate_limit", usage=hab.Usage(500, 5, 0, 0.25))
     outage = run.add("a", error="judge", usage=hab.Usage(100, 10, 40, 1.0), judge_usage=hab.Usage(cost_usd=0.125))
     run.add("a", regrades=outage.attempt_id, usage=hab.Usage(), judge_usage=hab.Usage(9, 9, 0, 0.5))
@@ -271,7 +271,7 @@ def test_a_fail_with_no_error_step_shows_its_evidence_step(run, command, install
         assert "Evidence step 2. This step was the first" in command(name, run.path).out
 
 
-def test_step_labels_reach_filters_show_and_explain(run, group, command, install):
+def test_error_steps_reach_filters_show_and_explain(run, group, command, install):
     install(Invented())
     run.add("a", passed=False)
     fail = run.add("b", passed=False)

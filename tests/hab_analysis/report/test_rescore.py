@@ -94,7 +94,7 @@ def test_rescoring_an_unfinished_run_does_not_get_it_through_the_gate(folder, tm
         assert ("rescored from an unfinished run" in said) == bool(status)
 
 
-def test_it_says_when_the_source_is_not_read(folder, tmp_path, command):
+def test_rescore_says_when_the_source_is_not_read(folder, tmp_path, command):
     assert "add --source" in command("rescore", folder / "run", "--out", tmp_path / "new").err
 
 
@@ -130,7 +130,7 @@ class Judged(hab.Suite):
         return hab.Score(float(reply.text == "Correct"), reply.text == "Correct")
 
 
-def test_a_judge_is_asked_again_and_its_fault_is_no_verdict(tmp_path, command, install, monkeypatch):
+def test_a_judge_is_asked_again_and_its_fault_gives_no_verdict(tmp_path, command, install, monkeypatch):
     install(Judged())
     run = RunBuilder(tmp_path / "run")
     outage = run.add("a", error="judge", answer=b"right")

@@ -27,7 +27,7 @@ def rows(command):
     return lambda *given: {g["variant"]: g["n_scored"] for g in command("report", *given, "--json").json()["groups"]}
 
 
-def test_one_name_for_two_settings_is_told_apart(make, rows, command):
+def test_one_name_for_two_settings_gives_two_variants(make, rows, command):
     low, high = (make(n, "Go.", variant="mine", metadata={"options": f"effort={n}"}) for n in ("low", "high"))
     again = make("again", "Go.", variant="mine", metadata={"options": "effort=low"})
     assert rows(low, again) == {"mine": 4}
@@ -84,7 +84,7 @@ def test_an_attempt_with_neither_verdict_nor_reward_is_in_no_figure(tmp_path, co
     assert (group["pass_rate"], group["mean_reward"]) == (1, 1)
 
 
-def test_instructions_with_one_file_name_are_told_apart_by_their_folders(tmp_path, command):
+def test_instructions_with_one_file_name_are_distinguished_by_their_folders(tmp_path, command):
     flags = []
     for name in ("old/A.md", "new/A.md", "new/B.md"):
         (tmp_path / name).parent.mkdir(exist_ok=True)

@@ -30,7 +30,7 @@ def read(page, run, serve):
     return read
 
 
-def test_a_rewritten_history_is_one_story_and_a_miss_lands_on_the_result_before_its_step(page, read):
+def test_a_rewritten_history_is_one_thread_and_a_miss_lands_on_the_result_before_its_step(page, read):
     read(derived(masking()))
     expect(page.locator(".step h3")).to_have_text(["system", "user", "Step 1", "Step 2", "Step 3", "Step 4"])
     expect(page.locator(".tree")).to_have_count(0)
@@ -62,7 +62,7 @@ def test_independent_calls_are_browsed_as_a_tree(page, read):
     expect(steps).to_have_text(["Step 9"])
 
 
-def test_groups_whose_system_prompts_begin_alike_are_told_apart(page, read):
+def test_groups_whose_system_prompts_begin_alike_are_distinguished(page, read):
     systems = [hab.Message("system", "You match patients to trials. " * 10 + job) for job in ("Screen.", "Judge.")]
     read(derived([([system, asked], reply) for system in systems for (_, asked), reply in fan_out(5)]))
     expect(page.locator(".tree summary .hint")).to_have_text(["... Screen.", "... Judge."])
@@ -75,7 +75,7 @@ def test_an_image_in_a_result_is_shown(page, run, write, serve, is_served):
     expect(page.locator("#step-1 .output img")).to_have_js_property("naturalWidth", 40)
 
 
-def test_the_page_tells_what_happened(page, run, read, command):
+def test_the_page_reports_faults_limits_and_damaged_files(page, run, read, command):
     damaged = read(conversation(("head -c 200 \u202e/bin/ls", "\x1b[2Jone\rtwo\r\nth\u2060ree\U000e0041")))
     expect(page.locator(".control")).to_have_text(["U+202E", "ESC", "CR", "U+2060", "U+E0041"])
     assert r"th\u2060ree\U000e0041" in command("show", run.path).out

@@ -73,7 +73,7 @@ def test_nothing_is_read_or_marked_without_the_token(run, serve, client):
     assert not list(run.path.glob("marks/*"))
 
 
-def test_a_damaged_trajectory_is_told_and_spoils_nothing_else(run, serve, client):
+def test_a_damaged_trajectory_is_reported_and_the_rest_still_loads(run, serve, client):
     (run.path / run.attempts[0].trajectory).write_text("{")
     detail = client.get(f"{serve(run.run)}attempts/{run.attempts[0].attempt_id}").json()
     assert "is not an ATIF trajectory" in detail["problems"][0]

@@ -96,7 +96,7 @@ def test_the_keyboard_is_enough(page, run, write):
     expect(page.get_by_role("dialog")).to_be_visible()
 
 
-def test_it_follows_the_theme_and_fits_a_phone(page, run, write):
+def test_the_page_follows_the_theme_and_fits_a_phone(page, run, write):
     def is_dark():
         return page.evaluate("parseInt(getComputedStyle(document.body).backgroundColor.slice(4))") < 50
 
@@ -152,7 +152,7 @@ def test_html_and_script_in_a_record_stay_text(page, tmp_path, install, write, s
         shows_as_text(".panel")
 
 
-def test_the_policy_stops_a_script_that_is_slipped_into_the_page(browser, run, write, tmp_path):
+def test_the_policy_stops_a_script_that_is_inserted_into_the_page(browser, run, write, tmp_path):
     url, file = write(run), tmp_path / "report.html"
     file.write_text(file.read_text().replace("<body>", "<body><script>window.ran=1</script>"))
     with browser.new_page() as page:

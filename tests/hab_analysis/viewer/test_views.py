@@ -75,7 +75,7 @@ def test_side_by_side_claims_no_more_than_the_records_show(page, tmp_path, insta
     expect(page.locator(".row > summary b")).to_have_text(["Step 1", "Step 2", "Steps 3 and 4", "Step 5"])
 
 
-def test_a_label_leads_to_its_step_its_branches_and_what_they_did_instead(page, studied, serve):
+def test_an_error_step_links_to_its_step_and_its_branches(page, studied, serve):
     page.goto(serve(studied.run, verdict="fail"))
     page.get_by_role("link", name="Error step 3").click()
     expect(page.locator("#step-3:focus .badge")).to_have_text(["error step, located", "0 of 2 pass after it"])

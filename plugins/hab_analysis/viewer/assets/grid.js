@@ -74,7 +74,7 @@ function moveInGrid(event) {
 function taskGrid(suite, attempts) {
   const agents = suite.groups.map((group) => group.agent);
   const rows = [...Map.groupBy(attempts, (attempt) => attempt.task)]
-    .map(([task, members]) => ({ task, cells: agents.map((agent) => members.filter((attempt) => attempt.agent === agent)) }))
+    .map(([task, members]) => ({ task, cells: agents.map((agent) => members.filter((one) => one.agent === agent)) }))
     .sort((a, b) => naturally(a.task, b.task));
   const onfocusin = ({ target }) => {
     body.querySelector("[tabindex='0']")?.setAttribute("tabindex", -1);
@@ -124,7 +124,7 @@ function taskGrid(suite, attempts) {
   const verdicts = distinct(attempts.map((attempt) => attempt.verdict)).filter((verdict) => verdict !== "scored");
   const legend = verdicts.map((verdict) => h("li", null, h("span.square", { "data-verdict": verdict }), verdict));
   if (attempts.some((attempt) => attempt.branch))
-    legend.push(h("li", null, h("span.square.branched", { "data-verdict": "" }), "a branch, not counted in the pass rate"));
+    legend.push(h("li", null, h("span.square.branched", { "data-verdict": "" }), "a branch, not in the pass rate"));
   return card(
     "Tasks",
     "Each square opens an attempt.",

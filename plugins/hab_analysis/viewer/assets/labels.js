@@ -2,7 +2,8 @@
 
 // A label's origin is `located` or `injected` for an error step, and `evidence` for an evidence step.
 const isErrorStep = (label) => label.origin !== "evidence";
-const labelText = (label) => (isErrorStep(label) ? `error step ${label.step}, ${label.origin}` : `evidence step ${label.step}`);
+const labelText = (label) =>
+  isErrorStep(label) ? `error step ${label.step}, ${label.origin}` : `evidence step ${label.step}`;
 const headline = (label) => `${isErrorStep(label) ? "Error" : "Evidence"} step ${label.step}`;
 const branchesLink = (attempt) => link(`branches/${encodeURIComponent(attempt.id)}`);
 const pairLink = (a, b) => link(`pair/${encodeURIComponent(a.id)}/${encodeURIComponent(b.id)}`);

@@ -56,7 +56,8 @@ function stepMarks(attempt, step) {
       h("button.action", { onclick: close }, "Cancel"),
       myMark && h("button.action", { onclick: () => save("") }, "Remove"),
     ];
-    setChildren(element, notes(marks().filter((mark) => mark !== myMark)), box, h("div.controls", null, buttons, status));
+    const others = marks().filter((mark) => mark !== myMark);
+    setChildren(element, notes(others), box, h("div.controls", null, buttons, status));
     box.focus();
   };
   if (drafts.has(place)) edit();

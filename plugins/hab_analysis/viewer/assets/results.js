@@ -44,7 +44,8 @@ function resultsTable(suite, groups, columns, by) {
 /** The columns of each tab, and of the breakdowns, as [title, cell]. results/report_columns.py declares them. */
 function columnSets(suite) {
   const section = (name) => suite.titles[name].map((title, at) => [phrase(title), (group) => group.cells[name][at]]);
-  const capitalized = (columns) => columns.map(([title, cell]) => [/^pass[@^]/.test(title) ? title : capital(title), cell]);
+  const capitalized = (columns) =>
+    columns.map(([title, cell]) => [/^pass[@^]/.test(title) ? title : capital(title), cell]);
   const rewardsDiffer =
     suite.groups.some((g) => g.pass_rate != null) &&
     [...suite.groups, ...suite.breakdowns].some((g) => g.pass_rate !== g.mean_reward);

@@ -55,7 +55,7 @@ function shownView(step, detail, isOpen) {
       body,
       h("p.hint", null, tools.length ? `Tools: ${tools.join(", ")}` : "No tools"),
       step.nMasked > 0 &&
-        h("p.warning", null, `It was not shown ${whole(step.nMasked)} of these results. The text that replaced them is unknown.`),
+        warning(`It was not shown ${whole(step.nMasked)} of these results. The text that replaced them is unknown.`),
       eventViews(events.slice(0, length), detail).parts,
     );
   const ontoggle = ({ target }) => {

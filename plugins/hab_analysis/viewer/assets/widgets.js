@@ -47,7 +47,7 @@ function card(title, hint, controls, ...body) {
   return h("section.card", null, h("header", null, heading, controls), body);
 }
 
-/** A group of toggle buttons, whose choice is stored in the URL's `parameter`. `choose` is called now and at each change. */
+/** Toggle buttons, whose choice is stored in the URL's `parameter`. `choose` is called now and at each change. */
 function switcher(label, parameter, names, initial, choose) {
   const select = (name) => {
     buttons.forEach((button, at) => button.setAttribute("aria-pressed", names[at] === name));
