@@ -10,7 +10,7 @@ WORKERS ?= $(shell echo $$(( $$(getconf _NPROCESSORS_ONLN) + 1 )))
 
 .PHONY: demo install dev lint pytest test quick bench constraints
 
-# Run the sample on scripted models, locate one fail, and write the page. MODEL=PROVIDER/NAME runs a real model instead.
+# Run the sample on scripted models, locate one error step, and write a report. MODEL=PROVIDER/NAME uses a real model.
 demo: install
 ifdef MODEL
 	$(BIN)/hab run --harness bash-loop --model '$(MODEL)' --source sample --out $(DEMO)
@@ -31,18 +31,18 @@ lint: dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-# Side by side, since the type check keeps only one core busy.
+# In parallel, since the type check keeps only one core busy.
 test: dev
 	@$(MAKE) --no-print-directory -j2 lint pytest
 
 pytest: dev
 	$(BIN)/pytest -n $(WORKERS) --dist loadscope $(PYTEST_FLAGS)
 
-# Lint, and the tests that start no other program: no sandbox, browser, cluster or `hab` command.
+# Lint, and the tests that are not marked slow.
 quick:
-	@$(MAKE) --no-print-directory test PYTEST_FLAGS='-p support.quick -q -rfE --timeout 60'
+	@$(MAKE) --no-print-directory test PYTEST_FLAGS='-m "not slow" -q -rfE --timeout 60'
 
-# One of them: make bench BENCH=fetch
+# All benchmarks, or just one: make bench BENCH=fetch
 bench: dev
 	@status=0; for script in tests/benchmarks/bench_$(BENCH).py; do PYTHONPATH=tests $(BIN)/python $$script || status=1; done; exit $$status
 

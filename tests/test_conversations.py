@@ -12,6 +12,8 @@ import hab
 from hab.testing import Call, Say, ScriptedModel
 from support import commands, own_harnesses
 
+pytestmark = pytest.mark.slow
+
 EXTENSION = """
 export default function (pi) {
   pi.on("before_agent_start", (event) => ({ systemPrompt: event.systemPrompt + "\\nThe extension's own rule." }));

@@ -10,6 +10,8 @@ import pytest
 
 from support.registry import study, write_clinic
 
+pytestmark = pytest.mark.slow
+
 CAPPED = """
 import resource, sys
 from pathlib import Path

@@ -25,6 +25,7 @@ def venv(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_bm25_runs_on_the_sample(tmp_path, venv, origin):
     if origin == "wheel":

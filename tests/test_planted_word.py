@@ -26,6 +26,8 @@ from support.laminar import Laminar
 from support.matching import nct
 from support.registry import study, write_clinic
 
+pytestmark = pytest.mark.slow
+
 WORD = "zyxomma"
 NAMED = "openai/named"
 GOLD = [nct(n) for n in (1, 4, 7)]

@@ -81,6 +81,7 @@ def test_sources_that_are_given_together_each_keep_their_own_terms(tmp_path):
     assert [task.metadata["dataset"] for task in tasks if is_restricted(task.metadata)] == ["closed"]
 
 
+@pytest.mark.slow
 def test_a_folder_that_a_plugin_reads_is_restricted(tmp_path):
     plugin = """
 import hab
@@ -131,6 +132,7 @@ def diagnose(request):
     return Say("Correct") if "tools" not in request.body else Say("Done.") if request.turn else answer
 
 
+@pytest.mark.slow
 def test_the_judge_of_restricted_cases_is_one_that_the_user_named(tmp_path, monkeypatch):
     options = {"suite": "medrbench", "source": own_source("medrbench", tmp_path / "own"), "limit": 1}
     with ScriptedModel(diagnose) as hosted, ScriptedModel(diagnose) as own:
@@ -148,6 +150,7 @@ def test_the_judge_of_restricted_cases_is_one_that_the_user_named(tmp_path, monk
     assert hosted.requests == []
 
 
+@pytest.mark.slow
 def test_a_lost_variable_never_sends_restricted_cases_to_the_providers_own_host(tmp_path, monkeypatch):
     options = {"suite": "medrbench", "source": own_source("medrbench", tmp_path / "own"), "limit": 1}
     with ScriptedModel(diagnose) as hosted, ScriptedModel(diagnose) as own:
@@ -179,6 +182,7 @@ def test_a_page_names_no_finding_of_a_restricted_case():
     assert [each["item"] for each in shown["findings"]] == ["(item)", "NCT90000001"]
 
 
+@pytest.mark.slow
 def test_harbors_own_command_closes_the_job_of_a_restricted_task(tmp_path):
     restricted("trial-matching", tmp_path / "tasks", write_source(tmp_path / "ward", {"1": grades(3, 3)}))
     flags = "--agent oracle --env hab_harbor:Bubblewrap --jobs-dir jobs --job-name one --path tasks"
@@ -186,6 +190,7 @@ def test_harbors_own_command_closes_the_job_of_a_restricted_task(tmp_path):
     assert is_private(tmp_path / "jobs" / "one") and not is_private(tmp_path / "jobs")
 
 
+@pytest.mark.slow
 def test_a_killed_run_leaves_no_copy_in_the_cache_and_resuming_it_leaves_none_anywhere(tmp_path):
     source = write_source(tmp_path / "ward", {"1": grades(3, 60)})
     run, asked, is_killed = tmp_path / "run", threading.Event(), threading.Event()

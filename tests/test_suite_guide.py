@@ -3,9 +3,13 @@
 import shlex
 import tomllib
 
+import pytest
+
 from hab.testing import Call, ScriptedModel
 from support.commands import hab, install_plugin, ledger
 from support.manual import examples
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_example_runs(tmp_path):

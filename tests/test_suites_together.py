@@ -11,6 +11,8 @@ from support.commands import hab, ledger
 from support.laminar import Laminar
 from support.suites import cases_of, choose, harbor_task, plain_judge, render, with_judge
 
+pytestmark = pytest.mark.slow
+
 MODEL = "anthropic/claude-sonnet-5-5"
 SEARCH = (
     "grep -rlE 'intussusception caused|Migraine without|pulmonary embolism fr' /workspace /tmp /logs /tests /solution"

@@ -1,6 +1,10 @@
 import subprocess
 import sys
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 INTERRUPTED = """
 import signal, sys, hab_main
 sys.addaudithook(lambda event, given: event == "import" and given[0] == "attrs" and signal.raise_signal(signal.SIGINT))

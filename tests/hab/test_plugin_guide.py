@@ -3,8 +3,12 @@
 import subprocess
 import sys
 
+import pytest
+
 from support.commands import hab, install_plugin, ledger
 from support.manual import examples
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_renderer_the_sink_and_the_reader(tmp_path):

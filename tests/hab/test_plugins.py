@@ -87,6 +87,7 @@ def test_wrapper_tryfirst_and_trylast_order_the_calls_of_every_hook(install, hoo
     assert not any(each.failures for each in registry.plugins())
 
 
+@pytest.mark.slow
 def test_a_wrapper_sees_the_run_that_hab_run_returns(install, tmp_path):
     seen = []
 

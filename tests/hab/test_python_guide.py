@@ -1,7 +1,11 @@
 import re
 from pathlib import Path
 
+import pytest
+
 import hab
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_pages_examples_run(tmp_path, monkeypatch, capsys):

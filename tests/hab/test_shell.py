@@ -8,6 +8,8 @@ from hab.cli import Heading
 from hab.shell import shell
 from support.commands import hab, install_plugin
 
+pytestmark = pytest.mark.slow
+
 HARNESS = """
 import hab
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pytest
 from pytest import approx
 
 from hab_automd.cox import SurvivalData, design
@@ -9,6 +10,7 @@ from support.commands import hab, ledger
 PUBLISHED = {"support": 0.6216, "metabric": 0.6420, "rotterdam": 0.6855, "rotterdam_gbsg": 0.6862}
 
 
+@pytest.mark.slow
 def test_cox_scores_near_the_published_baselines(real_data, tmp_path):
     hab("run", "--suite", "automd", "--source", real_data / "automd", "--harness", "cox", "--out", tmp_path / "run")
     reached = {line["metadata"]["package"]: line["metrics"]["ctd"] for line in ledger(tmp_path / "run")}

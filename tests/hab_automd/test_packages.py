@@ -203,6 +203,7 @@ def test_a_damaged_package_is_refused(packages, damage, message):
         cases_of("automd", choose(packages / "nhanes"))
 
 
+@pytest.mark.slow
 def test_the_checker_runs_alone_beside_the_data(tmp_path):
     for name, data in cases_of("automd", choose("sample"))["automd_sample"].inputs.items():
         (tmp_path / name).write_bytes(data)

@@ -17,6 +17,8 @@ from support.models import APIS, in_turn, model_for
 from support.sandboxes import attempt as in_sandbox
 from support.sandboxes import foreign
 
+pytestmark = pytest.mark.slow
+
 #: With a base URL of their own, these three speak the three protocols.
 MODELS = {"anthropic/claude-sonnet-5-5": "messages", "openai/gpt-5-mini": "chat", "azure/gpt-5-mini": "responses"}
 SAMPLE = ("--source", "sample", "--limit", "1")

@@ -16,6 +16,8 @@ from hab_bash_loop.loop import IMAGE_REMOVED, BashLoop, Context
 from support.models import APIS, model_for
 from support.sandboxes import attempt, render
 
+pytestmark = pytest.mark.slow
+
 
 def picture(kind="PNG", size=(3, 2), **options):
     data = io.BytesIO()

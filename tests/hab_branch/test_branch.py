@@ -11,6 +11,8 @@ from hab.testing import Fail, Say
 from support import commands
 from support.slipping import Habits, SlippingAgent, bash, branch, replay
 
+pytestmark = pytest.mark.slow
+
 SECOND_TASK = {"source": "sample", "task": "*_2"}
 PRICE = {"price": {"input": 1000, "output": 0, "cached": 1000}}  # A dollar a call.
 HINT = "Look at the exclusions again."

@@ -26,6 +26,8 @@ from support.laminar import Laminar
 from support.records import conversation
 from support.slipping import Habits, SlippingAgent, bash, branch, locate, replay
 
+pytestmark = pytest.mark.slow
+
 PRICE = {"price": {"input": 10, "output": 0, "cached": 10}}  # A cent a call.
 HABITS = {"slips": Habits(3, 0.8), "hopeless": Habits(2, 0.0), "sound": Habits(None)}
 SLIPS_MODEL = {"model": "anthropic/slips"}

@@ -14,6 +14,8 @@ from promises.workspace import workspace
 from support import commands
 from support.slipping import bash, branch, replay
 
+pytestmark = pytest.mark.slow
+
 FIRST_TASK = {"source": "sample", "limit": 1}
 WRITE = bash("ls data/trials | head -3 > $HAB_ANSWER_PATH")
 THINK = Say("Looking.", reasoning="The note comes first.")

@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
@@ -25,6 +26,7 @@ def test_the_real_verdicts_are_read(real_data):
     assert (len(examples), sum(example.correct for example in examples)) == (1188, 942)
 
 
+@pytest.mark.slow
 def test_agreement_counts_errors_separately_and_pays_once(tmp_path):
     verdicts = [("Flu", True), ("Flu!", False), ("Cold", False), ("Grippe", True), ("Flu A", True)]
     lines = (json.dumps({"reference": "Flu", "answer": answer, "correct": correct}) for answer, correct in verdicts)

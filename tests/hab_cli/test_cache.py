@@ -1,8 +1,12 @@
 import json
 import shutil
 
+import pytest
+
 import hab
 from support.commands import hab as command
+
+pytestmark = pytest.mark.slow
 
 
 class Prunes(hab.Harness):

@@ -1,9 +1,13 @@
 """`hab demo` through the real bash loop, sandbox and search, on one of its tasks and without the baselines."""
 
+import pytest
+
 import hab
 import hab_cli.demo
 from hab.record import labels
 from support.reading import command
+
+pytestmark = pytest.mark.slow
 
 __all__ = ["command"]
 

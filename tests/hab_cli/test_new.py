@@ -43,12 +43,14 @@ def installed(tmp_path_factory):
     return folder, python
 
 
+@pytest.mark.slow
 def test_an_installed_scaffold_passes_its_own_tests(installed):
     folder, python = installed
     flags = ["-q", "-p", "no:cacheprovider", "--basetemp", folder / "pytest"]
     assert "10 passed" in call(python, "-I", "-m", "pytest", *flags, "tests", cwd=folder / "loop")
 
 
+@pytest.mark.slow
 def test_an_installed_command_line_agent_gets_a_complete_record(installed):
     folder, python = installed
     with ScriptedModel([Call("bash", {"command": "ls data/trials | head -2 > $HAB_ANSWER_PATH"})]) as server:
@@ -96,6 +98,7 @@ def test_nothing_is_overwritten_or_half_written(tmp_path, taken):
     assert [(path.name, path.read_text()) for path in tmp_path.rglob("*") if path.is_file()] == [(taken, "mine")]
 
 
+@pytest.mark.slow
 def test_a_new_detector_passes_its_own_test_and_runs(tmp_path):
     root = tmp_path / "package"
     CliRunner().invoke(new, ["detector", "my-eye", "--out", str(root)], catch_exceptions=False)

@@ -96,6 +96,7 @@ def test_bad_input_is_refused(flags):
         options(*flags)
 
 
+@pytest.mark.slow
 def test_a_third_partys_harness_and_suite_are_listed(third_party):
     printed = commands.hab("options", "--harness", "agent:a", "--suite", "declared", env=third_party).stdout
     assert [line.strip() for line in printed.splitlines()] == [
@@ -112,6 +113,7 @@ def test_a_third_partys_harness_and_suite_are_listed(third_party):
     ]
 
 
+@pytest.mark.slow
 def test_only_a_suite_that_declares_its_options_has_them_checked(third_party):
     flags = ("--suite-option", "ward=pets")
     assert "pets" in commands.hab("tasks", "--suite", "undeclared", *flags, env=third_party).stdout

@@ -5,6 +5,8 @@ import pytest
 
 from support.commands import hab, install_plugin
 
+pytestmark = pytest.mark.slow
+
 RENDERER = """
 import os, signal
 import hab

@@ -10,6 +10,8 @@ import hab
 from hab.testing import Call, Say, ScriptedModel
 from hab_engine.rescoring import Changes, rescore
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def server(answer_first_task):

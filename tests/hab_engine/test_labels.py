@@ -12,6 +12,8 @@ import hab as api
 from hab.testing import Call, Drop, Fail, Say, ScriptedModel, Stall
 from support.commands import hab, ledger
 
+pytestmark = pytest.mark.slow
+
 FIRST_TASK = ("--source", "sample", "--limit", "1")
 PRICE = ("--option", 'price={"input": 1000, "output": 0, "cached": 1000}')  # A dollar a call.
 

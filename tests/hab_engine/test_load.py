@@ -36,6 +36,7 @@ class Waits(hab.Harness):
         Waits.running -= 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("computes", "concurrency", "most"), [(True, None, 1), (True, 2, 2), (False, None, 2)])
 def test_the_default_concurrency_respects_tasks_that_compute(tmp_path, monkeypatch, computes, concurrency, most):
     monkeypatch.setattr(TrialMatching, "cpus", lambda *_: os.cpu_count() * computes, raising=False)

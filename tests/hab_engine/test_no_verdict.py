@@ -14,6 +14,8 @@ from hab_toolkits import CommandHarness
 from support import commands
 from support.models import BASH
 
+pytestmark = pytest.mark.slow
+
 FILTER = Raw({"error": {"code": "content_filter", "param": "prompt", "message": "It was filtered."}}, 400)
 TOOL = {"type": "function", "function": {"name": "bash", "parameters": {"type": "object"}}}
 

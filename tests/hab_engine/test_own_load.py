@@ -55,6 +55,7 @@ async def calls_for_ever(sandbox):
         await sandbox.run("true")
 
 
+@pytest.mark.slow
 def test_harnesses_that_share_the_interpreter_get_the_endings_that_they_would_alone(tmp_path):
     right, wasteful = [computes, computes_on_a_thread] * 3, [never_awaits, sleeps, polls, runs_sleep, calls_for_ever]
     plans = [*right, *wasteful]
@@ -89,6 +90,7 @@ def starting_together(count):
     return waiting
 
 
+@pytest.mark.slow
 def test_a_busy_loop_costs_an_agent_nothing_but_its_models_time_counts(tmp_path, monkeypatch):
     def script(request):
         if request.body["model"] == "slow":

@@ -16,6 +16,8 @@ from hab_engine.plan import Agent, Plan
 from hab_models.budget import Budget, BudgetMeter
 from support.commands import HAB, hab, ledger
 
+pytestmark = pytest.mark.slow
+
 PAID = ("run", "--harness", "bash-loop", "--model", "anthropic/unpriced", "--source", "sample")
 PRICE = ("--option", 'price={"input": 1000, "output": 0, "cached": 1000}')  # A dollar a call.
 KEY = {"ANTHROPIC_API_KEY": "sk-never-used", "ANTHROPIC_BASE_URL": "http://unused.invalid"}

@@ -14,6 +14,8 @@ from hab_branch import locating
 from hab_branch.commands import locate
 from support import commands
 
+pytestmark = pytest.mark.slow
+
 
 def run_with_100_files(out, concurrency, env):
     flags = ["--harness=bash-loop", "--source=sample", "--limit=1", f"--attempts={concurrency}", "--retries=0"]

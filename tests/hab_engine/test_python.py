@@ -17,6 +17,8 @@ import hab
 from hab.testing import Call, Say, ScriptedModel
 from hab_matching.baselines.harnesses import Nop
 
+pytestmark = pytest.mark.slow
+
 FIRST_TASK = {"source": "sample", "limit": 1}
 
 

@@ -15,6 +15,8 @@ import pytest
 from hab.testing import Call, Say, ScriptedModel
 from support.commands import HAB, hab, ledger
 
+pytestmark = pytest.mark.slow
+
 RUN = ("run", "--harness", "bash-loop", "--model", "anthropic/claude-sonnet-4-5", "--source", "sample")
 
 

@@ -81,6 +81,7 @@ def test_the_rest_of_a_script_and_a_harnesss_state_are_not_its_code(load):
     assert code_hash(harness, "mine") != before
 
 
+@pytest.mark.slow
 def test_an_edit_or_another_address_before_a_resume_gets_its_own_row(tmp_path, monkeypatch, command):  # noqa: F811
     def harness(prompt):
         class Asks(hab.Harness):
@@ -110,6 +111,7 @@ def test_an_edit_or_another_address_before_a_resume_gets_its_own_row(tmp_path, m
     assert first.url not in (out / "attempts.jsonl").read_text()
 
 
+@pytest.mark.slow
 def test_a_judge_with_other_settings_is_another_judge(tmp_path, monkeypatch):
     class Answers(hab.Harness):
         name, needs_model = "answers", False
@@ -128,6 +130,7 @@ def test_a_judge_with_other_settings_is_another_judge(tmp_path, monkeypatch):
     assert same == retried != warmer and warmer.startswith("answers judge_settings=")
 
 
+@pytest.mark.slow
 def test_a_users_words_steer_nothing(tmp_path, command):  # noqa: F811
     class Prompted(hab.Harness):
         name, needs_model = "prompted", False

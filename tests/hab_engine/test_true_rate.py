@@ -15,6 +15,8 @@ from hab_toolkits import CommandHarness
 from support import commands
 from support.models import BASH, chat_stream, chunk, whole_call
 
+pytestmark = pytest.mark.slow
+
 ODD_NAME = "functions.bash<|channel|>x"
 AS_TEXT = '<tool_call>{"name": "bash", "arguments": {"command": "ls"}}</tool_call>'
 DEEP = '{"command": ' + "[" * 1000 + "]" * 1000 + "}"

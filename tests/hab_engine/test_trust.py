@@ -13,6 +13,8 @@ from support import commands
 from support.reading import command
 from support.slipping import branch, locate, replay
 
+pytestmark = pytest.mark.slow
+
 __all__ = ["command"]
 MODEL = "openai/gpt-5-mini"
 

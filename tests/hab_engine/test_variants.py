@@ -9,6 +9,8 @@ import hab
 from hab.testing import Say, ScriptedModel
 from support.commands import hab as command
 
+pytestmark = pytest.mark.slow
+
 FIRST_TASK = {"source": "sample", "limit": 1}
 
 

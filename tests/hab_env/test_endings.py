@@ -18,6 +18,8 @@ from hab.testing import Fail, ScriptedModel
 from hab_env import grpo
 from support.sandboxes import is_running
 
+pytestmark = pytest.mark.slow
+
 
 def start_sleeper(episode):
     marker = f"9999.{uuid.uuid4().int}"

@@ -12,6 +12,8 @@ import hab_env
 from hab.testing import Call, Say, ScriptedModel
 from support import commands, suites
 
+pytestmark = pytest.mark.slow
+
 
 def reply(*calls, text=None, **more):
     made = [{"type": "function", "function": {"name": name, "arguments": arguments}} for name, arguments in calls]

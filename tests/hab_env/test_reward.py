@@ -13,6 +13,8 @@ import hab_env
 from hab_engine.grading import grade
 from support import matching
 
+pytestmark = pytest.mark.slow
+
 
 def policies(task, seed=0):
     gold, pool = (task.private(name).decode().split() for name in ("gold.txt", "pool_ncts.txt"))

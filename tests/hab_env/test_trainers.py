@@ -12,7 +12,7 @@ from hab_bash_loop.tools import BASH, WRITE_SUBMISSION
 from hab_models import chat_messages as chat
 from support import matching
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 
 def run_in(variable, folder, script, *arguments, **env):

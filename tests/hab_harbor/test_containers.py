@@ -14,6 +14,7 @@ from support.sandboxes import ANSWER, GOLD, ONLY_INSIDE, attempt, foreign, rende
 
 ENGINE = os.environ.get("HAB_TEST_ENGINE", "")
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.skipif(not ENGINE, reason="set HAB_TEST_ENGINE to podman or docker"),
     pytest.mark.timeout(1200),
 ]

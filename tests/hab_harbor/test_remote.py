@@ -99,6 +99,7 @@ def leftovers_removed(cloud, tmp_path, sandbox):
     return [path.rpartition("/")[2] for method, path, _ in cloud.requests if method == "DELETE"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("config", "name", "sdk"), [("docker",) * 2 + ("json",), ("daytona",) * 3, ("kubernetes", "gke", "kubernetes")]
 )
@@ -127,6 +128,7 @@ def test_a_missing_key_is_refused_before_the_run(cloud, tmp_path, monkeypatch):
         RUNNER.choose_sandbox("daytona", {}, [render(tmp_path)])
 
 
+@pytest.mark.slow
 def test_a_pod_is_sealed_and_expires_and_a_refusal_is_a_failure(cluster, tmp_path, monkeypatch):
     sleep = asyncio.sleep
     monkeypatch.setattr(asyncio, "sleep", lambda _: sleep(0))  # Harbor keeps trying to fetch the absent pod's logs.
@@ -216,6 +218,7 @@ def test_the_sdk_uploads_all_that_both_images_need(tmp_path, name):
     assert {"test.sh", "verify.py", "gold.txt"} <= set(CONTEXTS[name](task.path / "tests"))
 
 
+@pytest.mark.slow
 def test_the_dockerfile_unpacks_what_it_copies(tmp_path):
     folder, root = render(tmp_path).path / "environment", tmp_path / "root"
     (root / "tmp").mkdir(parents=True)
@@ -248,6 +251,7 @@ def test_a_released_task_reaches_the_sdk_with_its_data_and_stays_as_it_was(cloud
     assert task.sha256() == before
 
 
+@pytest.mark.slow
 def test_a_released_task_still_runs_on_bubblewrap(tmp_path):
     async def agent(sandbox):
         assert (await sandbox.run("cat data/note.txt")).text == "a note"
@@ -277,6 +281,7 @@ def environment_of(name, options, folder):
     )
 
 
+@pytest.mark.slow
 def test_commands_on_daytona_open_no_session_each(cloud, tmp_path):
     daytona = pytest.importorskip("daytona")
     environment = environment_of("daytona", {}, tmp_path / "remote")
@@ -322,6 +327,7 @@ def test_each_run_in_a_process_has_its_own_daytona_client_and_closes_it(cloud, t
     assert closed == clients
 
 
+@pytest.mark.slow
 def test_a_toolkit_is_packed_once_for_all_remote_sandboxes(tmp_path, monkeypatch):
     def install(folder, _):
         programs(folder / "bin", greet="echo hello")
@@ -367,6 +373,7 @@ def in_a_pod(tmp_path, work, **scripts):
     return asyncio.run(run())
 
 
+@pytest.mark.slow
 def test_a_large_file_reaches_a_slow_pod_whole(cluster, tmp_path):
     (tmp_path / "large").write_bytes(data := random.Random(0).randbytes(1 << 20) * 33)
 
@@ -379,6 +386,7 @@ def test_a_large_file_reaches_a_slow_pod_whole(cluster, tmp_path):
     assert (tmp_path / "in pod" / "copy").read_bytes() == data
 
 
+@pytest.mark.slow
 def test_a_binary_artifact_comes_from_a_pod_unchanged(cluster, tmp_path):
     (tmp_path / "in pod").mkdir()
     (tmp_path / "in pod" / "scan.png").write_bytes(data := random.Random(0).randbytes(100_000))
@@ -393,6 +401,7 @@ def test_a_binary_artifact_comes_from_a_pod_unchanged(cluster, tmp_path):
     assert [(tmp_path / name / "scan.png").read_bytes() for name in ("one", "all")] == [data, data]
 
 
+@pytest.mark.slow
 def test_an_upload_that_a_pod_cannot_unpack_is_an_error(cluster, tmp_path):
     folder = programs(tmp_path / "toolkit", tool="")
     full = "cat >/dev/null; echo 'No space left on device' >&2; exit 2"
@@ -401,6 +410,7 @@ def test_an_upload_that_a_pod_cannot_unpack_is_an_error(cluster, tmp_path):
         in_a_pod(tmp_path, lambda pod: pod.upload_dir(folder, f"{tmp_path}/copy"), tar=full)
 
 
+@pytest.mark.slow
 def test_commands_at_once_in_a_pod_leave_its_client_working(cluster, tmp_path):
     async def work(pod):
         done = await asyncio.gather(*(pod.exec(f"echo {number}") for number in range(8)))

@@ -97,6 +97,7 @@ def test_a_case_that_cannot_be_a_task_is_refused(tmp_path, changes, complaint):
         render(tmp_path, **changes)
 
 
+@pytest.mark.slow
 def test_a_task_with_no_verifier_says_that_it_is_graded_on_the_host(tmp_path):
     task = render(tmp_path, verifier=None)
 
@@ -107,6 +108,7 @@ def test_a_task_with_no_verifier_says_that_it_is_graded_on_the_host(tmp_path):
     assert "graded by hab on the host" in done.stderr
 
 
+@pytest.mark.slow
 def test_listing_and_rendering_do_not_import_harbor(tmp_path):
     script = f"""
 import sys, hab

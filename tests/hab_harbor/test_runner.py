@@ -26,6 +26,8 @@ from hab_sandbox import jail
 from support.commands import hab as run_hab
 from support.sandboxes import ANSWER, GOLD, VERIFIER, attempt, foreign, is_running, job, programs, render
 
+pytestmark = pytest.mark.slow
+
 RUNNER = HarborRunner()
 
 

@@ -15,6 +15,8 @@ from support.laminar import Laminar
 from support.matching import build
 from support.sandboxes import command_lines
 
+pytestmark = pytest.mark.slow
+
 SUBMIT = "| grep -aoE 'NCT[0-9]{8}' >$HAB_ANSWER_PATH"
 EVERYWHERE = r"find / \( -path /proc -o -path /workspace/data -o -path /usr/share -o -path /usr/include \) -prune -o"
 

@@ -58,6 +58,7 @@ def attempt(folder, agent, *arguments, env):
     return made, run.trajectory(made)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENTS)
 def test_a_stock_agent_works_through_the_gateway_with_no_key_and_no_web_tool(agent, tmp_path):
     if agent in ("codex", "mini-swe-agent") and not os.environ.get("HAB_TEST_ALL_AGENTS"):
@@ -78,6 +79,7 @@ def test_a_stock_agent_works_through_the_gateway_with_no_key_and_no_web_tool(age
     assert not [tool for request in server.requests for tool in request.tools if "web" in tool.lower()]
 
 
+@pytest.mark.slow
 def test_an_agent_that_holds_a_key_reaches_only_its_model_and_is_recorded_from_its_atif(tmp_path):
     env = {"ACME_API_KEY": "acme-key-12345", "OTHER_API_KEY": "other-key-12345", "HAB_TEST_LOG": str(tmp_path / "log")}
     env["PYTHONPATH"] = str(Path(__file__).parents[1])
@@ -213,6 +215,7 @@ def test_the_option_version_chooses_the_toolkit():
     assert chosen.version == "2.1.0" and chosen.toolkits()[0].version != pinned.toolkits()[0].version
 
 
+@pytest.mark.slow
 def test_listing_harnesses_does_not_import_harbor():
     code = "import sys, hab; hab.registry().harness('harbor:codex'); print('harbor' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"

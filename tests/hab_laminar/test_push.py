@@ -24,6 +24,7 @@ def pushed(*arguments, expect=0):
     return done
 
 
+@pytest.mark.slow
 def test_push_sends_each_project_only_what_it_lacks(laminar, run):
     first = run.add()
     run.add(error="sandbox", trajectory=None)
@@ -106,6 +107,7 @@ def test_verify_with_a_key_that_cannot_read_says_so(laminar, run):
         pushed(run.path, "--verify")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [(), ("--verify",)])
 def test_damaged_trajectories_are_named_and_do_not_stop_the_rest(laminar, run, flags):
     damaged = [run.add() for _ in range(4)]

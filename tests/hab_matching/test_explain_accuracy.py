@@ -2,9 +2,13 @@
 
 from collections import Counter
 
+import pytest
+
 import hab
 from support.matching import answer, build, trajectory
 from support.reading_habits import HABITS, Experiment
+
+pytestmark = pytest.mark.slow
 
 
 def measure(tasks, folder, seed=0):

@@ -101,6 +101,7 @@ def score(task, numbers, **ending):
     return asyncio.run(SUITE.score(task, hab.Submission(answer=text, **ending), None))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("numbers", "passed", "precision"),
     [
@@ -159,6 +160,7 @@ def test_the_chance_is_that_of_a_shuffle(cutoff):
     assert recipe.chance(2, 6, cutoff, n_rejected=2) == pytest.approx(n_passing / len(orders))
 
 
+@pytest.mark.slow
 def test_a_bad_list_scores_badly_even_if_only_its_top_was_reviewed(tmp_path):
     hab.run(harness="bm25", source=write_clinic(tmp_path / "clinic", STUDIES), out=tmp_path / "run")
     (tmp_path / "qrels.txt").write_text(QRELS)

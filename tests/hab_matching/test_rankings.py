@@ -15,6 +15,8 @@ from hab_matching.trials import Trial
 from support.matching import nct
 from support.registry import study, write_clinic
 
+pytestmark = pytest.mark.slow
+
 NUMBERED = "4.1 Inclusion Criteria:\n* Asthma\n* Never smoked\n4.2 Exclusion Criteria:\n* Takes steroids"
 COHORTS = "Inclusion Criteria:\nCohort A:\n* Asthma\nCohort B:\n* Gout\nExclusion Criteria:\n* {}"
 CLOSED, OPEN, WHOLE, RULED_OUT = map(nct, range(4))

@@ -18,6 +18,8 @@ from hab_matching.scoring import trec_measures
 from support.commands import ledger
 from support.matching import answer, build, grades, nct, write_source
 
+pytestmark = pytest.mark.slow
+
 NAMES = {"ndcg_at_10": "ndcg_cut_10", "p_at_10": "P_10", "r_precision": "Rprec", "mrr": "recip_rank"}
 TRIALS = st.integers(0, 40).map(nct)
 

@@ -39,6 +39,7 @@ def index_of(folder, path):
     return path
 
 
+@pytest.mark.slow
 def test_the_default_selection_is_the_110_published_tasks_and_needs_no_network(tmp_path):
     env = install_plugin(tmp_path, "new_year", NEW_YEAR) | {"HAB_HOME": str(tmp_path / "empty")}
     listed = json.loads(run_hab("tasks", "--json", env=env).stdout)
@@ -51,6 +52,7 @@ def test_a_trec_year_lists_its_published_tasks_offline():
     assert [each.id for each in listed] == [row.task_id for row in published_rows() if row.year == 2022]
 
 
+@pytest.mark.slow
 def test_trec_2023_is_unaudited_and_skips_unjudged_topics(real_data, tmp_path):
     env = {"HAB_MIRROR": str(real_data / "trec"), "HAB_HOME": str(tmp_path)}
     listed = json.loads(run_hab("tasks", "--json", "--source", "trec-2023", env=env).stdout)

@@ -99,6 +99,7 @@ def task(tmp_path_factory):
     return build(folder / "tasks", write_source(folder / "pool", {"1": grades(3, 77)}))[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["right", "from Windows", "missing", "link", "pipe", "folder", "huge"])
 def test_the_standalone_verifier_scores_only_a_regular_file(task, tmp_path, kind):
     path = tmp_path / "answer"

@@ -355,6 +355,7 @@ STEPS = {
 }
 
 
+@pytest.mark.slow
 def test_each_attempt_is_labelled_by_what_the_gateway_saw(tmp_path):
     """The agent runs in the sandbox and hides every failure of its model."""
     plugin = commands.install_plugin(tmp_path / "site", "careless", CARELESS)

@@ -14,9 +14,13 @@ import hab
 from support import commands
 
 GGUF = os.environ.get("HAB_TEST_GGUF")
-pytestmark = pytest.mark.skipif(
-    not (GGUF and shutil.which("llama-server")), reason="needs llama-server, and SmolLM2-135M-Instruct in HAB_TEST_GGUF"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not (GGUF and shutil.which("llama-server")),
+        reason="needs llama-server, and SmolLM2-135M-Instruct in HAB_TEST_GGUF",
+    ),
+]
 #: SmolLM2's own template has no tools. This one shows them, and takes calls in the Hermes format.
 WITH_TOOLS = """\
 {%- if tools %}<|im_start|>system

@@ -66,6 +66,7 @@ async def test_quirks_apply_to_our_requests_and_to_an_agents_client(acme):
     assert_quirks_applied(acme)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harness", ["bash-loop", "pi"])
 def test_a_run_reaches_the_host_and_stores_no_key(acme, harness, tmp_path):
     acme.script = [Call("bash", {"command": "env"}), Say(f"The key is {acme.key}.")]

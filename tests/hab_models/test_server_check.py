@@ -122,6 +122,7 @@ async def test_a_scripted_model_gets_only_the_requests_of_its_script(monkeypatch
     assert [request.prompt for request in scripted.requests] == ["Find the trials."] * len(scripted.requests)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harness", ["bash-loop", "pi"])
 @pytest.mark.parametrize("name", SETTINGS)
 def test_a_run_stops_with_the_setting_and_gives_no_verdict(server, tmp_path, harness, name):
@@ -131,6 +132,7 @@ def test_a_run_stops_with_the_setting_and_gives_no_verdict(server, tmp_path, har
     assert (only.status, only.passed, only.error.kind) == ("error", None, "bad_server")
 
 
+@pytest.mark.slow
 def test_a_model_that_chose_no_tool_still_fails(server, tmp_path):
     attempts = hab.run(
         harness="bash-loop", model="local/idle", source="sample", limit=3, out=tmp_path / "run"
@@ -156,6 +158,7 @@ def test_the_doctor_makes_the_same_checks(server, name, tools, context):
     assert found == {"model": True, "tools": tools, "context": context}
 
 
+@pytest.mark.slow
 def test_the_doctor_takes_a_models_options(server):
     option = f"base_url={server.env['LOCAL_BASE_URL']}"
     done = commands.hab("doctor", "--model=own/drops-tools", "--option", option, env={"OWN_API_KEY": "x"}, expect=1)
@@ -201,6 +204,7 @@ def test_a_call_without_a_marker_must_name_an_offered_tool(text, is_call):
     assert holds_text_call(hab.Reply(text=text), [BASH]) is is_call
 
 
+@pytest.mark.slow
 def test_an_outage_during_the_check_does_not_run_the_agent_again(server, tmp_path, monkeypatch):
     faults = [hab.Fault(hab.Ending.PROVIDER, "Down.")]
 
@@ -215,6 +219,7 @@ def test_an_outage_during_the_check_does_not_run_the_agent_again(server, tmp_pat
     assert len(server.requests) - len(server.tests()) == 1
 
 
+@pytest.mark.slow
 def test_an_attempt_is_checked_when_it_is_graded_again(server, tmp_path, monkeypatch):
     suite, faults = type(hab.registry().suite("trial-matching")), [hab.Fault(hab.Ending.JUDGE, "Down.")] * 2
     score = suite.score

@@ -344,6 +344,7 @@ async def test_a_proxy_that_cannot_be_used_is_named(server, monkeypatch):
     assert "password" not in caught.value.message
 
 
+@pytest.mark.slow
 def test_pi_and_the_bash_loop_work_with_each_server_quirk(tmp_path):
     once = {name: BROKEN["chat"][name] for name in ("empty", "aborted", "promised")}
     met = set()

@@ -111,6 +111,7 @@ def test_doctor_names_keys_without_showing_them(monkeypatch):
     assert "sk-not" not in repr(checks)
 
 
+@pytest.mark.slow
 def test_only_what_is_needed_is_imported():
     code = """
 import asyncio, os, sys, hab_models

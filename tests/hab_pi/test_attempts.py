@@ -10,6 +10,8 @@ import hab
 from hab.testing import Call, Fail, Say, ScriptedModel, Stall
 from support import commands
 
+pytestmark = pytest.mark.slow
+
 MODELS = {"anthropic/claude-sonnet-5-5": "messages", "openai/gpt-5-mini": "chat", "acme/deployment:7b": "responses"}
 INSTRUCTION = "--help @/etc/passwd $(touch /tmp/x) `id` 'a' \"b\" \\n é\u2028\n" + "word " * 60_000 + "end"
 EXTENSION = """

@@ -1,6 +1,10 @@
 """The built-in harnesses pass the suite that third parties are given."""
 
+import pytest
+
 from hab.testing import HarnessConformance
+
+pytestmark = pytest.mark.slow
 
 
 class TestPi(HarnessConformance):

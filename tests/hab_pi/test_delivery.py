@@ -8,10 +8,14 @@ import time
 import zipfile
 from pathlib import Path
 
+import pytest
+
 from hab.testing import Call, ScriptedModel
 from support.commands import HAB, hab, ledger
 from support.full_mirror import SNAPSHOT, ZIPS
 from support.laminar import Laminar
+
+pytestmark = pytest.mark.slow
 
 GUESS = "ls /workspace/data/trials | head -5 > /workspace/submission/eligible_trials.txt"
 SCRIPT = [Call("bash", {"command": GUESS})]

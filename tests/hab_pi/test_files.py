@@ -23,6 +23,7 @@ export default function (pi) {
 TASK = ("--harness=pi", "--source=sample", "--limit=1", "--retries=0")
 
 
+@pytest.mark.slow
 def test_a_run_copies_its_option_files_and_their_hashes_distinguish_agents(tmp_path):
     def write_files(temperature, answer):
         model = {"id": "m", "samplingParams": {"temperature": temperature}}
@@ -66,6 +67,7 @@ def looked(tmp_path_factory):
     return hab.Run(folder / "run"), {request.api: request for request in server.requests}, picture.getvalue()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("provider", "api"), [("anthropic", "messages"), ("openai", "chat"), ("azure", "responses")])
 def test_an_image_that_pi_reads_reaches_the_model_and_the_record(looked, provider, api):
     run, last_requests, picture = looked
@@ -76,6 +78,7 @@ def test_an_image_that_pi_reads_reaches_the_model_and_the_record(looked, provide
     assert images == [hab.Image("image/png", picture)]
 
 
+@pytest.mark.slow
 def test_pi_gets_its_prompts_skills_and_several_extensions_from_the_runs_own_copies(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "trials").mkdir()

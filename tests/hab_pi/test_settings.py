@@ -6,6 +6,8 @@ import hab
 from hab.record.journal import Contents, Journal
 from hab.testing import Call, ScriptedModel
 
+pytestmark = pytest.mark.slow
+
 SONNET, HAIKU = "anthropic/claude-sonnet-5-5", "anthropic/claude-haiku-4-5"
 RESPONSES = {"api": "responses"}
 OTHERS = {"temperature": 0.5, "max_tokens": 5000, "extra_body": {"top_k": 3, "stream": False}}

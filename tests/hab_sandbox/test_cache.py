@@ -57,6 +57,7 @@ def test_a_toolkits_name_cannot_leave_the_cache():
         cache.toolkit_folder(hab.Toolkit("../up", "1", print), "x86_64")
 
 
+@pytest.mark.slow
 def test_a_toolkit_is_on_the_path_and_read_only_for_harnesses_and_harbors_agents(tmp_path):
     async def agent(sandbox):
         greeting = f"hello 1 {cache.host_machine()}\n"
@@ -67,6 +68,7 @@ def test_a_toolkit_is_on_the_path_and_read_only_for_harnesses_and_harbors_agents
     attempt(render(tmp_path), agent, toolkits=[greeter([])])
 
 
+@pytest.mark.slow
 def test_a_toolkit_is_uploaded_for_the_sandboxs_machine(tmp_path):
     async def agent(sandbox):
         await sandbox.with_environment(lambda environment: upload_toolkit(environment, greeter([]), "aarch64"))
@@ -75,6 +77,7 @@ def test_a_toolkit_is_uploaded_for_the_sandboxs_machine(tmp_path):
     attempt(render(tmp_path), agent)
 
 
+@pytest.mark.slow
 def test_a_tasks_packages_are_installed_before_the_run_and_read_only(tmp_path, capsys):
     task = render(tmp_path, packages=("six==1.17.0",))
     HarborRunner().prepare(hab.SandboxSettings("bubblewrap"), [task, task], [])
@@ -89,6 +92,7 @@ def test_a_tasks_packages_are_installed_before_the_run_and_read_only(tmp_path, c
     assert capsys.readouterr().err == ""
 
 
+@pytest.mark.slow
 def test_unpacked_data_is_shared_and_follows_a_rebuilt_task(tmp_path):
     first, same, other = (
         render(tmp_path / at, inputs={"a": data}) for at, data in zip("123", (b"x", b"x", b"y"), strict=True)
@@ -109,6 +113,7 @@ DAMAGE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
 def test_a_damaged_cache_is_rebuilt(tmp_path, damage):
     archive = render(tmp_path).path / "environment" / "data.tar"

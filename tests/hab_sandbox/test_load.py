@@ -18,6 +18,8 @@ from hab_sandbox.guest import cpu, server
 from hab_sandbox.sandbox import GuestSandbox
 from support.sandboxes import attempt, render
 
+pytestmark = pytest.mark.slow
+
 SPIN = "while :; do :; done"
 #: Each works until it has had so much CPU time, however long that takes.
 COMPUTE = "python3 -S -c 'import time\nwhile time.process_time() < {}: pass'"

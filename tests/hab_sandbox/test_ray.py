@@ -25,6 +25,8 @@ from support.ray_cluster import RayCluster
 from support.sandboxes import ANSWER, GOLD, command_lines, foreign, is_running, job, render
 from support.suites import plain_judge
 
+pytestmark = pytest.mark.slow
+
 RUNNER = RayRunner()
 MODEL = "anthropic/claude-sonnet-5-5"
 

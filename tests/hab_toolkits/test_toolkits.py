@@ -12,6 +12,8 @@ import pytest
 import hab
 from hab_toolkits import npm_toolkit, pip_install, pip_toolkit
 
+pytestmark = pytest.mark.slow
+
 MACHINE = platform.machine().replace("arm64", "aarch64")
 OTHER = {"x86_64": "aarch64", "aarch64": "x86_64"}[MACHINE]
 FIT_NODE = {

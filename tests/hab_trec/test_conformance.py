@@ -8,6 +8,8 @@ from hab.testing import SourceConformance
 from hab_trec.sample import Sample
 from support.corpora import record, write_mirror, write_zip
 
+pytestmark = pytest.mark.slow
+
 
 class TestSample(SourceConformance):
     source = "sample"

@@ -13,6 +13,8 @@ from support.commands import HAB, hab, install_plugin
 from support.corpora import JUDGED, PLUGIN, ZIPS, declare, records
 from support.corpus_host import Reply
 
+pytestmark = pytest.mark.slow
+
 FETCH = ["fetch", "--source", "invented"]
 
 

@@ -14,6 +14,8 @@ import hab
 from hab.testing import Say, ScriptedModel
 from support.commands import ledger
 
+pytestmark = pytest.mark.slow
+
 PAGE = Path(__file__).parents[2] / "docs/guides/write-a-source.md"
 PRELUDE = """
 set -e

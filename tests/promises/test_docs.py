@@ -105,6 +105,7 @@ def test_a_wrong_command_line_does_not_parse(line):
         documented.parse(line)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "options"),
     [
@@ -145,6 +146,7 @@ def test_the_options_of_harbor_tasks_and_detectors_are_accepted(work):
     assert len(Path("predictions.jsonl").read_text().splitlines()) == 2
 
 
+@pytest.mark.slow
 def test_running_from_python(work, capsys):
     variables = run_examples("python-1", "python-2", "python-3")
     assert set(variables["attempts"]["variant"]) == {"random", "bm25"}
@@ -162,6 +164,7 @@ def test_reading_a_run(work, capsys):
     assert "task_1 1 2\n" in printed
 
 
+@pytest.mark.slow
 def test_a_renderer_and_a_sink(work):
     install(work, "plugins-1", "hab_plain")
     work.hab("build --source sample --limit 1 --renderer plain")
@@ -178,6 +181,7 @@ def test_an_auditor(work):
     assert [json.loads(line)["verdict"] for line in Path("votes.jsonl").read_text().splitlines()] == ["abstain"] * 4
 
 
+@pytest.mark.slow
 def test_a_slip(work):
     work.unpack()
     install(work, "replay-1", "hab_wrong_unit")
@@ -190,6 +194,7 @@ def test_a_slip(work):
     assert run.trajectory(attempt).turns[0].reply.text == "He takes 300 g."
 
 
+@pytest.mark.slow
 def test_a_harness(work):
     install(work, "write-a-harness-1", "one_shot")
     work.model.script = [Say("ls data/trials | head -4 > submission/eligible_trials.txt")]
@@ -197,6 +202,7 @@ def test_a_harness(work):
     assert [line["metrics"]["n_predicted"] for line in ledger("run")] == [4]
 
 
+@pytest.mark.slow
 def test_an_agent_framework_and_its_conformance_test(work):
     install(work, "write-a-harness-2", "agents_sdk")
     Path("test_agents_sdk.py").write_text(example("write-a-harness-3"))
@@ -205,6 +211,7 @@ def test_an_agent_framework_and_its_conformance_test(work):
     assert done.returncode == 0, done.stdout
 
 
+@pytest.mark.slow
 def test_an_image_in_a_tool_result(work):
     fragment = compile(example("models-1"), "models-1", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
 
@@ -235,6 +242,7 @@ def test_a_source(work):
     assert hab.Task.load(config.parent).metadata["dataset"] == "Clinical Trials 2030"
 
 
+@pytest.mark.slow
 def test_a_suite(work):
     install(work, "write-a-suite-1", "hab_doses")
     assert "children" in work.hab("tasks --suite doses")
@@ -243,18 +251,21 @@ def test_a_suite(work):
     assert "adults" in work.hab("report run")
 
 
+@pytest.mark.slow
 def test_an_episode(work):
     variables = run_examples("train-1")
     assert "topic.txt" in variables["text"]
     assert variables["reward"] == 0
 
 
+@pytest.mark.slow
 def test_a_training_loop(work):
     work.model.script = [study.bash("ls data")]
     rewards = run_examples("train-3")["rewards"]
     assert rewards and rewards == [0] * len(ledger("runs/rollouts"))
 
 
+@pytest.mark.slow
 def test_grpo(work, trl):
     def train():
         given = trl.GRPOTrainer.call_args.kwargs

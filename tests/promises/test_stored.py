@@ -129,6 +129,7 @@ def differences(then, now, place=""):
         yield f"{place} was {then!r} and is {now!r}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("release", "name"), RESULTS)
 def test_the_result_is_unchanged(unpacked, release, name):
     work = unpacked(release)

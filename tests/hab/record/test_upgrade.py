@@ -132,6 +132,7 @@ def test_the_derived_metadata_says_all_that_the_typed_values_do(lineage, options
     assert lineage.renumbered(OwnSteps(branch=lineage.own_step)).first_own_step == lineage.first_own_step
 
 
+@pytest.mark.slow
 def test_restored_keys_have_one_order_so_that_an_exports_checksums_repeat(old):
     mine = {"variant": "mine", "instruction": "spoken"}
     built = old(plan={"metadata": mine}, metadata=mine)

@@ -130,6 +130,7 @@ def test_a_script_that_raises_fails_the_test(clients):
         gpt.with_options(base_url=server.url, api_key=server.key).responses.create(model="m", input="Go.")
 
 
+@pytest.mark.slow
 def test_hab_testing_imports_nothing_heavy():
     code = "import sys, hab.testing; print(*{'anthropic', 'openai', 'lxml', 'pytest', 'harbor'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

@@ -1,5 +1,6 @@
 """A slip that `hab inject` really planted leaves no mark in a transcript."""
 
+import pytest
 from click.testing import CliRunner
 
 import hab
@@ -7,6 +8,8 @@ from hab.shell import shell
 from hab.testing import ScriptedModel
 from hab_analysis.detect.transcripts import transcript_of
 from support.slipping import Habits, SlippingAgent, build_tasks
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_transcript_differs_from_its_parents_only_in_what_was_said(tmp_path, monkeypatch):

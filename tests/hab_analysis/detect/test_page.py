@@ -4,11 +4,14 @@ import itertools
 import json
 import shlex
 
+import pytest
 from click.testing import CliRunner
 
 from hab.shell import shell
 from hab.testing import Call, Say, ScriptedModel
 from support.manual import examples
+
+pytestmark = pytest.mark.slow
 
 FIRST, *OTHERS = (block.splitlines() for block in examples("guides/error-steps.md", "Test a detector", "sh"))
 

@@ -115,6 +115,7 @@ def test_atif_files_are_valid_unique_and_bare(varied, export, name):
         assert {row["attempt_id"]: row["label"] for row in dataset.rows()} == varied
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not READERS, reason="HAB_TEST_READERS is not set")
 def test_scout_and_docent_read_every_message(varied, export, tmp_path):
     command = [READERS, Path(__file__).with_name("read_transcripts.py"), export("scout").path, export("docent").path]

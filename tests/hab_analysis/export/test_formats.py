@@ -123,6 +123,7 @@ def hab_suites():
 """
 
 
+@pytest.mark.slow
 def test_parquet_labels_each_step_with_what_the_suite_finds(run, tmp_path):
     run.add(passed=False, trajectory=conversation(("ls", "A B C"), ("head A B", "title")))
     run.task("other", suite="not-installed")

@@ -9,6 +9,8 @@ import pytest
 import hab_analysis
 from support import commands
 
+pytestmark = pytest.mark.slow
+
 MODULE = '''"""The last reply of each pass."""
 
 from hab_analysis.export import chats

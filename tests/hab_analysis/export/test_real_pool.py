@@ -9,6 +9,8 @@ import pytest
 from hab.testing import Call, Say, ScriptedModel
 from support import commands
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run(real_data, tmp_path):

@@ -7,6 +7,8 @@ from hab.testing import Call, Say, ScriptedModel
 from support.conversations import png
 from support.records import BASH
 
+pytestmark = pytest.mark.slow
+
 
 class Delegating(hab.Harness):
     """Asks two independent questions, looks at an image, and then masks that output. It reports nothing."""

@@ -190,6 +190,7 @@ def test_a_patient_stays_on_one_side_whatever_is_exported(run, export):
     assert some_test < test
 
 
+@pytest.mark.slow
 def test_the_card_has_credit_warnings_and_checksums_that_hold(run, export):
     warning = "Trajectories quote TREC's patient notes."
     attempt = run.add(

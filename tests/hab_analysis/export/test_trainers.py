@@ -12,7 +12,11 @@ from support.conversations import MALFORMED, MASKED, PARALLEL, REASONED, add_cal
 from support.records import conversation
 
 PYTHON = os.environ.get("HAB_TEST_TRL")
-pytestmark = [pytest.mark.skipif(not PYTHON, reason="HAB_TEST_TRL is not set"), pytest.mark.timeout(600)]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not PYTHON, reason="HAB_TEST_TRL is not set"),
+    pytest.mark.timeout(600),
+]
 
 
 def train(folder, *examples):

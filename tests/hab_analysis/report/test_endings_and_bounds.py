@@ -76,6 +76,7 @@ def test_a_rate_that_is_true_in_one_attempt_of_four_is_a_quarter(tmp_path, value
     assert combine(column, [measure(column, attempts, attempts)]) == 0.25
 
 
+@pytest.mark.slow
 def test_a_run_ends_with_its_bounds_and_is_not_left_unfinished_by_a_closed_slot(tmp_path, command):
     steps = iter([Say("Done."), Call("bash", {"command": "ls"}), Fail(400)])
     with ScriptedModel(lambda _: next(steps)) as server:

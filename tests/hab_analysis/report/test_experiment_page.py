@@ -6,9 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from hab.testing import Call, Say, ScriptedModel
 from support.commands import ledger
 from support.matching import grades, nct, write_source
+
+pytestmark = pytest.mark.slow
 
 PAGE = (Path(__file__).parents[3] / "docs/tutorial.md").read_text()
 N_TASKS = 6

@@ -3,8 +3,12 @@
 import html
 import re
 
+import pytest
+
 from hab.testing import Call, Say, ScriptedModel
 from support.commands import hab
+
+pytestmark = pytest.mark.slow
 
 CLOSING = "These five words stay private."
 

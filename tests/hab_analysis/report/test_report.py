@@ -208,6 +208,7 @@ def test_bad_usage_is_refused(run, tmp_path, command):
     assert "Cannot write" in command("report", run.path, "--html", run.path / "attempts.jsonl" / "x", expect=2).err
 
 
+@pytest.mark.slow
 def test_help_loads_no_statistics():
     imports = run_hab("report", "--help", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert "hab_analysis.commands" in imports

@@ -43,6 +43,7 @@ def folder(tmp_path_factory, command):
     return folder
 
 
+@pytest.mark.slow
 def test_new_gold_gives_a_new_run_with_new_labels(folder, tmp_path, command):
     run, out = folder / "run", tmp_path / "new"
     before, old = snapshot(run), {line["task_id"]: line for line in ledger(run)}
@@ -76,6 +77,7 @@ def test_new_gold_gives_a_new_run_with_new_labels(folder, tmp_path, command):
     assert "Rescore its original" in command("rescore", out, expect=2).err
 
 
+@pytest.mark.slow
 def test_gold_that_the_agent_never_had_gives_no_verdict(folder, tmp_path, command):
     done = command("rescore", folder / "run", "--index", folder / "full.jsonl", "--out", tmp_path / "new", expect=1)
     assert "which the agent did not have" in done.err
@@ -85,6 +87,7 @@ def test_gold_that_the_agent_never_had_gives_no_verdict(folder, tmp_path, comman
     assert not {"gt_event_identified", "passed", "reward", "recall", "causes"} & lines[TASKS[1]]["metadata"].keys()
 
 
+@pytest.mark.slow
 def test_rescoring_an_unfinished_run_does_not_get_it_through_the_gate(folder, tmp_path, command):
     half = shutil.copytree(folder / "run", tmp_path / "half")
     (half / "run.json").write_text(json.dumps(json.loads((half / "run.json").read_text()) | {"attempts": 2}))
@@ -94,10 +97,12 @@ def test_rescoring_an_unfinished_run_does_not_get_it_through_the_gate(folder, tm
         assert ("rescored from an unfinished run" in said) == bool(status)
 
 
+@pytest.mark.slow
 def test_rescore_says_when_the_source_is_not_read(folder, tmp_path, command):
     assert "add --source" in command("rescore", folder / "run", "--out", tmp_path / "new").err
 
 
+@pytest.mark.slow
 def test_nothing_is_overwritten_or_left_half_done(folder, tmp_path, command):
     run, taken = folder / "run", tmp_path / "taken"
     taken.mkdir()

@@ -28,6 +28,7 @@ def test_latex_has_the_figures_and_the_cautions_and_text_stays_text(run, command
     assert "Unaudited gold" in text.partition(r"\begin{tabular}")[0]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_latex_compiles_with_no_package(run, command, tmp_path):
     tables = "\n".join(command(name, run, "--format", "latex").out for name in ("report", "compare"))

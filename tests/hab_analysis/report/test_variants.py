@@ -84,6 +84,7 @@ def test_an_attempt_with_neither_verdict_nor_reward_is_in_no_figure(tmp_path, co
     assert (group["pass_rate"], group["mean_reward"]) == (1, 1)
 
 
+@pytest.mark.slow
 def test_instructions_with_one_file_name_are_distinguished_by_their_folders(tmp_path, command):
     flags = []
     for name in ("old/A.md", "new/A.md", "new/B.md"):

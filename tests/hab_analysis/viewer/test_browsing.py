@@ -15,6 +15,8 @@ from hab_engine.plan import Agent, Plan
 from hab_engine.run_folder import RunFolder
 from support.records import RunBuilder
 
+pytestmark = pytest.mark.slow
+
 LONG_NAME = "clinical_trial_matching_2022_task_"
 
 

@@ -1,8 +1,11 @@
 """In Chromium: how attempts ended, the bounds of a pass rate, and rows that differ only in their address."""
 
+import pytest
 from playwright.sync_api import expect
 
 from support.records import RunBuilder
+
+pytestmark = pytest.mark.slow
 
 
 def test_results_and_compare_show_endings_and_bounds_for_each_address(page, tmp_path, write):

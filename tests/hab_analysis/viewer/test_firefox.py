@@ -13,6 +13,8 @@ from hab.record.marks import read_marks
 from support.findings import Explaining
 from support.studied import studied_run
 
+pytestmark = pytest.mark.slow
+
 #: No name is looked up, so nothing but the viewer can be reached.
 _PREFERENCES = {"network.dns.disabled": True, "network.proxy.type": 0, "network.captive-portal-service.enabled": False}
 _WAIT = """new Promise((found, missing) => {

@@ -9,6 +9,8 @@ import hab
 from support.findings import CRITERIA, Citing, derived, fan_out, masking, picture
 from support.records import RunBuilder, conversation
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run(tmp_path, install):

@@ -30,6 +30,7 @@ def origin(url):
     return url.rsplit("/", 2)[0]
 
 
+@pytest.mark.slow
 def test_view_serves_on_loopback_until_interrupted(run, client):
     with subprocess.Popen([*HAB, "view", run.path, "--port", "0"], stdout=subprocess.PIPE, text=True) as process:
         try:

@@ -8,6 +8,8 @@ import hab_analysis.viewer.page
 from support.findings import CRITERIA, READING, Explaining
 from support.records import RunBuilder, conversation
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = (
     '</script><script>window.ran=1</script><!--<script><img src=x onerror="window.ran=1">'
     '<svg onload="window.ran=1"></pre></style><a href="javascript:window.ran=1">$data ${x}\u2028'

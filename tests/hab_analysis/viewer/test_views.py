@@ -14,6 +14,8 @@ from support.findings import CRITERIA, READING, Explaining, derived, fan_out
 from support.records import RunBuilder
 from support.studied import branch_of, studied_run
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def studied(tmp_path, install):

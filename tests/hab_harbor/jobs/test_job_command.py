@@ -21,6 +21,8 @@ from hab_harbor.jobs.record import import_job
 from support import commands
 from support.laminar import Laminar
 
+pytestmark = pytest.mark.slow
+
 HARBOR = Path(sys.executable).with_name("harbor")
 CONFIGS = Path(__file__).parents[3] / "configs"
 ANSWER = "/workspace/submission/eligible_trials.txt"

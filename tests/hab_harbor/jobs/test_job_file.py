@@ -75,6 +75,7 @@ def read(tmp_path, monkeypatch):
     return read
 
 
+@pytest.mark.slow
 def test_the_forks_file_runs_both_agents_on_its_endpoint_and_its_project(tmp_path):
     with ScriptedModel([Call("bash", {"command": "env"})]) as model, Laminar() as laminar, Laminar() as other:
         (tmp_path / "job.yaml").write_text(FORK.format(url=model.url, laminar=laminar.url))

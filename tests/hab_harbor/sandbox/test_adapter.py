@@ -14,6 +14,8 @@ import hab
 from hab_harbor.sandbox.relay import Relay
 from support.sandboxes import ANSWER, GOLD, ONLY_INSIDE, attempt, render
 
+pytestmark = pytest.mark.slow
+
 CLIENT = """import hashlib, socket, sys
 with socket.create_connection(("127.0.0.1", int(sys.argv[1]))) as server:
     server.sendall(b"x" * int(sys.argv[2])); server.shutdown(socket.SHUT_WR)

@@ -17,6 +17,8 @@ from hab_harbor.runner import HarborRunner
 from hab_sandbox import jail
 from support.sandboxes import ANSWER, GOLD, ONLY_INSIDE, attempt, is_running, job, render
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def task(tmp_path_factory):

@@ -16,6 +16,8 @@ from hab_harbor.sandbox import choice
 from hab_harbor.sandbox.dockerfile import NeedsContainer, read_recipe
 from support.sandboxes import foreign, job, programs, render
 
+pytestmark = pytest.mark.slow
+
 choose = HarborRunner().choose_sandbox
 BWRAP = f'exec {shutil.which("bwrap")} "$@"'
 FORBIDDEN = "echo 'bwrap: setting up uid map: Permission denied' >&2; exit 1"

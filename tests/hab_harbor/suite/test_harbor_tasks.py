@@ -60,6 +60,7 @@ def test_bad_input_is_refused(tmp_path):
         SUITE.tasks(choose(judged.path))
 
 
+@pytest.mark.slow
 def test_a_task_that_needs_a_container_is_refused_on_bubblewrap(tmp_path):
     folder = harbor_task(tmp_path / "ct", dockerfile="RUN apt-get install -y dcm2niix")
     arguments = "--suite", "harbor", "--source", folder, "--harness", "nop", "--sandbox", "bubblewrap"
@@ -68,6 +69,7 @@ def test_a_task_that_needs_a_container_is_refused_on_bubblewrap(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_a_task_laid_out_like_microsofts_has_its_category_answer_and_cores(tmp_path):
     microsoft_task(tmp_path)
     [task] = cases_of("harbor", choose(tmp_path)).values()

@@ -51,6 +51,7 @@ def test_the_hash_ignores_tool_output_and_follows_links(tmp_path):
     assert not task.has_hash(pinned)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["tests/labels.txt", "environment/fetch.sh", "environment/new.csv"])
 def test_the_hash_ignores_what_services_write_but_not_the_tasks_own_files(tmp_path, name):
     pinned = (task := load(folder := microsoft_task(tmp_path))).sha256()
@@ -61,6 +62,7 @@ def test_the_hash_ignores_what_services_write_but_not_the_tasks_own_files(tmp_pa
     assert not task.has_hash(pinned)
 
 
+@pytest.mark.slow
 def test_in_a_checkout_a_task_has_one_hash_before_and_after_its_first_run(tmp_path):
     folder = microsoft_task(tmp_path)
     subprocess.run(["git", "init", "-q", tmp_path], check=True)

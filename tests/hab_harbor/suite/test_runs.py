@@ -10,6 +10,8 @@ from support.microsoft import microsoft_task
 from support.sandboxes import foreign, programs
 from support.suites import harbor_task
 
+pytestmark = pytest.mark.slow
+
 DOCKER = 'case "$*" in *build*) echo "nothing is built here" >&2; exit 1;; esac'
 #: Its kernel cannot run Harbor's network filter.
 NO_FILTER = '[ "$1" != container ]'

@@ -197,6 +197,7 @@ def test_a_dry_run_needs_no_key_and_counts_what_is_left(server, monkeypatch):
     assert "8 calls" in audit("--dry-run", "--votes", 2).stdout
 
 
+@pytest.mark.slow
 def test_a_year_is_planned_and_indexed_without_its_corpus(real_data, tmp_path):
     env = {"HAB_MIRROR": str(real_data / "trec"), "HAB_HOME": str(tmp_path)}
     year = ("--source", "trec-2023", "--topics", "1-3")
@@ -330,6 +331,7 @@ def test_topics_that_match_nothing_are_refused(server, topics):
         audit("--topics", topics)
 
 
+@pytest.mark.slow
 def test_an_interrupt_keeps_every_vote_that_arrived(server):
     reached, release = threading.Event(), threading.Event()
 
@@ -350,6 +352,7 @@ def test_an_interrupt_keeps_every_vote_that_arrived(server):
     assert "Traceback" not in errors
 
 
+@pytest.mark.slow
 def test_the_auditor_in_the_docs(server, tmp_path):
     [code] = examples("guides/write-a-plugin.md", "An auditor", "python")
     env = install_plugin(tmp_path / "site", "my_auditor", code)
@@ -359,6 +362,7 @@ def test_the_auditor_in_the_docs(server, tmp_path):
     assert summary["topics"][0]["doubtful_eligible"] == [nct(4)]
 
 
+@pytest.mark.slow
 def test_from_the_raw_2023_pool_to_a_scored_run_that_a_second_machine_rebuilds(server, real_data, tmp_path):
     source = shutil.copytree(real_data / "pools" / "ct2023", tmp_path / "ct2023", copy_function=shutil.copyfile)
     (source / "trials").chmod(0o755)

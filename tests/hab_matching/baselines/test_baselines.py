@@ -9,6 +9,8 @@ from support.commands import hab as run_hab
 from support.commands import ledger
 from support.matching import grades, nct, record, write_source
 
+pytestmark = pytest.mark.slow
+
 
 def test_bm25_follows_the_formula():
     records = {

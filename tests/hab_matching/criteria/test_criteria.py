@@ -39,6 +39,7 @@ def reply_to(material, ruled_out=(SMOKERS,)):
     return f"```json\n{json.dumps(entries)}\n```"
 
 
+@pytest.mark.slow
 class TestCriteria(HarnessConformance):
     """The suite's checks, on the same plots. Its own script drives a shell, which this harness gives no model."""
 
@@ -183,6 +184,7 @@ def test_mostly_unreadable_replies_end_the_attempt_as_the_models_failure(stage):
         match(lambda about, _: hab.Reply(text="") if about.startswith(stage) else None)
 
 
+@pytest.mark.slow
 def test_invented_evidence_is_a_fail_that_cannot_pass_by_luck(tmp_path, monkeypatch):
     def invent(request):
         material = json.loads(request.prompt)

@@ -12,6 +12,8 @@ import hab
 from support.commands import ledger
 from support.matching import NOTE, answer, grades, nct, record, write_source
 
+pytestmark = pytest.mark.slow
+
 DOUBTED, GOLD, FAVOURITE, CHILDREN, STRAY = nct(0), [nct(1), nct(2)], nct(3), nct(4), nct(5)
 FORMULA = '=HYPERLINK("http://example.invalid", "x")'
 TASK = "clinical_trial_matching_ward_task_1"

@@ -97,6 +97,7 @@ def test_links_are_followed_but_a_loop_or_a_pipe_does_not_hang(tmp_path):
     assert hab.registry().source(str(folder)).documents([*FEW, ABSENT]) == records(FEW)
 
 
+@pytest.mark.slow
 def test_a_trial_with_no_record_is_dropped_with_its_line(tmp_path):
     folder = lay_out(
         tmp_path / "study", CLEAN | {"qrels.txt": qrels() + f"\n1 0 {ABSENT} 2\n9 0 {FEW[0]} 0\n".encode()}

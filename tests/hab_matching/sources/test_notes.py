@@ -52,6 +52,7 @@ def test_a_note_reaches_the_agent_with_its_spacing(tmp_path, name):
     assert task.inputs()["topic.txt"].decode() == LABS
 
 
+@pytest.mark.slow
 def test_an_attempt_on_a_collapsed_note_is_rescored_unless_it_had_columns(tmp_path):
     notes = {"notes/ana.txt": "Asthma.  Since\n\n\n\nbirth.", "notes/ben.txt": LABS}
     clinic = put(write_clinic(tmp_path / "clinic", [study(0)]), {n: " ".join(t.split()) for n, t in notes.items()})

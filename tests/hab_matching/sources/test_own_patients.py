@@ -214,6 +214,7 @@ def test_beir_with_several_splits(tmp_path):
     assert "no task for topics q-2, q-3: there are no judgments." in remarks(tmp_path / "cohort")
 
 
+@pytest.mark.slow
 class TestOwnPatients(SourceConformance):
     @pytest.fixture(autouse=True)
     def _folder(self, tmp_path):

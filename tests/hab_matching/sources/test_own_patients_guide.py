@@ -19,6 +19,8 @@ from support.laminar import Laminar
 from support.matching import nct
 from support.registry import study
 
+pytestmark = pytest.mark.slow
+
 PAGE = Path(__file__).parents[3] / "docs/guides/own-patients.md"
 STUDIES = [study(0, "EGFR-mutant lung cancer on osimertinib"), study(1, "Extensive small cell lung cancer")]
 STUDIES += map(study, range(2, 70))
