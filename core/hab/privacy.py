@@ -30,7 +30,7 @@ def is_restricted(metadata: Json) -> bool:
 
 
 def is_withheld(metadata: Json, share_restricted: bool) -> bool:
-    """The rule for all that is made to be passed on: it has no text or name of a task for which this is true."""
+    """Whether a task's text and name must be left out of any output that is meant to be shared."""
     return not share_restricted and is_restricted(metadata)
 
 

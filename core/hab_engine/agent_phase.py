@@ -1,4 +1,4 @@
-"""Running a harness in its sandbox, and deciding whether its end is the agent's own result or a fault."""
+"""Running a harness in its sandbox, and deciding whether it ended by the agent's own doing or by a fault."""
 
 import asyncio
 import errno
@@ -23,14 +23,14 @@ from hab_engine.replay.player import Player
 from hab_engine.service import serve
 from hab_models.budget import Budget
 
-#: A reply's `finish` that is also how the agent ended, if it made no further call.
+#: If the last reply finished in one of these ways, that is also the agent's ending.
 _CUT_OFF = (hab.Ending.REFUSAL, hab.Ending.MAX_TOKENS, hab.Ending.INVALID_OUTPUT)
-#: What an agent's program makes of a call that went wrong. The meter saw the cause.
+#: How a failed model call may surface in an agent's program. The meter knows the real cause.
 _CRASHES = (hab.Ending.EXIT_STATUS, hab.Ending.EXCEPTION)
-#: At most this many times its time limit is given back to a starved agent.
-_MOST_STARVED = 20
+#: A starved agent is refunded at most this many times its time limit.
+_MAX_STARVED_FACTOR = 20
 _GRACE_SEC = 3.0
-_MOST_EXCUSED_SEC = 6 * 3600.0
+_MAX_EXCUSED_SEC = 6 * 3600.0
 
 
 class AgentPhase:
@@ -40,14 +40,14 @@ class AgentPhase:
         self._folder, self._task, self._sandbox = folder, task, sandbox
         self._agent = plan.agent(folder.slot)
         self._cut_short: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
-        # A sandbox that imitates the protocol, and does not subclass it, may lack the methods.
+        # A sandbox that does not subclass the protocol may lack these methods.
         self.clock = AgentClock(getattr(sandbox, "starved_sec", float), getattr(sandbox, "worked_sec", float))
         time_limit = plan.time_limit or task.timeout_sec or math.inf
         self._meter = AgentMeter(folder, budget, plan, self.clock, time_limit, self._end)
         self._thread = HarnessThread(self._call_done, self.clock.host)
         self._has_made_calls = False
         self._branch = plan.branch(folder.slot)
-        #: Metadata: how the agent ended, and what playing a parent back has shown.
+        #: Metadata about how the agent ended, and about differences from a replayed parent.
         self._facts: hab.Json = {}
         self._own_steps = OwnSteps()
 
@@ -62,7 +62,7 @@ class AgentPhase:
         )
 
     async def run(self, provider: hab_models.Provider | None, service: hab.Service | None, parent: Entry | None) -> str:
-        """Return the agent's `stop_reason`, or raise `Fault`. A branch is first played the steps of its `parent`."""
+        """Return the agent's `stop_reason`, or raise `Fault`. A branch first replays the steps of its `parent`."""
         recorder = self._folder.recorder
         player = Player(self._branch, parent, self._folder, self._meter) if self._branch and parent else None
         async with AsyncExitStack() as stack:
@@ -73,9 +73,9 @@ class AgentPhase:
                 service = player.service(service) if player else service
                 await stack.enter_async_context(serve(service, self._sandbox, self._folder, self.clock, self._end))
             sandbox = cast(hab.Sandbox, LoggedSandbox(self._sandbox, recorder.journal, self.clock))
-            lent = self._thread.lend(sandbox), self._thread.lend(model)
+            proxies = self._thread.proxy(sandbox), self._thread.proxy(model)
             self.clock.rewind(0.0)
-            self._thread.start(lambda: self._agent.new_harness().run(self._task.instruction, *lent, recorder))
+            self._thread.start(lambda: self._agent.new_harness().run(self._task.instruction, *proxies, recorder))
             try:
                 ending = await self._watch()
             finally:
@@ -87,10 +87,10 @@ class AgentPhase:
             for turn in self._folder.recorder.trajectory().turns:
                 self._meter.spent(turn.reply.usage)
         stop = self._own_ending(ending)
-        said = {"stop_message": stop.message[:4000]} if stop.message else {}
+        message = {"stop_message": stop.message[:4000]} if stop.message else {}
         if player:
             self._own_steps = player.conclude()
-        self._facts = {**self._facts, **said, **({"drift": player.drift} if player and player.drift else {})}
+        self._facts = {**self._facts, **message, **({"drift": player.drift} if player and player.drift else {})}
         return stop.reason
 
     async def _watch(self) -> BaseException | None:
@@ -99,14 +99,14 @@ class AgentPhase:
             if self._thread.ended.done():
                 return self._thread.ended.result()
             left = clock.left(limit)
-            # A call in flight may yet turn out to be the provider's stall, whose time is given back.
+            # A call in flight may turn out to be a provider's stall, and then its time is refunded.
             if left <= 0 and not self._meter.calls_in_flight:
                 return hab.Stop(hab.Ending.TIME_LIMIT)
-            if clock.excused > _MOST_EXCUSED_SEC:
+            if clock.excused > _MAX_EXCUSED_SEC:
                 return hab.Fault(
                     hab.Ending.RATE_LIMIT, f"The attempt waited {clock.excused / 3600:.0f} hours for its provider."
                 )
-            if clock.starved > _MOST_STARVED * limit + 60:
+            if clock.starved > _MAX_STARVED_FACTOR * limit + 60:
                 cause = f"Other work kept the agent waiting for {clock.starved:.0f} s."
                 return hab.Fault(
                     hab.Ending.STARVED, f"{cause} Lower --concurrency, or use a machine that is less busy."
@@ -117,7 +117,7 @@ class AgentPhase:
         return self._cut_short.result()
 
     def _own_ending(self, ending: BaseException | None) -> hab.Stop:
-        """How the agent ended itself. Raises `Fault` if something else ended it, or if it never got started."""
+        """The agent's own ending. Raises `Fault` if something else ended it, or if it never started."""
         # A task group wraps what its tasks raise.
         if isinstance(ending, BaseExceptionGroup) and (ours := ending.subgroup((hab.Fault, hab.Stop))):
             return self._own_ending(ours.exceptions[0])
@@ -146,7 +146,7 @@ class AgentPhase:
     def _as_stop(self, ending: BaseException | None) -> hab.Stop:
         if ending is None or isinstance(ending, hab.Stop):
             return ending or hab.Stop(hab.Ending.COMPLETED)
-        if isinstance(ending, OSError) and ending.errno == errno.EMFILE:  # All attempts share them.
+        if isinstance(ending, OSError) and ending.errno == errno.EMFILE:  # All attempts share the open files.
             raise ending
         trace = "".join(traceback.format_exception(ending))
         (self._folder.path / "traceback.txt").write_text(hab.redact(trace), errors="replace")
@@ -161,13 +161,13 @@ class AgentPhase:
 
     def _call_done(self, error: BaseException | None) -> None:
         self._has_made_calls = True
-        # A framework may hand a broken sandbox to its model as a tool's error, and go on to a false verdict.
+        # A framework may show a sandbox's fault to its model as a tool error and go on, which gives a false verdict.
         if isinstance(error, hab.Fault) and error.kind not in REFUSED_CALLS:
             self._end(error)
 
 
 class _NoModel:
-    """What a harness that needs no model is given for one."""
+    """The model of a harness that says it needs none. Any use of it is a fault."""
 
     @property
     def settings(self) -> hab.ModelSettings:

@@ -71,7 +71,7 @@ async def run_agent(
             stack.enter_context(session.watching_load(phase.clock))
             provider = provider or await session.provider(folder.slot)
             ending = await phase.run(provider, service, session.parent(folder.slot))
-        # Taken now, so that whatever happens to the verifier or this process, the agent is not paid again.
+        # Stored now, so that the agent need not run again if the verifier or this process fails.
         await _keep_answer(folder, task, sandbox)
         stop_reason = ending
     except Exception as error:
@@ -99,7 +99,7 @@ async def finish(
     async with session.writing:
         trajectory, submission, outcome = await asyncio.to_thread(_gather, folder, task, execution)
     verdict: Verdict = outcome.failure or await _verdict(session, folder, task, submission, trajectory, execution)
-    # A runner returns its faults, where others raise theirs, so this one has not halted the run yet.
+    # A runner returns its fault and does not raise it, so it has not halted the run yet.
     if isinstance(verdict, hab.Failure) and verdict is execution.failure and verdict.handling is Handling.STOPS_RUN:
         session.halt(hab.Fault(verdict.kind, verdict.message))
 
@@ -142,7 +142,7 @@ async def recover(session: Session) -> list[hab.Attempt]:
 def _gather(
     folder: AttemptFolder, task: hab.Task, execution: hab.Execution
 ) -> tuple[hab.Trajectory, hab.Submission, Outcome]:
-    """What the attempt left. If any of it is damaged, that is how the attempt ended."""
+    """Read the attempt's files. If any is damaged, the outcome is that failure."""
     trajectory = store_trajectory(folder, task)
     outcome = folder.outcome() or Outcome(failure=execution.failure or INTERRUPTED)
     if execution.verified and not outcome.failure and execution.answer != folder.answer():
@@ -166,7 +166,7 @@ async def _verdict(
     trajectory: hab.Trajectory,
     execution: hab.Execution,
 ) -> Verdict:
-    """The score, unless a replay differs from its parent, or the model's server turns out to have spoiled it."""
+    """The score, unless a replay differs from its parent, or the model's server fails its check."""
     original = session.parent(folder.slot) if session.plan.is_replay(folder.slot) else None
     try:
         if original:
@@ -178,7 +178,7 @@ async def _verdict(
             check_same_score(original, score)
     except Exception as error:
         failure = session.failure(error, hab.Ending.VERIFIER)
-        # Why the task's own verifier gave nothing says more than that the suite then could not score.
+        # The failure of the task's own verifier is the root cause, so it is preferred to the suite's.
         return failure if original or failure.handling is Handling.REGRADED else execution.failure or failure
     if score is None:
         return hab.Failure(hab.Ending.JUDGE, "The run was stopped before the verdict.")

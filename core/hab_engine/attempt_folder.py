@@ -1,4 +1,4 @@
-"""An attempt that is not in the ledger yet. All that is known of it is on disk, so a later process can record it."""
+"""An attempt that is not in the ledger yet. Its state is all on disk, so a later process can record it."""
 
 import hashlib
 import shutil
@@ -38,7 +38,7 @@ class Outcome:
     #: Added to the attempt's metadata.
     facts: hab.Json = field(factory=dict)
     own_steps: OwnSteps = OwnSteps()
-    #: What the journal and the answer then were, so that later damage to them shows.
+    #: The journal's size and the answer's hash at the end, to detect later damage.
     journal_bytes: int = 0
     answer_sha256: str | None = None
 
@@ -68,7 +68,7 @@ class Start:
 
 
 class AttemptFolder:
-    """`usage` and `exchanges` follow the journal. `damage` says which file is not as it was written."""
+    """`usage` and `exchanges` follow the journal. `damage` says which file has been changed or cut."""
 
     def __init__(self, path: Path, start: Start) -> None:
         self.path, self.attempt_id = path, path.name
@@ -134,7 +134,7 @@ class AttemptFolder:
         return attempt_id
 
     def has_requests(self) -> bool:
-        """Whether hab carried the agent's calls, and so can tell what its server made of them."""
+        """Whether the agent's model calls went through hab, so that their server can be checked."""
         return any(kind == "request" for kind, _ in Journal(self.path.with_name(self.work_id()) / JOURNAL).lines())
 
     def bill(self, payer: Payer, usage: hab.Usage) -> None:
@@ -159,12 +159,12 @@ class AttemptFolder:
         return None if (answer := self.answer()) is None else hashlib.sha256(answer).hexdigest()
 
     def end(self, outcome: Outcome) -> None:
-        """Note how the agent ended. From here on, no crash makes anyone pay for its work again."""
+        """Store how the agent ended. After this, a crash does not cause the agent to be run again."""
         outcome = attrs.evolve(outcome, journal_bytes=self._journal_bytes(), answer_sha256=self.answer_sha256())
         write_atomic(self.path / _OUTCOME, dump_json(hab.redact(to_json(outcome))))
 
     def outcome(self) -> Outcome | None:
-        """None if the agent did not get to its end. With any file damaged, the outcome is that failure."""
+        """None if the agent did not finish. If any file is damaged, the outcome is that failure."""
         outcome = None
         try:
             if (self.path / _OUTCOME).exists():
@@ -181,7 +181,7 @@ class AttemptFolder:
         return outcome
 
     def keep_row(self, attempt: hab.Attempt) -> None:
-        """A copy of the ledger's line, from which a ledger that is cut gets the same verdict back."""
+        """Store a copy of the ledger's line, so that a truncated ledger can be restored with the same verdict."""
         write_atomic(self.path / _ROW, dump_json(attempt.to_json()))
 
     def row(self) -> hab.Attempt | None:
@@ -203,7 +203,7 @@ class AttemptFolder:
 
 
 def copy_images(source: Path, target: Path) -> None:
-    """Bring along the images that a trajectory in the folder `source` names."""
+    """Copy the images that a trajectory in the folder `source` names."""
     for path in (source / IMAGES).glob("*"):
         if path.is_file() and path.resolve().is_relative_to(source.resolve()):
             write_atomic(target / IMAGES / path.name, path.read_bytes())

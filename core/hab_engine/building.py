@@ -1,4 +1,4 @@
-"""Writing cases as task folders: each whole or not at all, and never over someone else's files."""
+"""Writing cases as task folders: atomically, and never over files that hab did not write."""
 
 import re
 import shutil
@@ -14,10 +14,10 @@ from hab.files import build_folder, is_private, lock_folder, make_private, read_
 from hab.files.sources import is_sample
 from hab.privacy import is_restricted, is_restricted_path
 
-#: Given a label and a total, it yields a function that adds to the work done.
+#: Takes a label and a total, and yields a function that advances the progress bar.
 type ShowProgress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 
-#: Lists what a build wrote into a folder, which is what a later build may replace.
+#: Lists the files that a build wrote. A later build may replace only those.
 _MANIFEST = ".hab-files"
 _TASK_NAME = re.compile(r"\w[\w.+-]{0,199}")
 
@@ -48,8 +48,8 @@ def _paths(selection: hab.Selection) -> list[Path]:
     return [path for name in sorted(names) if (path := Path(name).expanduser()).exists()]
 
 
-def _marked(cases: Iterable[hab.Case | hab.Task], selection: hab.Selection) -> Iterator[hab.Case | hab.Task]:
-    """A case that does not say whether it is restricted is so if any of the user's folders or files is."""
+def _with_restricted(cases: Iterable[hab.Case | hab.Task], selection: hab.Selection) -> Iterator[hab.Case | hab.Task]:
+    """Unless it says otherwise, a case is restricted if any of the user's folders or files is."""
     paths, published = _paths(selection), {source.dataset or source.name for source in _installed(selection)}
     mark = {"restricted": any(map(is_restricted_path, paths))}
     for case in cases:
@@ -91,9 +91,9 @@ def write_tasks(
     choice.suite.fetch(choice.selection, ids)
     out.mkdir(parents=True, exist_ok=True)
     with lock_folder(out, "Another hab is building there."), show("Building", len(ids)) as advance:
-        for left in out.glob(".*.????????.part"):  # By a build that was killed.
-            shutil.rmtree(left, ignore_errors=True)
-        for case in _marked(choice.suite.cases(choice.selection, ids), choice.selection):
+        for leftover in out.glob(".*.????????.part"):  # Left by a killed build.
+            shutil.rmtree(leftover, ignore_errors=True)
+        for case in _with_restricted(choice.suite.cases(choice.selection, ids), choice.selection):
             if isinstance(case, hab.Case):
                 reworded = case if instruction is None else attrs.evolve(case, instruction=instruction)
                 yield write_case(reworded, writer, out)
@@ -106,7 +106,7 @@ def write_tasks(
 
 def write_case(case: hab.Case, renderer: hab.Renderer, out: Path) -> Path:
     if restricted := is_restricted(case.metadata):
-        _close(out)
+        _make_listing_private(out)
     with build_folder(out / case.id, replace=True) as draft:
         if restricted:
             make_private(draft)
@@ -115,7 +115,7 @@ def write_case(case: hab.Case, renderer: hab.Renderer, out: Path) -> Path:
     return out / case.id
 
 
-def _close(out: Path) -> None:
+def _make_listing_private(out: Path) -> None:
     """A task's name may be a patient's, so the folder that lists the tasks is private too."""
     if is_private(out):
         return

@@ -1,4 +1,4 @@
-"""The agent's time: what has passed, less what a provider, other work or a sleeping machine took from it."""
+"""The agent's clock: elapsed time, less the time lost to a provider, to other work or to a sleeping machine."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -8,17 +8,17 @@ from hab_engine.host_load import ASLEEP_AFTER_SEC, HostLoad
 
 #: The clock is read at least this often.
 TICK_SEC = 1.0
-#: A sandbox may be this late in telling of time that it lost.
+#: A sandbox may report lost time this late.
 _LAG_SEC = 2.0
 #: An agent is starving if it has lost this share of the last few seconds.
 _STARVING_SHARE = 0.25
 
 
 class AgentClock:
-    """`excused` is the time given back for waiting on a provider, and `starved` that for waiting on other work."""
+    """`excused` is the time refunded for waiting on a provider, and `starved` for waiting on other work."""
 
     def __init__(self, starved_sec: Callable[[], float] = float, worked_sec: Callable[[], float] = float) -> None:
-        """These tell what the sandbox has lost to other work, and how long its own computing takes."""
+        """The arguments give the time that the sandbox has lost to other work, and the time that it has computed."""
         self.host = HostLoad()
         self._starved_sec, self._worked_sec = starved_sec, worked_sec
         self._read_at, self._read_starved, self._read_worked = time.monotonic(), starved_sec(), worked_sec()
@@ -39,13 +39,13 @@ class AgentClock:
         if gap < ASLEEP_AFTER_SEC and self._pauses:
             self.excused += gap
         elif gap < ASLEEP_AFTER_SEC:
-            # The sandbox and the host may both have lost the same second, and a slow turn costs nothing while the
-            # model works. So whatever was given back of work that was done is taken again.
+            # The sandbox and the host may both report the same lost second, and a slow turn costs nothing while the
+            # model works. So the refund never takes the clock below the work that was really done.
             self._least += max(done, 0.0)
             lost = max(min(max(lost, 0.0), self._used + gap - self._least), -self.starved)
             self._used += gap - lost
             self.starved += lost
-            self._least = min(self._least, self._used)  # Work that overlapped is no debt.
+            self._least = min(self._least, self._used)  # Overlapping work counts once.
         if (span := now - self._window[0]) >= _LAG_SEC:
             self.is_starving = self.starved - self._window[1] > span * _STARVING_SHARE
             self._window = now, self.starved
@@ -75,7 +75,7 @@ class AgentClock:
         self._used += seconds
 
     def rewind(self, reading: float) -> None:
-        """Give back the time since `used` returned `reading`."""
+        """Refund the time since `used` returned `reading`."""
         given_back = max(self.used() - reading, 0.0)
         self._used -= given_back
         self._least = min(self._least, self._used)

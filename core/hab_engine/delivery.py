@@ -1,4 +1,4 @@
-"""Handing finished attempts to sinks in the background, and noting what each has acknowledged."""
+"""Sending finished attempts to sinks in the background, and recording what each sink has acknowledged."""
 
 import os
 import queue
@@ -16,11 +16,11 @@ from hab.files import lock_folder
 from hab.privacy import is_withheld
 from hab_engine.notices import warn
 
-#: After this many failures in a row, or one hang, a sink that is being waited for is given up.
+#: After this many failures in a row, or one hang, the end of a run stops waiting for a sink.
 _GIVE_UP_AFTER = 3
 _HURRIED_SEC = 2.0
 _CHECK_SEC = 45.0
-_PATIENT_SEC = 5.0
+_FIRST_NOTICE_SEC = 5.0
 
 
 def is_deliverable(attempt: hab.Attempt, *, share_restricted: bool = False) -> bool:
@@ -31,7 +31,7 @@ def is_deliverable(attempt: hab.Attempt, *, share_restricted: bool = False) -> b
 
 @define
 class Deliveries:
-    """One sink's tally. `error` is the latest reason for an attempt being `left`."""
+    """One sink's counts. `error` is the latest reason why an attempt is `left`."""
 
     sink: str
     sent: int = 0
@@ -51,9 +51,9 @@ class _Route:
 
 
 def check_sinks() -> None:
-    """Raise `HabError` if a sink says that delivery is bound to fail. One that breaks or hangs only warns."""
+    """Raise `HabError` if a sink says that delivery is bound to fail. A check that crashes or hangs only warns."""
     for sink, _ in _active_sinks():
-        error = _within_limit(sink.check, min(_time_limit(), _CHECK_SEC))
+        error = _call_with_timeout(sink.check, min(_time_limit(), _CHECK_SEC))
         if isinstance(error, hab.HabError):
             raise error
         if error:
@@ -70,7 +70,7 @@ def deliver_missing(run: hab.Run, *, share_restricted: bool = False) -> list[Del
 
 
 class DeliveryQueue:
-    """One thread a sink, so that no attempt waits for a delivery."""
+    """One thread per sink, so that no attempt waits for a delivery."""
 
     def __init__(self, run: hab.Run, *, share_restricted: bool) -> None:
         self._run = run
@@ -115,10 +115,10 @@ class DeliveryQueue:
         for route in self._routes:
             route.waiting.put(None)
         for route, thread in zip(self._routes, self._threads, strict=True):
-            tell_at = time.monotonic() + _PATIENT_SEC
+            notice_at = time.monotonic() + _FIRST_NOTICE_SEC
             while thread.is_alive() and time.monotonic() < self._deadline:
-                if time.monotonic() > tell_at:
-                    tell_at += _PATIENT_SEC * 6
+                if time.monotonic() > notice_at:
+                    notice_at += _FIRST_NOTICE_SEC * 6
                     warn(f"Delivering to {route.sink.name}: {route.tally.left} left. After Ctrl-C, `hab push` goes on.")
                 thread.join(0.2)
 
@@ -153,7 +153,7 @@ class DeliveryQueue:
                 route.tally.sent += 1
                 route.tally.left -= 1
 
-        return _within_limit(deliver, self._limit)
+        return _call_with_timeout(deliver, self._limit)
 
 
 def _active_sinks() -> list[tuple[hab.Sink, str]]:
@@ -181,8 +181,8 @@ def _time_limit() -> float:
     raise hab.HabError(f"HAB_SINK_TIMEOUT is {setting!r}.", "Set it to a number of seconds, up to a day.")
 
 
-def _within_limit(work: Callable[[], None], limit: float) -> BaseException | None:
-    """Run a sink's method, and return what it raised. One that hangs is left behind on its thread."""
+def _call_with_timeout(work: Callable[[], None], limit: float) -> BaseException | None:
+    """Run a sink's method, and return what it raised. A method that hangs is abandoned on its thread."""
     ended: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
 
     def guarded() -> None:

@@ -18,15 +18,15 @@ from hab.record.variants import short_hash
 _SUFFIXES = {".py", ".js", ".mjs", ".ts", ".sh", ".md", ".txt", ".j2", ".jinja", ".yaml", ".yml", ".toml", ".json"}
 _IMPORT = re.compile(rb"^[ \t]*(?:from|import)[ \t]+(\w+)", re.MULTILINE)
 _LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
-#: What comes before the name that each instruction assigns to.
+#: The prefix of the name that each bytecode instruction assigns to.
 _ASSIGNMENTS = {"STORE_GLOBAL": "", "STORE_DEREF": "", "STORE_ATTR": "."}
 
-#: By an object's id: the object, which keeps that id its own, and its description.
+#: By an object's id: the object, held so that the id is not reused, and its description.
 _first_seen: dict[int, tuple[object, list[str]]] = {}
 
 
 def code_hash(harness: type, name: str) -> str:
-    """The same on any machine and in any folder. A name such as `harbor:module:Class` brings that module in."""
+    """It is the same on any machine and in any folder. A name such as `harbor:module:Class` adds that module."""
     parts = [part for module in name.split(":")[1:-1] for part in _own_module(module)]
     for each in harness.__mro__:
         if each.__module__.partition(".")[0] not in ("hab", "typing", "builtins", "abc"):
@@ -35,7 +35,7 @@ def code_hash(harness: type, name: str) -> str:
 
 
 def _class(cls: type) -> list[str]:
-    """A script's file also says what to run and a notebook has none, so their classes are read from memory."""
+    """A class in a script or a notebook is read from memory, since the file has other code too or does not exist."""
     module = inspect.getmodule(cls)
     file = getattr(module, "__file__", None)
     if not file or cls.__module__ == "__main__":
@@ -47,7 +47,7 @@ def _class(cls: type) -> list[str]:
 
 
 def _once(key: object, describe: Callable[[], Iterator[str]]) -> list[str]:
-    """As at its first use: a file that is edited later is not what runs, and a list may be a harness's state."""
+    """Describe an object as it was at first use. Later edits do not run, and a list may be a harness's state."""
     if id(key) not in _first_seen:
         _first_seen[id(key)] = key, list(describe())
     return _first_seen[id(key)][1]

@@ -51,14 +51,14 @@ class HarnessThread:
             with suppress(RuntimeError), asyncio.Runner(loop_factory=lambda: loop) as runner:
                 runner.run(main())
 
-        # A loop takes open files. On the thread, nobody would hear that there are none left.
+        # A loop needs file descriptors. It is made here so that running out of them raises in the caller.
         loop = asyncio.new_event_loop()
         loop.set_default_executor(ThreadPoolExecutor(initializer=self._load.add_thread))
         self._thread = threading.Thread(target=contextvars.copy_context().run, args=(run,), name=_NAME, daemon=True)
         self._thread.start()
 
-    def lend[T](self, target: T) -> T:
-        """`target` for the harness's thread: its coroutines still run on the main loop, where it belongs."""
+    def proxy[T](self, target: T) -> T:
+        """Wrap `target` for use on the harness's thread. Its coroutines still run on the main loop."""
         return cast(T, _Proxy(target, self._forward))
 
     async def stop(self, grace_sec: float) -> None:
@@ -71,7 +71,7 @@ class HarnessThread:
             call.cancel()
         await asyncio.wait([self.ended, *self.calls], timeout=grace_sec)
         if not self.ended.done() and self._thread and self._thread.is_alive():
-            # A loop that never awaits would hold the interpreter's lock against every later attempt.
+            # A busy loop that never awaits would compete for the GIL with every later attempt.
             thread = ctypes.c_ulong(self._thread.ident or 0)
             ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(SystemExit))
 
@@ -93,7 +93,7 @@ class HarnessThread:
                 self._on_call_done(error)
 
         if self._is_stopped:
-            # Slowly, since a harness that ignores this may ask again at once, for ever.
+            # Wait first, since a harness that ignores cancellation may retry forever.
             await asyncio.sleep(0.1)
             raise asyncio.CancelledError
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(tracked(), self._main))

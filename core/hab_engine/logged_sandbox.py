@@ -10,12 +10,12 @@ import hab
 from hab.record.journal import Journal
 from hab_engine.clock import AgentClock
 
-#: What reaches the model is in its requests, so the start of each output is enough here.
+#: The requests record what the model saw, so the start of each output is enough here.
 _OUTPUT_CHARS = 400
 
 
 class LoggedSandbox:
-    """Passes everything on to the sandbox. Variables are left out of the journal, since they may hold tokens."""
+    """Wraps a sandbox. Environment variables are left out of the journal, since they may hold tokens."""
 
     def __init__(self, sandbox: hab.Sandbox, journal: Journal, clock: AgentClock) -> None:
         #: For a harness that works through Harbor's environment, whose commands do not pass this way.
@@ -46,7 +46,7 @@ class LoggedSandbox:
         number = next(self._numbers)
         self._journal.write("command", {"number": number, "at": round(time.time(), 3), "text": command})
         output = await run()
-        # Redacted whole, since the cut could fall inside a key.
+        # Redact before truncating, since the cut could fall inside a key.
         ending = {"number": number, "at": round(time.time(), 3), "code": output.exit_code, "chars": len(output.text)}
         ending |= {"timed_out": True} if output.timed_out else {}
         self._journal.write("exit", {**ending, "output": hab.redact(output.text)[:_OUTPUT_CHARS]})

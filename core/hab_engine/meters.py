@@ -1,4 +1,4 @@
-"""Holding model calls to the run's budget, and to one attempt's limits and clock."""
+"""Enforcing the run's budget, and one attempt's limits and clock, on model calls."""
 
 import asyncio
 import errno
@@ -19,7 +19,7 @@ REFUSED_CALLS = (hab.Ending.BAD_REQUEST, hab.Ending.FILTERED)
 
 
 class BillingMeter(BudgetMeter):
-    """Also bills calls to an attempt."""
+    """A budget meter that also bills calls to an attempt."""
 
     def __init__(self, folder: AttemptFolder, payer: Payer, budget: Budget) -> None:
         super().__init__(budget)
@@ -32,7 +32,7 @@ class BillingMeter(BudgetMeter):
 
 
 class AgentMeter(BillingMeter):
-    """Also keeps the agent's clock and limits, and knows how its last call ended, whatever the harness makes of it."""
+    """Enforces the agent's clock and limits, and records how its last call ended, even if the harness hides that."""
 
     def __init__(
         self,
@@ -90,7 +90,7 @@ class AgentMeter(BillingMeter):
 
     def ended(self, outcome: hab.Reply | hab.Stop | hab.Fault) -> None:
         is_refused = isinstance(self.last, hab.Fault) and self.last.kind in REFUSED_CALLS
-        # A call that was in flight already does not show that the agent got over a refused one.
+        # A call that was in flight already does not show that the agent recovered from a refused one.
         if not (is_refused and isinstance(outcome, hab.Reply) and outcome.started_at < self._last_ended_at):
             self.last, self._last_ended_at = outcome, time.time()
         if isinstance(outcome, hab.Fault) and outcome.kind not in REFUSED_CALLS:

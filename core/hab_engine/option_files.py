@@ -1,4 +1,4 @@
-"""The run's own copy of each file that an agent's option names, so that one label always means one setting."""
+"""The run's own copy of each file that an agent's option names, so that a variant cannot change mid-run."""
 
 import hashlib
 import json
@@ -24,7 +24,7 @@ _CREDENTIAL = re.compile(r"key|secret|credential|token|passw|\benv\b|\.pem$", re
 
 
 def keep_files(agent: Agent, run: Path) -> Agent:
-    """Copy the files into the run. One that is huge or may hold a key stays where it is, pinned by its hash."""
+    """Copy the files into the run. A file that is huge or may hold a key stays where it is, pinned by its hash."""
     options, files = dict(agent.options), dict(agent.files)
     harness = agent.harness_class()
     for option, given in agent.options.items():
@@ -39,7 +39,7 @@ def keep_files(agent: Agent, run: Path) -> Agent:
                 files[option] = KeptFile(str(Path(value).absolute()), _hash(Path(value)))
             elif copy:
                 sha256 = _hash(folder)
-                # A harness that keeps its files itself has brought along what they need.
+                # A harness that overrides `keep_file` has also copied whatever the file depends on.
                 is_own = any("keep_file" in vars(each) for each in harness.__mro__ if each is not hab.Harness)
                 source = None if is_own else str(Path(value).absolute())
                 files[option] = KeptFile(f"{_FOLDER}/{sha256[:16]}/{copy.relative_to(folder)}", sha256, source)
@@ -75,7 +75,7 @@ def _files(path: Path) -> list[Path]:
 
 
 def _hash(path: Path) -> str:
-    """The name of a file that stands alone is no part of the setting."""
+    """The hash of a single file does not depend on its name."""
     digest, files = hashlib.sha256(), _files(path)
     for each in files:
         with each.open("rb") as file:

@@ -21,9 +21,9 @@ from hab_engine.grading import judge_settings
 from hab_models.hosts import host_named
 from hab_models.settings import has_default_address
 
-#: How a model is reached and billed, which changes nothing that the agent does and may name a private host.
+#: Options that only reach or price a model. They do not affect the agent, and may name a private host.
 CONNECTION = ("base_url", "api_key_var", "headers", "price", "model_retries", "stall_timeout_sec")
-_LONGEST_SHOWN = 40
+_MAX_SHOWN_CHARS = 40
 
 
 @frozen
@@ -32,11 +32,11 @@ class KeptFile:
 
     path: str
     sha256: str
-    #: Where it was, for a harness that may read what lies beside it.
+    #: The original's path, for a harness that may read the files beside it.
     source: str | None = None
 
     def location(self, run: Path) -> Path:
-        """The original while it is as it was, and else the run's copy."""
+        """The original if it is unchanged, or else the run's copy."""
         with suppress(OSError):
             if self.source and filecmp.cmp(self.source, run / self.path, shallow=False):
                 return Path(self.source)
@@ -45,7 +45,7 @@ class KeptFile:
 
 @frozen
 class Instruction:
-    """What an agent is told in place of each task's own instruction, and the name of the file that it came from."""
+    """A text that replaces each task's own instruction, and the name of its file."""
 
     name: str
     text: str
@@ -64,7 +64,7 @@ class Agent:
     name: str = field(default="", kw_only=True)
     instruction: Instruction | None = field(default=None, kw_only=True)
     files: Mapping[str, KeptFile] = field(factory=dict, kw_only=True, eq=False)
-    #: Its model is the caller's own, which hab never calls, so `model` is only a name.
+    #: The caller supplies the replies, as in the RL environment, so `model` is only a name.
     is_external: bool = field(default=False, kw_only=True)
     #: The user named no model, so it may not be given restricted text.
     has_default_model: bool = field(default=False, kw_only=True, eq=False)
@@ -80,7 +80,7 @@ class Agent:
         return self.harness, self.model, self.name
 
     def fingerprint(self) -> str:
-        """The same for two agents that would do the same, whatever they and their files are called."""
+        """Equal for agents that behave the same, whatever they and their files are called."""
         options = {key: value if isinstance(value, str) else json.dumps(value) for key, value in self.options.items()}
         options |= {key: kept.sha256 for key, kept in self.files.items()}
         return json.dumps(
@@ -97,7 +97,7 @@ class Agent:
             if kept := self.files.get(key):
                 return f"{Path(kept.path).name}#{kept.sha256[:12]}"
             value = str(self.options[key])
-            return value if len(value) <= _LONGEST_SHOWN else f"#{hashlib.sha256(value.encode()).hexdigest()[:12]}"
+            return value if len(value) <= _MAX_SHOWN_CHARS else f"#{hashlib.sha256(value.encode()).hexdigest()[:12]}"
 
         options = {key: shown(key) for key in sorted(self.options) if key not in CONNECTION}
         instruction = self.instruction.name if self.instruction else DEFAULT
@@ -124,7 +124,7 @@ class Agent:
         """Dollars for a million input tokens and a million output tokens, if it has a model with a known price."""
         if (settings := self.settings()) is None:
             return None
-        # Asked for a thousand tokens, since a million in one request may fall in a dearer tier.
+        # Price a thousand tokens, since a million in one request may fall in a higher tier.
         taken, given = (hab_models.cost(settings, usage) for usage in (hab.Usage(1000), hab.Usage(0, 1000)))
         return None if taken is None or given is None else (taken * 1000, given * 1000)
 
@@ -162,7 +162,7 @@ class Branch:
     agent: VariantKey
     message: str | None = None
     reply: hab.Reply | None = None
-    #: None for as many as the plan says.
+    #: None means the plan's `attempts`.
     attempts: int | None = None
 
     @property
@@ -207,7 +207,7 @@ class Plan:
     share_restricted: bool = False
     #: The providers whose address has come from a variable in this run. A later shell may lack it.
     own_addresses: tuple[str, ...] = field(default=(), eq=False)
-    #: A plan that has any makes attempts from these alone.
+    #: If there are any, the run makes attempts only from these.
     branches: tuple[Branch, ...] = ()
     #: The user made or trusted it. This is stored as a signature, which nobody else can write.
     is_own: bool = field(default=True, eq=False)
@@ -217,7 +217,7 @@ class Plan:
         return "until-failures" if self.until_failures else "until-passes" if self.until_passes else "fixed"
 
     def slots(self) -> Iterator[Slot]:
-        """This shard's slots. Every task comes once before any comes twice, so a run cut short is still spread."""
+        """This shard's slots. Every task comes once before any comes twice, so a short run covers many tasks."""
         for branch in self.branches:
             yield from map(branch.slot, range(branch.attempts or self.attempts))
         index, shards = self.shard

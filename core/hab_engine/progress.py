@@ -11,7 +11,7 @@ from hab_engine.plan import Plan, Slot
 
 @define
 class Counts:
-    """What some attempts come to."""
+    """Totals for a set of attempts."""
 
     scored: int = 0
     passed: int = 0

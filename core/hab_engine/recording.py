@@ -26,7 +26,7 @@ _JUDGE_KEYS = ("judge", "judge_settings")
 
 
 def store_trajectory(folder: AttemptFolder, task: hab.Task) -> hab.Trajectory:
-    """Derive the trajectory from the journal and store it. One that is stored already is never replaced by less."""
+    """Derive the trajectory from the journal and store it. An existing trajectory is kept."""
     path, contents = folder.path / TRAJECTORY, folder.contents()
     if folder.exchanges:
         lines = (dump_json(attrs.asdict(exchange)) + b"\n" for exchange in folder.exchanges)
@@ -42,7 +42,7 @@ def store_trajectory(folder: AttemptFolder, task: hab.Task) -> hab.Trajectory:
         if not contents.requests and not any(isinstance(s, hab.Message) and s.role == "user" for s in steps):
             steps = (hab.Message("user", task.instruction, folder.started_at), *steps)
         source = "harness" if is_as_reported else "traffic"
-        folder.outcome()  # It finds out whether the journal has been cut.
+        folder.outcome()  # Sets `folder.damage` if the journal is truncated.
         trajectory = attrs.evolve(
             trajectory,
             steps=steps or (hab.Message("user", task.instruction, folder.started_at),),
@@ -120,7 +120,7 @@ def with_verdict(
         error = hab.Failure(verdict.kind, hab.redact(verdict.message)[:4000])
         status: Any = "cancelled" if verdict.handling is Handling.CANCELLED else "error"
         metadata = {**attempt.metadata, "status": status}
-        # Running it again would draw again what the model wrote.
+        # A retry would resample the model's output, and so bias the pass rate.
         closes_slot = verdict.handling is Handling.NO_VERDICT and bool(attempt.model and trajectory.turns)
         attempt = attrs.evolve(attempt, closes_slot=closes_slot)
         return attrs.evolve(

@@ -28,18 +28,18 @@ from hab_engine.run_folder import UNFINISHED, has_untried, read_plan
 from hab_models.batch import run_batch
 from hab_models.budget import Budget
 
-_AT_ONCE = 4
+_CONCURRENCY = 4
 
 
 @frozen(kw_only=True)
 class Changes:
-    """What to score by, where that is not as in the run."""
+    """How the new scoring differs from the run's own."""
 
     index: Path | None = None
     sources: tuple[str, ...] = ()
     #: Files of corrected labels, which only the suite can read.
     corrections: tuple[Path, ...] = ()
-    #: Other runs are rescored with these corrections too, so it is no slip if none is about this run.
+    #: Other runs are rescored with these corrections too, so do not fail if none matches this run.
     is_one_of_several: bool = False
     judge: str | None = None
     judge_options: Mapping[str, str] = attrs.field(factory=dict)
@@ -48,8 +48,8 @@ class Changes:
 
 
 @frozen
-class _Revision:
-    """A task as the agent had it and as it is now. With an `obstacle`, the old answer says nothing of the new task."""
+class _TaskChange:
+    """A task as the agent had it and as it is now. An `obstacle` says why the old answer cannot be scored."""
 
     old: hab.Task
     new: hab.Task
@@ -61,7 +61,7 @@ class _Revision:
 def rescore(
     run: hab.Run, out: Path, changes: Changes, show: ShowProgress = no_progress
 ) -> list[tuple[hab.Attempt, hab.Attempt]]:
-    """Write the new run, whole or not at all. Returns each attempt before and after."""
+    """Write the new run atomically. Returns each attempt before and after."""
     refuse_existing(out)
     if out.resolve().is_relative_to(run.path.resolve()):
         raise hab.HabError(f"{out} is inside the run, which must stay as it is.", "Give another --out.")
@@ -72,13 +72,13 @@ def rescore(
         raise hab.HabError(f"{run.path} is rescored, and may not show what its agents had.", "Rescore its original.")
     plan = _admitted(run, attempts, changes) if (run.path / "run.json").is_file() else Plan()
     with build_folder(out) as draft:
-        revisions = _revise_tasks(run, attempts, plan, changes, draft / "tasks")
-        if any(is_restricted(task.metadata) for each in revisions.values() for task in (each.old, each.new)):
+        task_changes = _update_tasks(run, attempts, plan, changes, draft / "tasks")
+        if any(is_restricted(task.metadata) for each in task_changes.values() for task in (each.old, each.new)):
             make_private(draft)
         if has_untried(run.path, attempts):
             (draft / UNFINISHED).touch()
-        attempts = [attempt for attempt in attempts if attempt.task_id in revisions]
-        rescorer = _Rescorer(run, draft, revisions, _with_judge(plan, changes))
+        attempts = [attempt for attempt in attempts if attempt.task_id in task_changes]
+        rescorer = _Rescorer(run, draft, task_changes, _with_judge(plan, changes))
         rescored = asyncio.run(rescorer.rescore_all(attempts, Budget(changes.max_cost), show))
         for attempt in rescored:
             append_json(draft / "attempts.jsonl", attempt.to_json())
@@ -99,20 +99,20 @@ def _admitted(run: hab.Run, attempts: Sequence[hab.Attempt], changes: Changes) -
 
 
 def _rebuilds(attempts: Sequence[hab.Attempt], changes: Changes) -> bool:
-    """Answers that had nothing to be scored by get whatever their source has gained since."""
+    """Whether to build the tasks again. Answers that had no judgments get any that their source has gained."""
     is_waiting = not changes.corrections and any(a.status == "scored" and a.reward is None for a in attempts)
     return bool(changes.index or changes.sources or is_waiting)
 
 
 def _with_judge(plan: Plan, changes: Changes) -> Plan:
-    """Another judge takes none of the old one's settings, which could send its key to the wrong host."""
+    """A different judge inherits none of the old settings, which could send its key to the wrong host."""
     inherited = plan.judge_options if changes.judge in (None, plan.judge) else {}
     return attrs.evolve(plan, judge=changes.judge or plan.judge, judge_options={**inherited, **changes.judge_options})
 
 
-def _revise_tasks(
+def _update_tasks(
     run: hab.Run, attempts: Sequence[hab.Attempt], plan: Plan, changes: Changes, folder: Path
-) -> dict[str, _Revision]:
+) -> dict[str, _TaskChange]:
     old = {task_id: run.task(task_id) for task_id in dict.fromkeys(attempt.task_id for attempt in attempts)}
     if odd := [name for name, task in old.items() if task.id != name or Path(name).name != name]:
         raise hab.HabError(f"{run.path} does not hold its task {odd[0]} under that name.", "Restore the run.")
@@ -133,7 +133,7 @@ def _revise_tasks(
         if not relabelled and not changes.is_one_of_several:
             raise hab.HabError(f"No correction is about a task of {run.path}.", "Give the run that was reviewed.")
         new |= relabelled
-    return {name: _revision(old[name], task) for name, task in new.items()}
+    return {name: _compare(old[name], task) for name, task in new.items()}
 
 
 def _rebuild(old: Mapping[str, hab.Task], plan: Plan, changes: Changes, folder: Path) -> dict[str, hab.Task]:
@@ -153,14 +153,14 @@ def _rebuild(old: Mapping[str, hab.Task], plan: Plan, changes: Changes, folder: 
 
 
 def _relabel(tasks: Mapping[str, hab.Task], corrections: Sequence[Path]) -> Iterator[hab.Task]:
-    """Write anew those of the tasks that the corrections are about. What a correction means is the suite's affair."""
+    """Rewrite the tasks that the corrections apply to. The suite interprets the corrections."""
     for suite, own in split(tasks.values(), lambda task: task.suite).items():
         for case in hab.registry().suite(suite).relabel(own, corrections):
             yield hab.Task.load(write_case(case, hab.registry().renderer("harbor"), tasks[case.id].path.parent))
 
 
-def _revision(old: hab.Task, new: hab.Task) -> _Revision:
-    """Inputs that came or went are marked. An answer gets no verdict on what its agent could not have known."""
+def _compare(old: hab.Task, new: hab.Task) -> _TaskChange:
+    """Compare two versions of a task. An answer gets no verdict on inputs that its agent did not have."""
     had, has = old.inputs(), new.inputs()
     solution = b"".join(path.read_bytes() for path in (new.path / "solution").rglob("*") if path.is_file())
     obstacle, is_same = None, hab.registry().suite(new.suite).is_same_input
@@ -168,14 +168,14 @@ def _revision(old: hab.Task, new: hab.Task) -> _Revision:
         obstacle = f"The agent had another version of {listed(edited)}."
     elif needed := sorted(name for name in has.keys() - had.keys() if PurePosixPath(name).stem.encode() in solution):
         obstacle = f"The solution now names {listed(needed)}, which the agent did not have."
-    return _Revision(old, new, new.sha256(), had != has, obstacle)
+    return _TaskChange(old, new, new.sha256(), had != has, obstacle)
 
 
 class _Rescorer:
     """Copies attempts into the new run, each with a new verdict."""
 
-    def __init__(self, run: hab.Run, draft: Path, revisions: Mapping[str, _Revision], plan: Plan) -> None:
-        self._run, self._draft, self._revisions, self._plan = run, draft, revisions, plan
+    def __init__(self, run: hab.Run, draft: Path, task_changes: Mapping[str, _TaskChange], plan: Plan) -> None:
+        self._run, self._draft, self._task_changes, self._plan = run, draft, task_changes, plan
         self._providers = Providers()
         self._run_id = uuid.uuid4()
 
@@ -189,13 +189,13 @@ class _Rescorer:
 
         async with self._providers:
             with show("Rescoring", len(attempts)) as advance:
-                summary = await run_batch(attempts, work, concurrency=_AT_ONCE, budget=budget, advance=advance)
+                summary = await run_batch(attempts, work, concurrency=_CONCURRENCY, budget=budget, advance=advance)
         if len(rescored) < len(attempts):
             raise summary.fault or hab.Fault(hab.Ending.BUDGET, summary.why_unfinished)
         return [rescored[attempt.attempt_id] for attempt in attempts]
 
     async def _rescore(self, original: hab.Attempt, meter: hab_models.Meter) -> hab.Attempt:
-        revision = self._revisions[original.task_id]
+        change = self._task_changes[original.task_id]
         submission, trajectory = hab.Submission(answer=None), None
         verdict: Verdict | None = None
         try:
@@ -203,27 +203,27 @@ class _Rescorer:
         except hab.HabError as error:
             verdict = hab.Failure(hab.Ending.DAMAGED, error.cause)
             original = attrs.evolve(original, answer=None, answer_sha256=None, exchanges=None)
-        attempt = self._copy(original, trajectory, revision)
+        attempt = self._copy(original, trajectory, change)
         if original.status != "scored":
             return attempt
-        verdict = verdict or await self._verdict(revision, submission, meter)
+        verdict = verdict or await self._verdict(change, submission, meter)
         attempt = attrs.evolve(attempt, judge_usage=attempt.judge_usage + meter.usage)
-        return with_verdict(attempt, revision.new, submission, trajectory or hab.Trajectory(steps=()), verdict)
+        return with_verdict(attempt, change.new, submission, trajectory or hab.Trajectory(steps=()), verdict)
 
-    async def _verdict(self, revision: _Revision, submission: hab.Submission, meter: hab_models.Meter) -> Verdict:
-        if revision.obstacle:
-            return hab.Failure(hab.Ending.INPUTS_CHANGED, revision.obstacle)
+    async def _verdict(self, change: _TaskChange, submission: hab.Submission, meter: hab_models.Meter) -> Verdict:
+        if change.obstacle:
+            return hab.Failure(hab.Ending.INPUTS_CHANGED, change.obstacle)
         try:
-            if settings := self._plan.judge_settings(revision.new):
-                self._plan.check_address(settings, [revision.new])
+            if settings := self._plan.judge_settings(change.new):
+                self._plan.check_address(settings, [change.new])
             async with self._providers.model(settings, meter) as judge:
-                return await grade(revision.new, submission, judge)
+                return await grade(change.new, submission, judge)
         except hab.Fault as fault:
             if fault.fatal:
                 raise
             return hab.Failure(fault.kind, fault.message)
 
-    def _copy(self, original: hab.Attempt, trajectory: hab.Trajectory | None, revision: _Revision) -> hab.Attempt:
+    def _copy(self, original: hab.Attempt, trajectory: hab.Trajectory | None, change: _TaskChange) -> hab.Attempt:
         """The attempt and its files under a new id, with the new task's metadata and none of the old verdict's."""
         identity = uuid.uuid5(self._run_id, original.attempt_id)
 
@@ -242,7 +242,7 @@ class _Rescorer:
         if trajectory and original.trajectory:
             copy_images(self._run.file(original.trajectory).parent, self._draft / folder)
         stale = (*VERDICT_KEYS, *hab.registry().suite(original.suite).verdict_keys, *original.metrics)
-        old, new = revision.old.metadata, revision.new.metadata
+        old, new = change.old.metadata, change.new.metadata
         # Where the record overrode a task's key, as it does `source`, it still does.
         kept = {key: value for key, value in original.metadata.items() if key not in old or old[key] != value}
         renamed = trajectory and attrs.evolve(trajectory, id=identity.hex)
@@ -252,7 +252,7 @@ class _Rescorer:
             trace_id=str(identity),
             run_id=self._run_id.hex,
             rescored_from=original.attempt_id,
-            task_sha256=revision.sha256,
+            task_sha256=change.sha256,
             trajectory=store(TRAJECTORY, dump_json(renamed.to_atif())) if renamed else None,
             answer=carry(original.answer),
             exchanges=carry(original.exchanges),
@@ -262,7 +262,7 @@ class _Rescorer:
                 "rescored_from": original.attempt_id,
                 **new,
                 **{key: value for key, value in kept.items() if key not in stale},
-                **({"inputs_changed": True} if revision.inputs_changed else {}),
+                **({"inputs_changed": True} if change.inputs_changed else {}),
                 "attempt_id": identity.hex,
                 "run_id": self._run_id.hex,
             },

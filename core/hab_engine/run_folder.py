@@ -34,7 +34,7 @@ from hab_engine.progress import Counts, Progress
 from hab_engine.trust import SELECTION, SIGNATURE, admit, is_signed, sign
 from hab_models.settings import providers_with_own_address
 
-#: A rescored run has no plan. It has a file of this name if its original had attempts yet to try.
+#: A rescored run has no plan. It has a file of this name if its original was unfinished.
 UNFINISHED = "unfinished"
 _BUSY = "Another hab is writing this run."
 #: Smaller files are copied: they are the ones that people edit, and an edit would reach every hard link.
@@ -60,7 +60,7 @@ class RunFolder:
             refuse_existing_run(path)
             listed = (hab.Task.load(each).metadata for each in plan.task_dirs.values())
             if names_restricted(plan.choice.selection) or any(map(is_restricted, listed)):
-                make_private(path)  # Already, since the plan names the patients.
+                make_private(path)  # Before the plan is written, since it names the patients.
             folder = cls(path, plan)
             folder.update()
             (path / "attempts.jsonl").touch()
@@ -70,7 +70,7 @@ class RunFolder:
     @contextmanager
     def open(cls, path: Path, *, trust: bool = False, unused: Collection[str] = ()) -> Iterator[Self]:
         """Hold an existing run, if `admit` lets it be acted on."""
-        read_plan(path)  # Names the fault before the lock would, if this is no run.
+        read_plan(path)  # Gives a clearer error than the lock would, if this is not a run.
         for each in (path, path / "attempts.jsonl", path / "attempts"):
             if each.exists() and not os.access(each, os.W_OK):
                 fix = f"Make the run writable (`chmod -R u+w {shlex.quote(str(path))}`), or resume a copy of it."
@@ -90,7 +90,7 @@ class RunFolder:
         stored = {"format": upgrade.FORMAT, **to_json(attrs.evolve(self.plan, agents=agents))}
         for agent in stored["agents"]:
             del agent["run"], agent["factory"]
-        # Options that hold a key are refused. Redacting the rest could only spoil a name that `resume` needs.
+        # Options are not redacted: those with a key are refused, and `resume` needs the rest unchanged.
         stored["metadata"] = hab.redact(stored["metadata"])
         is_own = stored.pop("is_own")
         stored[SIGNATURE] = sign(stored, self.path) if is_own else None
@@ -125,12 +125,12 @@ class RunFolder:
             make_private(self.path)
 
     def keep(self, *tasks: hab.Task) -> None:
-        """Add tasks to the run. One that hab did not build may be huge or credentialed, so it stays where it is."""
+        """Add tasks to the run. A task that hab did not build may be huge or credentialed, so it is not copied."""
         self._protect(tasks)
         hashes = {}
         for task in tasks:
             if (copy := self.path / "tasks" / task.id).name != task.id or task.id.startswith("."):
-                raise hab.HabError(f"{task.id!r} cannot name a task's folder.", f"Mend the id in {task.path}.")
+                raise hab.HabError(f"{task.id!r} cannot name a task's folder.", f"Fix the id in {task.path}.")
             if task.path == copy.absolute():
                 if not is_restricted(task.metadata):
                     _share_large_files(copy)
@@ -145,7 +145,7 @@ class RunFolder:
 
 
 def read_plan(path: Path) -> Plan:
-    """The plan as data. Whatever acts on it first passes it to `admit`."""
+    """The plan as data. Pass it to `admit` before acting on it."""
     file = path / "run.json"
     if not file.is_file():
         raise hab.HabError(f"{path} has no run.json.", "Give a folder that `hab run` wrote.")
@@ -175,7 +175,7 @@ def read_progress(path: Path, attempts: Iterable[hab.Attempt] | None = None) -> 
 
 
 def has_untried(path: Path, attempts: Sequence[hab.Attempt]) -> bool:
-    """Whether the run is short of its plan by attempts of which its ledger shows nothing."""
+    """Whether the run is unfinished and has slots with no line in the ledger."""
     done, planned, _ = read_progress(path, attempts) or (0, 0, False)
     return done < planned and not set(map(Slot.of, attempts)).issuperset(read_plan(path).slots())
 
@@ -199,7 +199,7 @@ def _share_large_files(folder: Path) -> None:
     for path in [each for each in folder.rglob("*") if each.is_file() and each.stat().st_size >= _LINK_FROM_BYTES]:
         with path.open("rb") as file:
             shared = store / hashlib.file_digest(file, "sha256").hexdigest()
-        # Across file systems there are no links, and the run's own copy stands.
+        # Across file systems there are no links, so the run keeps its own copy.
         with suppress(OSError):
             if shared.exists() and filecmp.cmp(shared, path, shallow=False):
                 link = folder.with_name(".hab-link")

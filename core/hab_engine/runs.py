@@ -1,4 +1,4 @@
-"""A run from start to end: preparing its folder, and then making what attempts it lacks."""
+"""A run from start to end: preparing its folder, and then making the attempts that it lacks."""
 
 import asyncio
 import itertools
@@ -50,7 +50,7 @@ def start(options: hab.RunOptions, watcher: Watcher, serve: Serve | None = None)
         try:
             _prepare(folder, watcher)
         except (hab.HabError, hab.Fault):
-            # Nothing has run, so the same command should work once the cause is mended.
+            # Nothing has run, so the same command should work once the cause is fixed.
             for path in folder.path.iterdir():
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
             if not existed:
@@ -106,7 +106,7 @@ def resume(path: Path, options: hab.RunOptions, watcher: Watcher, serve: Serve |
 def _new_agents(
     plan: Plan, existing: Sequence[Agent], agents: Sequence[Agent], options: hab.RunOptions, staging: Path
 ) -> tuple[Agent, ...]:
-    """Files are kept first, since their content is what tells variants apart."""
+    """Option files are copied first, since their content distinguishes variants."""
     for agent in agents:
         _declare_key(agent.settings)
     _declare_key(lambda: hab_models.resolve(plan.judge or DEFAULT_JUDGE, plan.judge_options))
@@ -118,7 +118,7 @@ def _new_agents(
 
 
 def _declare_key(settings: Callable[[], hab.ModelSettings | None]) -> None:
-    """Have `redact` know a model's key, whatever its variable is called. `check_plan` tells of any fault."""
+    """Register a model's key with `redact`, whatever its variable is called. `check_plan` reports any error."""
     with suppress(hab.HabError):
         if found := settings():
             hab_models.require_key(found)

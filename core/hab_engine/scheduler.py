@@ -29,7 +29,7 @@ class Scheduler:
         self._plan, self._progress = session.plan, session.progress
         self._pool = Pool(session.budget, self._expected_cost, self._has_capacity)
         self._guesses = {agent.key: self._guess_cost(agent) for agent in self._plan.agents}
-        #: When each agent's errors since its last success ended.
+        #: The times of each agent's errors since its last success.
         self._errors: defaultdict[str, list[float]] = defaultdict(list)
         #: The agents that get no more attempts, and why.
         self._broken: dict[str, str] = {}
@@ -81,7 +81,7 @@ class Scheduler:
         return (counts.usage.cost_usd or 0.0) / counts.scored if counts.scored else self._guesses[slot.agent]
 
     def _guess_cost(self, agent: Agent) -> float:
-        """Until one of its attempts has been scored, each is taken to cost as much as a million input tokens."""
+        """Until the agent has a scored attempt, assume that an attempt costs as much as a million input tokens."""
         prices = agent.prices() if self._plan.max_cost else None
         return min(prices[0], self._plan.attempt_max_cost or math.inf) if prices else 0.0
 
@@ -126,7 +126,7 @@ class Scheduler:
             if attempt.error and attempt.error.kind == hab.Ending.DIVERGED:
                 continue  # That is a fault of one parent, and not of the agent.
             (errors := self._errors[agent]).append(time.monotonic())
-            # Attempts that one outage ended together say nothing of the agent, until a later one fails too.
+            # One outage can end many attempts at once, so an attempt that began after it must fail too.
             if attempt.error and len(errors) >= _ERRORS_IN_A_ROW and began_at > errors[0]:
                 self._broken[agent] = (
                     f"{agent} had {_ERRORS_IN_A_ROW} errors in a row. The last: {attempt.error.message}"

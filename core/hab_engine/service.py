@@ -85,7 +85,7 @@ async def serve(
 
 
 def _ending(error: BaseException) -> str:
-    """Only a passing fault is retried. Any other, such as a filter's, may follow from what the agent asked."""
+    """Only a transient fault is retried. Any other, such as a filter's, may follow from what the agent asked."""
     if not isinstance(error, hab.Fault):
         return hab.Ending.SERVICE if isinstance(error, OSError) else hab.Ending.BUG
     if error.fatal or fault_handling(error.kind) is Handling.RETRIED:

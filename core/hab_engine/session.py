@@ -15,7 +15,7 @@ from hab_engine.attempt_folder import AttemptFolder
 from hab_engine.clock import AgentClock
 from hab_engine.delivery import DeliveryQueue
 from hab_engine.grading import Providers
-from hab_engine.host_load import Pulse
+from hab_engine.host_load import LoopTimer
 from hab_engine.meters import FULL_DISK, BillingMeter, disk_fault
 from hab_engine.plan import Plan, Slot
 from hab_engine.progress import Progress
@@ -25,7 +25,7 @@ from hab_models.budget import Budget
 
 
 class Session:
-    """An open run. Leaving it waits for deliveries. `halted_by` is the first fault that would meet every attempt."""
+    """An open run. Leaving it waits for deliveries. `halted_by` is the first fault that would hit every attempt."""
 
     def __init__(self, folder: RunFolder, *, deliver: bool = True) -> None:
         self.folder = folder
@@ -39,13 +39,13 @@ class Session:
         self.writing = asyncio.Lock()
         self.halted_by: hab.Fault | None = None
         self.is_interrupted = False
-        #: Why the run ended with work left, if something made it.
+        #: Why the run ended with work left, if it did.
         self.stopped_by: str | None = None
         self._delivers = deliver
         self._stack = AsyncExitStack()
         self._interruptible: set[asyncio.Future[Any]] = set()
         self._clocks: set[AgentClock] = set()
-        self._pulse = Pulse()
+        self._loop_timer = LoopTimer()
 
     @property
     def plan(self) -> Plan:
@@ -73,7 +73,7 @@ class Session:
         self._deliver(attempt)
 
     def _deliver(self, attempt: hab.Attempt) -> None:
-        """Copies and probes would flood a project, so they wait for `hab push`."""
+        """Replays and rollouts would flood a project, so they wait for `hab push`."""
         if not attempt.lineage or attempt.lineage.kind not in ("replay", "rollout"):
             self.deliveries.send(attempt)
 
@@ -100,7 +100,7 @@ class Session:
         return read_parents(self.folder.run)
 
     def failure(self, error: Exception, default_kind: hab.Ending) -> hab.Failure:
-        """What the ledger says of an exception. A fatal one also halts the run."""
+        """An exception as a ledger's error. A fatal fault also halts the run."""
         if isinstance(error, OSError) and error.errno in FULL_DISK:
             error = disk_fault(error)
         if not isinstance(error, hab.Fault):
@@ -113,7 +113,7 @@ class Session:
     def watching_load(self, clock: AgentClock) -> Iterator[None]:
         self._clocks.add(clock)
         try:
-            with self._pulse.following(clock.host):
+            with self._loop_timer.following(clock.host):
                 yield
         finally:
             self._clocks.discard(clock)

@@ -1,7 +1,7 @@
-"""Telling the user's own runs from others', and what another's asks of this machine.
+"""Distinguishing the user's own runs from untrusted ones, and listing what an untrusted run would do on this machine.
 
-A run's maker signs it with a key that is the user's alone. Any other run may have only the settings that are known
-here to reach nothing, so a setting that is added later is refused until it is listed.
+hab signs a run with the user's private key. An unsigned run may have only the settings that are listed here as
+harmless, so a setting that is added later is refused until it is listed.
 """
 
 import hmac
@@ -26,7 +26,7 @@ from hab.terminal import one_line, say
 from hab_engine.plan import Agent, Plan
 
 SIGNATURE = "signature"
-#: The parts of a plan that a command may have no use for. A model's option is a part too, by its name.
+#: The parts of a plan that a command may not use. A model's option is a part too, by its name.
 AGENTS, JUDGE, SANDBOX, TASKS = "<agents>", "<judge>", "<sandbox>", "<tasks>"
 SELECTION = SOURCES, INDEX, SUITE_OPTIONS = "<sources>", "<index>", "<suite options>"
 
@@ -45,9 +45,9 @@ _DOCKERFILE_LINE = re.compile(
     rf"FROM python:[\w.-]+|WORKDIR {_PATH}|RUN mkdir -p( {_PATH})+|(ADD|COPY) (data\.tar|\.) {_PATH}"
     r"|RUN tar -xf /tmp/data\.tar -C /workspace/data && rm /tmp/data\.tar|"
 )
-_LONGEST_SHOWN = 300
+_MAX_SHOWN_CHARS = 300
 
-#: Each is the part of the plan that asks, and what it asks.
+#: Pairs of a part of the plan and what it would do.
 type _Requests = Iterator[tuple[str, str]]
 
 
@@ -77,7 +77,7 @@ def admit(plan: Plan, run: Path, *, trust: bool = False, unused: Collection[str]
         requests = list(_links_out(run, skipped=(plan.runner, ROLLOUTS)))
     else:
         requests = list(_links_out(run)) or list(_requests(plan, run))
-    if asked := [one_line(text)[:_LONGEST_SHOWN] for part, text in dict.fromkeys(requests) if part not in unused]:
+    if asked := [one_line(text)[:_MAX_SHOWN_CHARS] for part, text in dict.fromkeys(requests) if part not in unused]:
         listing = "".join(f"\n  {text}" for text in asked)
         if not trust:
             raise Untrusted(
@@ -96,14 +96,14 @@ def _holds_its_tasks(plan: Plan, run: Path) -> bool:
 
 
 def _key() -> bytes:
-    """It is not in the cache, which may be shared or cleared."""
+    """The key is not kept in the cache, which may be shared or cleared."""
     file = platformdirs.user_state_path("hab") / "signing-key"
     if not file.exists():
         file.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=file.parent, buffering=0) as draft, suppress(FileExistsError):
             draft.write(secrets.token_hex().encode())
             os.fsync(draft.fileno())
-            file.hardlink_to(draft.name)  # Of two processes that begin together, the first holds.
+            file.hardlink_to(draft.name)  # If two processes race, the first key wins.
     return file.read_bytes()
 
 
@@ -159,7 +159,7 @@ def _is_plain_harness(name: str) -> bool:
             return hab.registry().harness(name).is_metered
         if ":" not in name:
             return bool(hab.registry().harness_class(name).is_metered)
-    return ":" not in name  # It is not installed, so only the caller's own class can stand for it.
+    return ":" not in name  # It is not installed, so it can only be a class that the caller passes.
 
 
 def _of_selection(plan: Plan) -> _Requests:

@@ -1,4 +1,4 @@
-"""The agents of a run. Each is a named variant: a harness, a model, their options and an instruction."""
+"""Expanding the flags into the agents of a run, and giving each a unique name."""
 
 import hashlib
 import itertools
@@ -16,7 +16,7 @@ from hab_engine.building import read_instruction
 from hab_engine.notices import warn
 from hab_engine.plan import CONNECTION, Agent, Instruction
 
-_MOST_VARIANTS = 1000
+_MAX_VARIANTS = 1000
 
 
 def listed_agents(listed: Sequence[hab.Json]) -> list[Agent]:
@@ -38,8 +38,8 @@ def sweep(bases: Sequence[Agent], given: hab.RunOptions) -> list[Agent]:
     if not bases:
         raise hab.HabError("Say which agent to run.", "Add --harness pi, or another that `hab plugins` lists.")
     instructions: list[Instruction | None] = [_instruction(path, given.instruction) for path in given.instruction]
-    if len(bases) * len(given.options) * len(given.model or [1]) * len(instructions or [1]) > _MOST_VARIANTS:
-        raise hab.HabError(f"That makes over {_MOST_VARIANTS:,} variants.", "Sweep over fewer values.")
+    if len(bases) * len(given.options) * len(given.model or [1]) * len(instructions or [1]) > _MAX_VARIANTS:
+        raise hab.HabError(f"That makes over {_MAX_VARIANTS:,} variants.", "Sweep over fewer values.")
     agents, default = [], None
     for base, options in itertools.product(bases, given.options):
         # An option goes to the harnesses that take it. One that none takes goes to all, which refuse it.
@@ -102,7 +102,7 @@ def _with_options(agent: Agent, options: hab.Json) -> Agent:
 
 
 def with_model(agent: Agent, model: str | None) -> Agent:
-    """A variant that a run already has lends another model neither its price nor, across providers, its address."""
+    """When a stored agent gets another model, it loses its price and, if the provider differs, its address."""
     if not agent.run.is_absolute() or agent.model in (None, model):
         return attrs.evolve(agent, model=model)
     is_same_provider = str(agent.model).partition("/")[0] == str(model).partition("/")[0]
@@ -123,12 +123,12 @@ def _with_harness(bases: Sequence[Agent], harness: str | type[hab.Harness]) -> l
 
 def _checked(harness: type[hab.Harness]) -> type[hab.Harness]:
     if hab.Harness not in harness.__mro__ or not isinstance(getattr(harness, "name", None), str):
-        raise hab.HabError(f"{harness.__name__} is no harness.", 'Subclass hab.Harness, and set name = "my-agent".')
+        raise hab.HabError(f"{harness.__name__} is not a harness.", 'Subclass hab.Harness, and set name = "my-agent".')
     try:
         installed = hab.registry().harness_class(harness.name)
     except hab.HabError:
         installed = harness
     if installed is not harness:
-        cause = f"An installed harness has the name {harness.name}, so their attempts could not be told apart."
+        cause = f"An installed harness has the name {harness.name}, so their attempts could not be distinguished."
         raise hab.HabError(cause, f"Give {harness.__name__} a name of its own.")
     return harness

@@ -16,14 +16,14 @@ class Watcher:
         """The plan has been checked, and nothing is written yet. Raise `HabError` to call the run off."""
 
     def progress(self, label: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
-        """Surrounds long preparation, and yields a function that adds to the work done."""
+        """Wraps a long preparation step, and yields a function that advances it."""
         return no_progress(label, total)
 
     def opened(self, session: Session) -> None:
         """The run's event loop has begun, and this is called on it. `session.interrupt` stops the run."""
 
     def running(self, session: Session) -> AbstractContextManager[object]:
-        """Surrounds the making of attempts."""
+        """Wraps the time in which attempts run."""
         return nullcontext()
 
     def finished(self, attempt: hab.Attempt) -> None:

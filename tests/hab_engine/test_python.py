@@ -41,7 +41,7 @@ class Echo(hab.Harness):
         ({"harnes": "nop"}, "Did you mean harness"),
         ({"harness": "nopp"}, "Did you mean nop"),
         ({"harness": Nop()}, "harness cannot be"),
-        ({"harness": dict}, "dict is no harness"),
+        ({"harness": dict}, "dict is not a harness"),
         ({"harness": type("Mine", (Nop,), {})}, "a name of its own"),
         ({"harness": "nop", "attempts": 0}, "attempts cannot be 0"),
         ({"harness": "nop", "max_cost": float("nan")}, "max_cost cannot be nan"),

@@ -130,7 +130,7 @@ class Run:
 
     def attempts(self) -> Iterator[Attempt]:
         """Every finished attempt, failed and retried ones included, oldest first."""
-        from pydantic_core import from_json  # It shares the keys that every line repeats, which halves the time.
+        from pydantic_core import from_json  # It interns the keys that every line repeats, which halves the time.
 
         ledger, upgrader = self.path / "attempts.jsonl", upgrade.RunUpgrade(self.path)
         for number, line in enumerate(read_log(ledger, loads=from_json), 1):
@@ -151,10 +151,12 @@ class Run:
         append_json(self.path / "attempts.jsonl", attempt.to_json(), sync=True)
 
     def task(self, task_id: str) -> Task:
-        """The run's own copy of a task, or what it noted of one that ran in place."""
+        """The run's own copy of a task, or its stored description of a task that ran in place."""
         folder, note = self.path / "tasks" / task_id, self.path / "tasks" / f"{task_id}.json"
         if folder.name != task_id or task_id.startswith("."):
-            raise HabError(f"{self.path} names the task {task_id!r}, which is no folder inside it.", "Restore the run.")
+            raise HabError(
+                f"{self.path} names the task {task_id!r}, which is not a folder inside it.", "Restore the run."
+            )
         if not note.is_file():
             for path in (folder / "task.toml", *folder.rglob("*")) if folder.is_dir() else ():
                 if path.name == "task.toml" or path.is_symlink():
@@ -162,7 +164,8 @@ class Run:
             self._allow_data(task_id)
             return Task.load(folder)
         try:
-            return attrs.evolve(load_json(note.read_bytes(), Task), in_place=True)
+            task = load_json(note.read_bytes(), Task)
+            return attrs.evolve(task, in_place=True, metadata=upgrade.task_metadata(task.metadata))
         except ValueError as error:
             raise HabError(f"{note} is damaged ({error}).", "Restore it.") from error
 
@@ -178,7 +181,7 @@ class Run:
 
     def submission(self, attempt: Attempt) -> Submission:
         """What the attempt left, ready to be scored or explained again."""
-        answer, exchanges = (self._whole(attempt, name) for name in ("answer", "exchanges"))
+        answer, exchanges = (self._read_verified(attempt, name) for name in ("answer", "exchanges"))
         try:
             calls = tuple(load_json(line, Exchange) for line in (exchanges or b"").splitlines())
         except ValueError as error:
@@ -200,13 +203,13 @@ class Run:
         append_json(self._receipts(destination), {"attempt_id": attempt.attempt_id})
 
     def _allow_data(self, task_id: str) -> None:
-        """Only a task that hab built is here. A foreign one may hold anything, a real key included."""
+        """Exempt a built task's data from redaction. A third party's task is not exempt: it may hold a real key."""
         folder = self.path / "tasks" / task_id
         allow_task_data(
             path for part in ("environment", "tests") for path in folder.glob(f"{part}/*") if path.is_file()
         )
 
-    def _whole(self, attempt: Attempt, field: str) -> bytes | None:
+    def _read_verified(self, attempt: Attempt, field: str) -> bytes | None:
         name, sha256 = getattr(attempt, field), getattr(attempt, f"{field}_sha256")
         data = self.file(name).read_bytes() if name else None
         if name and sha256 not in (None, hashlib.sha256(data or b"").hexdigest()):
@@ -217,10 +220,10 @@ class Run:
         return self.path / "delivered" / f"{destination}.jsonl"
 
     def file(self, name: str) -> Path:
-        """A file that the ledger names. A run may come from a stranger, so a name that leads out of it is refused."""
+        """A file that the ledger names. A run may be untrusted, so a path that leads out of it is refused."""
         path = self.path / name
         if not path.resolve().is_relative_to(self.path.resolve()) or not path.is_file():
-            raise HabError(f"{self.path} names {name}, which is no file inside it.", "Copy the run's whole folder.")
+            raise HabError(f"{self.path} names {name}, which is not a file inside it.", "Copy the run's whole folder.")
         return path
 
 

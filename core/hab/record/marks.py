@@ -39,7 +39,7 @@ def read_marks(run: hab.Run, attempt_id: str) -> tuple[Mark, ...]:
     try:
         stored = load_json(run.file(f"{FOLDER}/{path.name}").read_bytes(), _MarkFile)
     except ValueError as error:
-        raise hab.HabError(f"{path} is damaged ({error}).", "Mend it, or delete it and its marks.") from error
+        raise hab.HabError(f"{path} is damaged ({error}).", "Fix it, or delete it and its marks.") from error
     check_format({"format": stored.format}, path, _FORMAT)
     return stored.marks
 
@@ -53,7 +53,7 @@ def store_mark(run: hab.Run, attempt_id: str, mark: Mark) -> None:
     if len(mark.note) > MOST_NOTE_CHARS:
         raise hab.HabError(f"A note holds at most {MOST_NOTE_CHARS:,} characters.", "Shorten it.")
     path = _path(run, attempt_id)
-    if path.parent.is_symlink():  # A run may come from a stranger.
+    if path.parent.is_symlink():  # A run may be untrusted.
         raise hab.HabError(f"{path.parent} is a link, and nothing is written through one.", "Make it a folder.")
     path.parent.mkdir(exist_ok=True)
     with lock_folder(path.parent, "Another mark is being saved."):

@@ -27,7 +27,7 @@ class Entry:
 
     run: hab.Run
     attempt: hab.Attempt
-    #: `read` and `scan_named` tell it apart from the others that they read.
+    #: `read` and `scan_named` give it a name that distinguishes it from the others.
     agent: Variant = field(default=Factory(lambda self: self.attempt.agent, takes_self=True), kw_only=True)
     #: Whether it has no verdict, and a retry has taken its place. Only `read` and `read_apart` know.
     is_replaced: bool = field(default=False, kw_only=True)
@@ -43,7 +43,7 @@ class Entry:
         return self.attempt.rescored_from or self.attempt.attempt_id
 
     def values(self, key: str) -> tuple[Value, ...]:
-        """What `key` says of the attempt: one value, or each of a list. Nothing is `(None,)`."""
+        """The attempt's value for `key`, or each item of a list. A missing value gives `(None,)`."""
         if key in _FIELDS:
             value = getattr(self.attempt, key)
         elif key in LABEL_KEYS:
@@ -99,7 +99,7 @@ def scan(runs: Iterable[hab.Run]) -> Iterator[Entry]:
 
 
 def scan_named(runs: Sequence[hab.Run]) -> Iterator[Entry]:
-    """As `scan`, after a first pass in which the variants are told apart."""
+    """As `scan`, after a first pass that names the variants."""
     names = VariantNames((run, attempt) for run in runs for attempt in run.attempts())
     return (Entry(run, attempt, agent=names.of(run, attempt)) for run in runs for attempt in run.attempts())
 
@@ -114,10 +114,10 @@ def read_apart(*sets: Iterable[hab.Run]) -> list[list[Entry]]:
     """The attempts of each set of runs, with variants that are named alike only if they are alike."""
     lines = [[(run, attempt) for run in runs for attempt in run.attempts()] for runs in sets]
     names = VariantNames(itertools.chain(*lines))
-    return [_once(Entry(run, attempt, agent=names.of(run, attempt)) for run, attempt in own) for own in lines]
+    return [_deduplicated(Entry(run, attempt, agent=names.of(run, attempt)) for run, attempt in own) for own in lines]
 
 
-def _once(entries: Iterable[Entry]) -> list[Entry]:
+def _deduplicated(entries: Iterable[Entry]) -> list[Entry]:
     originals: dict[str, Entry] = {}
     for entry in entries:
         first = originals.setdefault(entry.original_id, entry)
@@ -130,7 +130,7 @@ def _once(entries: Iterable[Entry]) -> list[Entry]:
 
 
 def _mark_replaced(entries: list[Entry]) -> list[Entry]:
-    """Of the attempts at one slot, the scored one stands, or else the last."""
+    """Mark the unscored attempts of a slot as replaced, except the last one if none was scored."""
 
     def slot(entry: Entry) -> Hashable:
         attempt = entry.attempt
@@ -146,7 +146,7 @@ def _mark_replaced(entries: list[Entry]) -> list[Entry]:
 
 
 def narrow(entries: list[Entry], where: Mapping[str, str]) -> list[Entry]:
-    """Those that match `where`. A filter that leaves nothing is refused, as it is most likely a slip."""
+    """The entries that match `where`. A filter that matches nothing is an error, as it is probably a typo."""
     for key, pattern in where.items():
         require_key(entries, key)
         if entries:
@@ -162,7 +162,7 @@ def require_key(entries: Sequence[Entry], key: str) -> None:
 
 
 def require_match(entries: Iterable[Entry], key: str, *patterns: str, called: str = "") -> None:
-    """Refuse patterns of which none fits any attempt. `called` is the key's name in the message."""
+    """Raise `HabError` if no pattern matches any attempt. `called` is the key's name in the message."""
     known: set[str] = set()
     for entry in entries:
         if entry.matches(key, *patterns):
@@ -181,7 +181,7 @@ def split[T, K: Hashable](items: Iterable[T], key: Callable[[T], K]) -> dict[K, 
 
 
 def spell(value: Value) -> str:
-    """A value as a filter names it."""
+    """A value as it is written in a filter."""
     return "none" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
