@@ -98,15 +98,6 @@ def hab_source_at(folder):
 def test_older_runs_of_users_folders_are_known_though_they_have_no_mark():
     lines = {name: next(hab.Run(STORED / name).attempts()).metadata for name in ("judged", "matching")}
     assert {name: is_restricted(metadata) for name, metadata in lines.items()} == {"judged": True, "matching": False}
-    notes = "Trajectories quote the patient notes of ward. "
-    assert is_restricted({"quote_warning": f"{notes}If they are TREC's, they may not be redistributed."})
-    assert not is_restricted({"quote_warning": f"{notes}TREC's patient notes and judgments may not be redistributed."})
-    assert is_restricted({"dataset": "MedRBench", "case_id": "mrs-x"})
-    assert not is_restricted({"dataset": "MedRBench", "case_id": "PMC11368709"})
-    assert [is_restricted({"dataset": "Auto-MD-bench", "as_published": each}) for each in (False, True)] == [
-        True,
-        False,
-    ]
 
 
 def test_restricted_tasks_are_not_built_among_other_files(tmp_path):

@@ -78,7 +78,7 @@ class Task:
         try:
             config = tomllib.loads(read_text(path / "task.toml"))
         except tomllib.TOMLDecodeError as error:
-            raise HabError(f"{path / 'task.toml'} is not valid TOML: {error}.", "Mend or rebuild it.") from error
+            raise HabError(f"{path / 'task.toml'} is not valid TOML: {error}.", "Fix or rebuild it.") from error
         metadata = dict(config.get("metadata", {}))
         ours = metadata.pop("hab", {})
         return cls(

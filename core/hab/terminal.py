@@ -1,5 +1,6 @@
 """Terminal output that escapes control characters in text from a model, a record or a user."""
 
+import logging
 import math
 import re
 import sys
@@ -24,6 +25,11 @@ def printable(text: str) -> str:
 def one_line(text: str) -> str:
     """`printable` text with no line break or tab."""
     return printable(text).replace("\n", " ").replace("\t", " ")
+
+
+def warn(text: str) -> None:
+    """Warn through the logger `hab`, which writes to standard error by default. For code that has no terminal."""
+    logging.getLogger("hab").warning(printable(redact(text)))
 
 
 def listed(names: Sequence[str]) -> str:

@@ -8,10 +8,10 @@ from contextlib import AsyncExitStack, suppress
 import hab
 import hab_models
 from hab.endings import Handling
-from hab_engine.agent_phase import AgentPhase
+from hab_engine.agent.meters import BillingMeter, disk_fault
+from hab_engine.agent.phase import AgentPhase
 from hab_engine.attempt_folder import AttemptFolder, Outcome, Start
 from hab_engine.grading import grade
-from hab_engine.meters import BillingMeter, disk_fault
 from hab_engine.plan import Slot
 from hab_engine.recording import Verdict, ledger_row, store_trajectory
 from hab_engine.replay.parents import check_same_ending, check_same_score

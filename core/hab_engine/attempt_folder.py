@@ -17,8 +17,8 @@ from hab.record.history import IMAGES, compact
 from hab.record.journal import Contents, Journal
 from hab.record.lineage import OwnSteps
 from hab.record.variants import Revision, address_hash
+from hab.terminal import warn
 from hab_engine.harness_code import code_hash
-from hab_engine.notices import warn
 from hab_engine.plan import Agent, Slot
 
 type Payer = Literal["agent", "judge"]

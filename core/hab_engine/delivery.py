@@ -14,7 +14,7 @@ import hab
 from hab.endings import Handling
 from hab.files import lock_folder
 from hab.privacy import is_withheld
-from hab_engine.notices import warn
+from hab.terminal import warn
 
 #: After this many failures in a row, or one hang, the end of a run stops waiting for a sink.
 _GIVE_UP_AFTER = 3

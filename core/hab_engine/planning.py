@@ -1,36 +1,26 @@
-"""From a user's flags and job file to a plan, and refusing one that cannot work before any work is done."""
+"""From a user's flags and job file to a plan."""
 
-import json
 import os
-import re
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import attrs
 
 import hab
-import hab_models
 from hab.api import names_for
 from hab.cli import Choice
 from hab.files import dump_json
-from hab.privacy import is_restricted, unnamed_model
 from hab.record.metadata import user_key, user_metadata
 from hab.record.query import installed_suite
-from hab_engine.building import names_restricted
-from hab_engine.notices import warn
-from hab_engine.open_files import make_room
+from hab.terminal import warn
 from hab_engine.plan import Plan
-from hab_engine.variants import listed_agents, sweep
+from hab_engine.sweeps import listed_agents, sweep
 
 #: How often a run that samples to a quota tries one task, unless told.
 _QUOTA_ATTEMPTS = 100
 _FROM_JOB_FILE = ("attempts", "concurrency", "retries", "time_limit")
 _ON_A_CLUSTER = 32
-_KEY_OPTION = re.compile(r"(api.?key|(^|auth.|access.)token|password)$", re.IGNORECASE)
-#: In a tool's own settings, a key's place may hold the name of a variable, or a short placeholder.
-_NO_KEY = re.compile(r"[A-Z][A-Z0-9]*(_[A-Z0-9]+)+|.{0,7}")
 
 
 def read_job_file(path: Path | None) -> hab.Json:
@@ -114,62 +104,3 @@ def _anchored(choice: Choice) -> Choice:
     sources = tuple(s if s in named or not Path(s).exists() else str(Path(s).absolute()) for s in selection.sources)
     index = selection.index and selection.index.absolute()
     return attrs.evolve(choice, selection=attrs.evolve(selection, sources=sources, index=index))
-
-
-def check_plan(plan: Plan, tasks: Sequence[hab.Task] = (), *, needs_keys: bool = True) -> hab.SandboxSettings:
-    """Raise `HabError` for an unfit model, key, budget, sandbox or concurrency. Returns the sandbox to use."""
-    make_room(plan)
-    for options in (plan.judge_options, plan.sandbox.options, *(agent.options for agent in plan.agents)):
-        _refuse_keys(options)
-    if any(agent.instruction for agent in plan.agents) and (foreign := [task for task in tasks if task.in_place]):
-        raise hab.HabError(f"{foreign[0].id} runs in place, with its own instruction.", "Leave out --instruction.")
-    if any(agent.has_default_model for agent in plan.agents) and (
-        names_restricted(plan.choice.selection) or any(is_restricted(task.metadata) for task in tasks)
-    ):
-        raise unnamed_model()
-    judges = {repr(settings): settings for settings in map(plan.judge_settings, tasks) if settings}
-    agents = [(agent, agent.settings()) for agent in plan.agents]
-    live = {branch.agent for branch in plan.branches if branch.step} if plan.branches else {a.key for a in plan.agents}
-    called = [settings for agent, settings in agents if settings and agent.key in live]
-    for settings in (*called, *(judges.values() if live or not plan.branches else ())):
-        plan.check_address(settings, tasks)
-        if needs_keys:
-            hab_models.require_key(settings)
-        is_judge = repr(settings) in judges
-        is_limited = plan.max_cost is not None or (plan.attempt_max_cost is not None and not is_judge)
-        if is_limited and hab_models.cost(settings, hab.Usage(1, 1)) is None:
-            flag = "--judge-option" if is_judge else "--option"
-            raise hab.HabError(
-                f"The price of {settings.id} is unknown, so a cost limit cannot hold.",
-                f"""Give it in dollars a million tokens: {flag} 'price={{"input": 3, "output": 15}}'.""",
-            )
-    sandbox = hab.registry().runner(plan.runner).choose_sandbox(plan.sandbox.name or None, plan.sandbox.options, tasks)
-    for agent, model in agents:
-        harness = agent.new_harness()
-        harness.check(sandbox.name, model)
-        if not harness.is_metered and (plan.max_cost or plan.attempt_max_cost or plan.attempt_max_tokens):
-            raise hab.HabError(
-                f"{agent.harness} calls its provider directly, so no cost or token limit can stop it.",
-                "Leave the limit out, and set one with the provider.",
-            )
-    return sandbox
-
-
-def _refuse_keys(options: hab.Json) -> None:
-    """Options are stored in `run.json`, and on the command line every user of the machine can read them."""
-    for name, value in options.items():
-        if _is_literal_key(name, value) or hab.redact(value) != value:
-            raise hab.HabError(
-                f"The option {name} holds a key, which would be stored with the run.",
-                "Keep the key in an environment variable. In a header, write '${VARIABLE}' in single quotes.",
-            )
-
-
-def _is_literal_key(name: str, value: object) -> bool:
-    """Also inside an object, such as `extra_body`, which a flag gives as JSON text."""
-    if isinstance(value, str) and value.lstrip().startswith("{"):
-        with suppress(ValueError):
-            value = json.loads(value)
-    if isinstance(value, dict):
-        return any(_is_literal_key(str(key), each) for key, each in value.items() if not _NO_KEY.fullmatch(str(each)))
-    return bool(_KEY_OPTION.search(name)) and isinstance(value, str) and not re.search(r"^\$|\$\{", value)

@@ -15,8 +15,8 @@ from hab.files import dump_json, write_atomic
 from hab.record import labels
 from hab.record.atif import iso_time
 from hab.record.derivation import derive
+from hab.terminal import warn
 from hab_engine.attempt_folder import ANSWER, EXCHANGES, JOURNAL, TRAJECTORY, AttemptFolder, Outcome
-from hab_engine.notices import warn
 from hab_engine.session import Session
 
 type Verdict = hab.Score | hab.Failure

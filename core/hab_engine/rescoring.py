@@ -16,12 +16,11 @@ from hab.files import append_json, build_folder, dump_json, make_private, refuse
 from hab.privacy import is_restricted
 from hab.record.metadata import VERDICT_KEYS
 from hab.record.query import split
-from hab.terminal import count, listed
+from hab.terminal import count, listed, warn
 from hab_engine import trust
 from hab_engine.attempt_folder import TRAJECTORY, copy_images
 from hab_engine.building import ShowProgress, build_tasks, no_progress, write_case
 from hab_engine.grading import Providers, grade
-from hab_engine.notices import warn
 from hab_engine.plan import Plan
 from hab_engine.recording import Verdict, with_verdict
 from hab_engine.run_folder import UNFINISHED, has_untried, read_plan

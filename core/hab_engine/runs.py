@@ -13,16 +13,17 @@ import attrs
 
 import hab
 import hab_models
+from hab.terminal import warn
 from hab_engine.attempt import recover
+from hab_engine.checks import check_plan
 from hab_engine.delivery import check_sinks
-from hab_engine.notices import warn
 from hab_engine.option_files import check_files, copy_files, keep_files
 from hab_engine.plan import Agent, Plan
-from hab_engine.planning import check_plan, make_plan, plan_settings, read_job_file, ready_tasks
+from hab_engine.planning import make_plan, plan_settings, read_job_file, ready_tasks
 from hab_engine.run_folder import RunFolder, refuse_existing_run
 from hab_engine.scheduler import Scheduler
 from hab_engine.session import Session
-from hab_engine.variants import name_new, sweep
+from hab_engine.sweeps import name_new, sweep
 from hab_engine.watcher import Watcher
 from hab_models.judging import DEFAULT_JUDGE
 

@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 
 import hab
 from hab.endings import Handling
+from hab_engine.agent.meters import disk_fault
 from hab_engine.attempt import regrade, run_attempt
-from hab_engine.meters import disk_fault
 from hab_engine.plan import Agent, Branch, Slot
 from hab_engine.session import Session
 from hab_models.batch import Pool

@@ -11,12 +11,12 @@ import attrs
 import hab
 import hab_models
 from hab.record.query import Entry
+from hab_engine.agent.clock import AgentClock
+from hab_engine.agent.host_load import LoopTimer
+from hab_engine.agent.meters import FULL_DISK, BillingMeter, disk_fault
 from hab_engine.attempt_folder import AttemptFolder
-from hab_engine.clock import AgentClock
 from hab_engine.delivery import DeliveryQueue
 from hab_engine.grading import Providers
-from hab_engine.host_load import LoopTimer
-from hab_engine.meters import FULL_DISK, BillingMeter, disk_fault
 from hab_engine.plan import Plan, Slot
 from hab_engine.progress import Progress
 from hab_engine.replay.parents import RecordedJudge, read_parents

@@ -18,8 +18,8 @@ from hab_analysis.results.stats import mean_interval
 from hab_branch.planning import Parent, Planner
 from hab_branch.replaying import is_divergence
 from hab_branch.search import Count, Search, halvings, max_probes
+from hab_engine.checks import check_plan
 from hab_engine.plan import Branch, Slot
-from hab_engine.planning import check_plan
 from hab_engine.run_folder import RunFolder
 from hab_engine.scheduler import Scheduler
 from hab_engine.session import Session

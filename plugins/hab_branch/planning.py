@@ -22,7 +22,7 @@ from hab_engine.replay.cassette import read_calls
 from hab_engine.replay.parents import check_parent, copy_parents
 from hab_engine.run_folder import RunFolder, read_plan, refuse_existing_run
 from hab_engine.session import Session
-from hab_engine.variants import name_new, with_model
+from hab_engine.sweeps import name_new, with_model
 from hab_engine.watcher import Watcher
 
 #: A placeholder for a model address that is not set on this machine. Nothing is sent to it.

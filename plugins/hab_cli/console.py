@@ -25,7 +25,7 @@ from hab import terminal
 from hab.record.query import Entry, read, split
 from hab.terminal import count, dollars, print_table, printable, say
 from hab_analysis.results.by_task import total
-from hab_engine import harness_thread
+from hab_engine.agent import thread as harness_thread
 from hab_engine.plan import Agent, Plan, Slot
 from hab_engine.session import Session
 from hab_engine.watcher import Watcher

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import hab
 from hab.cli import load_env_file
+from hab.terminal import warn
 from hab_engine import runs
-from hab_engine.notices import warn
 from hab_engine.session import Session
 from hab_engine.watcher import Watcher
 

@@ -10,7 +10,7 @@ import attrs
 from attrs import frozen
 
 import hab
-from hab_engine.notices import warn
+from hab.terminal import warn
 from hab_models import chat_messages as chat
 from hab_models.clients import chat as wire
 from hab_models.clients.dialect import read_tools, with_ids

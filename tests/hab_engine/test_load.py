@@ -8,7 +8,7 @@ import time
 import pytest
 
 import hab
-from hab_engine.clock import AgentClock
+from hab_engine.agent.clock import AgentClock
 from hab_matching.suite import TrialMatching
 
 

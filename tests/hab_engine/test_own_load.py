@@ -9,8 +9,9 @@ import pytest
 
 import hab
 from hab.testing import Call, Say, ScriptedModel
-from hab_engine import attempt, host_load
-from hab_engine.clock import AgentClock
+from hab_engine import attempt
+from hab_engine.agent import host_load
+from hab_engine.agent.clock import AgentClock
 
 SAMPLE = {"source": "sample", "limit": 1, "retries": 0}
 STOPPED = threading.Event()

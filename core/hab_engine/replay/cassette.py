@@ -11,7 +11,7 @@ from attrs import define
 import hab
 from hab.record.history import squeezed
 from hab.record.journal import Contents, Journal
-from hab_engine.meters import REFUSED_CALLS
+from hab_engine.agent.meters import REFUSED_CALLS
 from hab_engine.replay.drift import Drift
 
 #: Provider errors that count as the agent's ending, and not as a fault.

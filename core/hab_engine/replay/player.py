@@ -13,8 +13,8 @@ import hab
 from hab.record.history import squeezed
 from hab.record.lineage import OwnSteps
 from hab.record.query import Entry
+from hab_engine.agent.meters import AgentMeter
 from hab_engine.attempt_folder import AttemptFolder
-from hab_engine.meters import AgentMeter
 from hab_engine.plan import Branch
 from hab_engine.replay.cassette import PROVIDER_STOPS, Cassette, RecordedCall, is_needed, read_calls
 from hab_engine.replay.drift import Drift

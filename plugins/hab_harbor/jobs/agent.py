@@ -25,7 +25,7 @@ from hab_engine.attempt import begin, run_agent
 from hab_engine.attempt_folder import AttemptFolder, copy_images
 from hab_engine.delivery import check_sinks
 from hab_engine.plan import Agent as PlannedAgent
-from hab_engine.variants import listed_agents, sweep
+from hab_engine.sweeps import listed_agents, sweep
 from hab_harbor import compat
 from hab_harbor.jobs import live
 from hab_harbor.jobs.finished import is_attempt

@@ -21,12 +21,12 @@ from hab.terminal import count, say
 from hab_engine import trust
 from hab_engine.attempt import finish, recover
 from hab_engine.attempt_folder import AttemptFolder
+from hab_engine.checks import check_plan
 from hab_engine.option_files import keep_files
 from hab_engine.plan import Agent, Plan, Slot
-from hab_engine.planning import check_plan
 from hab_engine.run_folder import RunFolder, read_plan
 from hab_engine.session import Session
-from hab_engine.variants import name_new
+from hab_engine.sweeps import name_new
 from hab_harbor.jobs import finished
 from hab_harbor.jobs.settings import sandbox_settings
 

@@ -19,7 +19,7 @@ from harbor.models.trial.config import AgentConfig
 from harbor.trial.network_policy import add_inference_hosts, inference_endpoint_host
 
 import hab
-from hab_engine.logged_sandbox import LoggedSandbox
+from hab_engine.agent.logged_sandbox import LoggedSandbox
 from hab_harbor.compat import journaling
 from hab_harbor.sandbox.adapter import HarborSandbox
 from hab_harbor.stock.outcomes import ending_of, recorded_from_logs

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hab
+from hab.privacy import is_restricted
 from hab.record import query, upgrade
 from hab.record.lineage import Injection, OwnSteps
 from hab.record.metadata import LINEAGE_KEYS
@@ -95,6 +96,27 @@ def test_what_the_record_wrote_over_a_users_key_stays_the_records(old):
 def test_a_slip_is_blamed_only_where_its_release_did(old, stored, blamed):
     slip = {"parent_attempt_id": "p", "injected": True, "slip": "typo", "slip_step": 2}
     assert only(old(passed=False, metadata=slip | stored)).failed_by == blamed
+
+
+NOTES = "Trajectories quote the patient notes of ward. "
+
+
+@pytest.mark.parametrize(
+    ("facts", "expected"),
+    [
+        ({"quote_warning": f"{NOTES}If they are TREC's, they may not be redistributed."}, True),
+        ({"quote_warning": f"{NOTES}TREC's patient notes and judgments may not be redistributed."}, False),
+        ({"dataset": "MedRBench", "case_id": "mrs-x"}, True),
+        ({"dataset": "MedRBench", "case_id": "PMC11368709"}, False),
+        ({"dataset": "Auto-MD-bench", "as_published": False}, True),
+        ({"dataset": "Auto-MD-bench", "as_published": True}, False),
+        ({"dataset": "MedRBench", "case_id": "mrs-x", "restricted": False}, False),
+    ],
+)
+def test_a_users_own_data_is_restricted_though_its_release_did_not_mark_it(old, facts, expected):
+    built = old(metadata=facts)
+    assert is_restricted(only(built).metadata) is expected
+    assert is_restricted(built.task("b", metadata=facts).metadata) is expected
 
 
 def test_an_outcomes_step_numbers_leave_its_facts():

@@ -11,8 +11,8 @@ import attrs
 
 import hab
 from hab.endings import Handling, fault_handling
+from hab_engine.agent.clock import AgentClock
 from hab_engine.attempt_folder import AttemptFolder
-from hab_engine.clock import AgentClock
 
 _MAX_REQUEST_BYTES = 1 << 20
 _CLIENT = """#!/usr/bin/env python3

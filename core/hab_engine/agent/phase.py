@@ -13,14 +13,14 @@ import hab_models
 from hab.endings import Handling, stop_handling
 from hab.record.lineage import OwnSteps
 from hab.record.query import Entry
+from hab_engine.agent.clock import TICK_SEC, AgentClock
+from hab_engine.agent.logged_sandbox import LoggedSandbox
+from hab_engine.agent.meters import REFUSED_CALLS, AgentMeter
+from hab_engine.agent.service import serve
+from hab_engine.agent.thread import HarnessThread
 from hab_engine.attempt_folder import AttemptFolder, Outcome
-from hab_engine.clock import TICK_SEC, AgentClock
-from hab_engine.harness_thread import HarnessThread
-from hab_engine.logged_sandbox import LoggedSandbox
-from hab_engine.meters import REFUSED_CALLS, AgentMeter
 from hab_engine.plan import Plan
 from hab_engine.replay.player import Player
-from hab_engine.service import serve
 from hab_models.budget import Budget
 
 #: If the last reply finished in one of these ways, that is also the agent's ending.

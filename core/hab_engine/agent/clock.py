@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from hab_engine.host_load import ASLEEP_AFTER_SEC, HostLoad
+from hab_engine.agent.host_load import ASLEEP_AFTER_SEC, HostLoad
 
 #: The clock is read at least this often.
 TICK_SEC = 1.0

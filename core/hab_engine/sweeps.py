@@ -12,8 +12,8 @@ import hab
 import hab_models
 from hab.options import accepts
 from hab.privacy import model_variable
+from hab.terminal import warn
 from hab_engine.building import read_instruction
-from hab_engine.notices import warn
 from hab_engine.plan import CONNECTION, Agent, Instruction
 
 _MAX_VARIANTS = 1000

@@ -8,7 +8,7 @@ from typing import Any
 
 import hab
 from hab.record.journal import Journal
-from hab_engine.clock import AgentClock
+from hab_engine.agent.clock import AgentClock
 
 #: The requests record what the model saw, so the start of each output is enough here.
 _OUTPUT_CHARS = 400

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import hab
+from hab_engine.agent.clock import AgentClock
+from hab_engine.agent.host_load import MODEL_CALL_TURNS
 from hab_engine.attempt_folder import AttemptFolder, Payer
-from hab_engine.clock import AgentClock
-from hab_engine.host_load import MODEL_CALL_TURNS
 from hab_engine.plan import Plan
 from hab_models.budget import Budget, BudgetMeter
 

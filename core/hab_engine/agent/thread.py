@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, cast
 
-from hab_engine.host_load import HostLoad
+from hab_engine.agent.host_load import HostLoad
 
 _NAME = "hab-harness"
 
