@@ -58,7 +58,7 @@ class Start:
     def of(cls, slot: Slot, agent: Agent) -> Self:
         harness, settings = agent.new_harness(), agent.settings()
         revision = Revision(
-            harness_version=harness.version,
+            harness_version=str(harness.version),
             harness_code=code_hash(type(harness), agent.harness),
             model_address=address_hash(settings.base_url) if settings else None,
         )
@@ -95,7 +95,10 @@ class AttemptFolder:
     def regrade(cls, run: hab.Run, attempt: hab.Attempt) -> Self:
         """A new grading of a recorded attempt's work."""
         names = {key: attempt.metadata.get(key) for key in ("harness", "model", "model_provider")}
-        start = Start(slot=Slot.of(attempt), variant=attempt.agent, trace_names=names, regrades=attempt.attempt_id)
+        # The upgrade may have inferred the address from the plan, and an inferred value must not be stored.
+        revision = attrs.evolve(attempt.agent.revision, model_address=attempt.metadata.get("model_address"))
+        variant = attrs.evolve(attempt.agent, revision=revision)
+        start = Start(slot=Slot.of(attempt), variant=variant, trace_names=names, regrades=attempt.attempt_id)
         folder = cls.begin(run, start)
         folder._catch_up()
         return folder
@@ -170,7 +173,7 @@ class AttemptFolder:
             if (self.path / _OUTCOME).exists():
                 stored = load_json((self.path / _OUTCOME).read_bytes(), dict[str, Any])
                 outcome = load_json(upgrade.outcome(stored), Outcome)
-        except ValueError as error:
+        except (ValueError, TypeError) as error:
             self.damage = f"{_OUTCOME} is damaged ({error})"
         if outcome and not self.regrades and self._journal_bytes() < outcome.journal_bytes:
             self.damage = f"{JOURNAL} has been cut short"

@@ -114,7 +114,8 @@ def with_verdict(
     attempt: hab.Attempt, task: hab.Task, submission: hab.Submission, trajectory: hab.Trajectory, verdict: Verdict
 ) -> hab.Attempt:
     """The attempt with its status, its score or error, and the metadata that follows from them."""
-    judge = {key: verdict.labels.get(key) if isinstance(verdict, hab.Score) else None for key in _JUDGE_KEYS}
+    given = verdict.labels if isinstance(verdict, hab.Score) else {}
+    judge = {key: None if given.get(key) is None else hab.redact(str(given[key])) for key in _JUDGE_KEYS}
     attempt = _with_revision(attempt, **judge)
     if isinstance(verdict, hab.Failure):
         error = hab.Failure(verdict.kind, hab.redact(verdict.message)[:4000])
@@ -137,7 +138,7 @@ def with_verdict(
         counts = Counter(finding.cause for finding in findings if finding.kind == "miss")
         added |= {"causes": sorted(counts), "cause_counts": dict(sorted(counts.items()))}
         if verdict.passed is False:
-            added["explained_step"] = labels.evidence_step(attempt, findings)
+            added["explained_step"] = labels.first_evidence(findings)
     except Exception as error:
         # The verdict stands without its explanation, which `hab explain` can make again.
         warn(f"The misses of attempt {attempt.attempt_id} could not be explained: {error!r}")

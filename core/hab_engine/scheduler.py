@@ -14,7 +14,7 @@ from hab_engine.agent.meters import disk_fault
 from hab_engine.attempt import regrade, run_attempt
 from hab_engine.plan import Agent, Branch, Slot
 from hab_engine.session import Session
-from hab_models.batch import Pool
+from hab_models.batch import WorkPool
 
 #: An agent whose attempts fail this often in a row is broken, and gets no more.
 _ERRORS_IN_A_ROW = 20
@@ -27,7 +27,7 @@ class Scheduler:
     def __init__(self, session: Session, on_finished: Callable[[hab.Attempt], None]) -> None:
         self._session, self._on_finished = session, on_finished
         self._plan, self._progress = session.plan, session.progress
-        self._pool = Pool(session.budget, self._expected_cost, self._has_capacity)
+        self._pool = WorkPool(session.budget, self._expected_cost, self._has_capacity)
         self._guesses = {agent.key: self._guess_cost(agent) for agent in self._plan.agents}
         #: The times of each agent's errors since its last success.
         self._errors: defaultdict[str, list[float]] = defaultdict(list)

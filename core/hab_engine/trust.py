@@ -26,7 +26,7 @@ from hab.terminal import one_line, say
 from hab_engine.plan import Agent, Plan
 
 SIGNATURE = "signature"
-#: The parts of a plan that a command may not use. A model's option is a part too, by its name.
+#: The parts of a plan that a command might not need. A model's option is a part too, by its name.
 AGENTS, JUDGE, SANDBOX, TASKS = "<agents>", "<judge>", "<sandbox>", "<tasks>"
 SELECTION = SOURCES, INDEX, SUITE_OPTIONS = "<sources>", "<index>", "<suite options>"
 
@@ -71,9 +71,9 @@ def is_signed(stored: hab.Json, run: Path) -> bool:
 
 
 def admit(plan: Plan, run: Path, *, trust: bool = False, unused: Collection[str] = ()) -> Plan:
-    """The plan, once it may be acted on. Raises `Untrusted` with what it asks, unless that is `unused` or trusted."""
+    """Return the plan if it is safe to act on. Else raise `Untrusted`, listing its requests outside `unused`."""
     if plan.is_own:
-        # Agents leave links of their own in the runner's folder, and the rollouts are admitted by themselves.
+        # Agents leave links of their own in the runner's folder, and the rollouts are checked separately.
         requests = list(_links_out(run, skipped=(plan.runner, ROLLOUTS)))
     else:
         requests = list(_links_out(run)) or list(_requests(plan, run))
@@ -81,7 +81,7 @@ def admit(plan: Plan, run: Path, *, trust: bool = False, unused: Collection[str]
         listing = "".join(f"\n  {text}" for text in asked)
         if not trust:
             raise Untrusted(
-                f"{run} is not as you made it on this machine, and it asks to:{listing}",
+                f"{run} was made elsewhere or has been edited, and it asks to:{listing}",
                 "Add --trust if the run is your own, or if you trust its maker with your keys and files.",
             )
         say(f"Trusting {run} to:{listing}")

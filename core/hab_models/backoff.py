@@ -10,7 +10,7 @@ import attrs
 
 import hab
 from hab_models.budget import Meter
-from hab_models.clients.failures import Failure
+from hab_models.clients.failures import CallFailure
 
 _FIRST_SEC = 1.0
 _FIRST_SHARED_SEC = 0.25
@@ -48,7 +48,7 @@ class Throttle:
         default = min(_doubled(_FIRST_SHARED_SEC, self._rounds), _MAX_SHARED_SEC)
         self._until = max(self._until, now + (default if retry_after is None else retry_after))
 
-    def warn(self, failure: Failure, delay: float) -> None:
+    def warn(self, failure: CallFailure, delay: float) -> None:
         if delay >= _WARN_FROM_SEC and time.monotonic() - self._warned_at >= _WARN_EVERY_SEC:
             self._warned_at = time.monotonic()
             _log.warning("Trying again in %.0f s: %s", delay, failure.outcome)
@@ -78,7 +78,7 @@ class Backoff:
             delay = 0
         self._began = time.monotonic()
 
-    def failed(self, failure: Failure, *, can_retry: bool) -> Failure | None:
+    def failed(self, failure: CallFailure, *, can_retry: bool) -> CallFailure | None:
         """Record a failed try. Returns the call's final failure, or None if it should be retried."""
         if not failure.transient:
             return failure

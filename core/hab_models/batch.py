@@ -19,7 +19,7 @@ type Work[T] = Callable[[T, Meter], Awaitable[None]]
 
 
 @define
-class Pool[T]:
+class WorkPool[T]:
     """Runs items concurrently, as many as capacity and the budget allow. Batches and the engine's runs both use it.
 
     An item that the budget cuts off is paid for and gives no result, so fewer items run at once near the limit.
@@ -83,7 +83,7 @@ async def run_batch[T](
     many faults in a row, or when one more could exceed the budget. Any other exception cancels the batch and is raised.
     """
     batch = _Batch(work, budget, advance)
-    pool = Pool(budget, batch.expected_cost, lambda running: len(running) <= concurrency)
+    pool = WorkPool(budget, batch.expected_cost, lambda running: len(running) <= concurrency)
     try:
         for item in items:
             await pool.wait_for_room(item)

@@ -14,7 +14,7 @@ from hab.record.journal import Journal
 from hab_models.backoff import Backoff, Throttle
 from hab_models.budget import Meter
 from hab_models.clients import DIALECTS
-from hab_models.clients.failures import Failed, Failure, blame_model_output, refused, transport_failure
+from hab_models.clients.failures import CallFailure, Failed, blame_model_output, refused, transport_failure
 from hab_models.clients.upstream import Received, Upstream, WireRequest
 
 #: A shorter silence is not a stall, and an action this soon after a reply counts as a reaction to that reply.
@@ -49,7 +49,7 @@ class Call:
 
 
 #: Returns a call's recorded outcome, or None if the provider should be called.
-type Answer = Callable[[], Awaitable[hab.Reply | Failure | None]]
+type Answer = Callable[[], Awaitable[hab.Reply | CallFailure | None]]
 
 
 class Playback(Protocol):
@@ -100,7 +100,7 @@ class Calls:
             task.cancel()
         await asyncio.gather(*self._in_flight, return_exceptions=True)
 
-    async def make(self, call: Call) -> hab.Reply | Failure:
+    async def make(self, call: Call) -> hab.Reply | CallFailure:
         """Run a call to its outcome, and report that to the meter."""
         self._has_offered_tools |= bool(call.tools)
         try:
@@ -113,8 +113,8 @@ class Calls:
             result = refused(error)
         except Exception as error:
             return self.internal_error(error)
-        outcome = result.outcome if isinstance(result, Failure) else result
-        if isinstance(outcome, hab.Fault) and isinstance(result, Failure) and result.transient and call.forwarded:
+        outcome = result.outcome if isinstance(result, CallFailure) else result
+        if isinstance(outcome, hab.Fault) and isinstance(result, CallFailure) and result.transient and call.forwarded:
             self.remember_fault(call, outcome)
             return result
         if isinstance(outcome, hab.Reply):
@@ -136,7 +136,7 @@ class Calls:
         has_stalled = not is_side_call and time.monotonic() - call.received.heard_at > self._stall_sec
         return (call.delayed or has_stalled) and time.monotonic() - self._replied_at > _REACTION_SEC
 
-    def internal_error(self, error: Exception) -> Failure:
+    def internal_error(self, error: Exception) -> CallFailure:
         """End the attempt without a verdict. If the exception reached the agent, it would count as the agent's."""
         fault = hab.Fault(hab.Ending.BUG, hab.redact(f"A model call failed inside hab: {error!r}"))
         self.meter.ended(fault)
@@ -154,7 +154,7 @@ class Calls:
         self._unanswered.add(_tool_names(call) if call else None)
         self.meter.pending(fault)
 
-    async def _call_with_journal(self, call: Call) -> hab.Reply | Failure:
+    async def _call_with_journal(self, call: Call) -> hab.Reply | CallFailure:
         """Record the request first, so that it is stored even if no reply comes."""
         recorded = self.playback.take(call) if self.playback else None
         if self._journal:
@@ -164,24 +164,26 @@ class Calls:
             result = (recorded and await self._replay(call, recorded)) or await self._call_with_retries(call)
         except (hab.Stop, hab.Fault) as error:
             result = refused(error)
-        outcome = result.outcome if isinstance(result, Failure) else result
+        outcome = result.outcome if isinstance(result, CallFailure) else result
         if self._journal and isinstance(outcome, hab.Reply):
             self._journal.reply(call.number, outcome)
         elif self._journal and not isinstance(outcome, hab.Reply):
             kind = outcome.kind if isinstance(outcome, hab.Fault) else outcome.reason
             self._journal.failure(call.number, kind, str(outcome))
-        if self._journal and isinstance(result, Failure):  # A replay needs the exact error, since clients act on it.
+        if self._journal and isinstance(
+            result, CallFailure
+        ):  # A replay needs the exact error, since clients act on it.
             self._journal.write("error", {"call": call.number, "status": result.status, "body": result.body})
         return result
 
-    async def _replay(self, call: Call, recorded: Answer) -> hab.Reply | Failure | None:
+    async def _replay(self, call: Call, recorded: Answer) -> hab.Reply | CallFailure | None:
         started_at = time.time()
         if not isinstance(result := await recorded(), hab.Reply):
             return result
         call.received = Received(body=DIALECTS[call.request.api].write_reply(result, self.settings.name))
         return attrs.evolve(result, started_at=started_at, finished_at=time.time())
 
-    async def _call_with_retries(self, call: Call) -> hab.Reply | Failure:
+    async def _call_with_retries(self, call: Call) -> hab.Reply | CallFailure:
         backoff = Backoff(self._throttle, self.meter, self.settings.model_retries)
         call.delayed = self._throttle.remaining() > 0
         while True:

@@ -10,7 +10,7 @@ from hab_models.backoff import Throttle
 from hab_models.budget import Meter
 from hab_models.calls import Call, Calls, Playback
 from hab_models.clients import DIALECTS
-from hab_models.clients.failures import Failure
+from hab_models.clients.failures import CallFailure
 from hab_models.clients.messages import SignedThinking
 from hab_models.clients.upstream import NoUpstream, Upstream, WireRequest
 from hab_models.hosts import adapt_chat_request
@@ -102,7 +102,7 @@ class _Model:
         body = {**body, **settings.extra_body}
         request = WireRequest(settings.api, {name: value for name, value in body.items() if value is not None})
         result = await self._calls.start(self._calls.make(Call(request, history, tools)))
-        outcome = result.outcome if isinstance(result, Failure) else result
+        outcome = result.outcome if isinstance(result, CallFailure) else result
         if not isinstance(outcome, hab.Reply):
             raise outcome
         self._thinking.note(outcome, history, tools)

@@ -1,6 +1,7 @@
 """Finding the error step from noisy rollouts. docs/guides/error-steps.md describes the statistical model.
 
-Rollouts that go live at or before the error step pass at one rate, and later ones at a much lower rate or never.
+A rollout replays the steps before some step, and lets the model continue from there. Rollouts that start at or before
+the error step pass at one rate, and later ones at a much lower rate or never.
 Neither rate is known, so every step is weighed with every pair of rates.
 """
 
@@ -20,6 +21,7 @@ _RECOVERIES = {0.0: 0.5, 0.1: 0.25, 0.25: 0.25}
 _BEFORE = np.repeat(_RATES, len(_RECOVERIES))
 _AFTER = _BEFORE * np.tile(list(_RECOVERIES), len(_RATES))
 _RATE_PRIOR = np.tile(list(_RECOVERIES.values()), len(_RATES)) / len(_RATES)
+#: The prior that the task is never solvable, and the extra prior on the first guess, such as the evidence step.
 _NEVER_PRIOR, _GUESS_PRIOR = 0.1, 0.1
 _PROBES_PER_HALVING = 5
 
@@ -96,9 +98,9 @@ class Search:
         )
         after[0] = self.probabilities[0] * (results == 0)
 
-        def total(late: NDArray[np.float64], early: NDArray[np.float64]) -> NDArray[np.float64]:
-            """For each probed step, sum `early` over the error steps before it and `late` over the rest."""
-            return np.asarray(np.cumsum(early, axis=0)[:-1] + np.cumsum(late[::-1], axis=0)[::-1][1:])
+        def total(on_track: NDArray[np.float64], lost: NDArray[np.float64]) -> NDArray[np.float64]:
+            """For each probed step, sum `lost` over the error steps before it and `on_track` over the rest."""
+            return np.asarray(np.cumsum(lost, axis=0)[:-1] + np.cumsum(on_track[::-1], axis=0)[::-1][1:])
 
         information = special.entr(total(before, after)) - total(special.entr(before), special.entr(after))
         return np.asarray(information.sum(axis=1))

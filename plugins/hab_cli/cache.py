@@ -47,7 +47,7 @@ _KINDS = (
 
 
 @frozen
-class Entry:
+class CacheEntry:
     """A file or folder of the cache. A file is in use while a run's folder has a link to it."""
 
     kind: Kind
@@ -73,7 +73,7 @@ class Entry:
         return {"kind": self.kind.name, "path": str(self.path), **facts}
 
 
-def _scan() -> list[Entry]:
+def _scan() -> list[CacheEntry]:
     """Every entry, largest first. An unknown entry, such as a plugin's folder, is listed but never removed."""
     known = {kind.pattern.partition("/")[0] for kind in _KINDS}
     paths = [(kind, path) for kind in _KINDS for path in home().glob(kind.pattern)]
@@ -85,7 +85,7 @@ def _scan() -> list[Entry]:
                 status = path.lstat()
             is_in_use = not is_free or (path.is_file() and status.st_nlink > 1)
             entries.append(
-                Entry(kind, path, _disk_usage(path), max(time.time() - last_used(path), 0) / 86_400, is_in_use)
+                CacheEntry(kind, path, _disk_usage(path), max(time.time() - last_used(path), 0) / 86_400, is_in_use)
             )
     return sorted(entries, key=lambda entry: -entry.size)
 
@@ -137,7 +137,7 @@ def prune(everything: bool, unused_days: float, dry_run: bool) -> None:
         say(f"Kept {count(kept, 'item')} that a run uses.")
 
 
-def _total_size(entries: Iterable[Entry]) -> str:
+def _total_size(entries: Iterable[CacheEntry]) -> str:
     from rich.filesize import decimal
 
     return decimal(sum(entry.size for entry in entries))

@@ -12,7 +12,7 @@ from typing import IO, Any, NamedTuple
 
 import hab
 from hab.files import read_text, write_atomic
-from hab.files.tables import FORMULA, find_column, find_header, inert, read_rows
+from hab.files.tables import FORMULA, find_column, find_header, inert, rows_under
 from hab.files.text import place
 from hab.terminal import printable
 from hab_matching.text import has_columns
@@ -167,7 +167,7 @@ def _csv_rows(path: Path, required: Headings) -> Iterator[tuple[str, Sequence[Sh
         raise hab.HabError(f"{path} is in Excel's old format.", _AS_XLSX)
     text = read_text(path, max_bytes=MAX_BYTES)
     if header := find_header(text, lambda cells: _is_header(cells, required)):
-        for row in (header.row, *read_rows(path, text, header.delimiter, start=header.body_line)):
+        for row in (header.row, *rows_under(path, text, header)):
             yield place(path, row.line), [SheetCell(at, at, cell) for at, cell in enumerate(row.cells) if cell]
 
 

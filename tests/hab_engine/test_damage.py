@@ -119,4 +119,4 @@ def test_the_journal_keeps_every_request_reply_and_command(whole, answer_first_t
     commands = [line["text"] for kind, line in lines if kind == "command"]
     assert commands[-1].startswith(answer_first_task)
     assert [line["code"] for kind, line in lines if kind == "exit"] == [0] * len(commands)
-    assert json.loads((whole.path / "attempts.jsonl").read_text())["format"] == 2
+    assert json.loads((whole.path / "attempts.jsonl").read_text())["format"] == 3

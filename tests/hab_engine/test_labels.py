@@ -168,7 +168,7 @@ def test_a_sink_that_raises_or_hangs_leaves_the_attempts_to_send_later(tmp_path,
     hab("push", run, env=rogues | {"MOOD": str(received)})
     hab("push", run, env=rogues | {"MOOD": str(received)})
     assert received.read_text().split() == [line["attempt_id"] for line in ledger(run)]
-    assert json.loads((run / "run.json").read_text())["format"] == 2
+    assert json.loads((run / "run.json").read_text())["format"] == 3
 
 
 def test_an_agent_that_always_fails_is_given_up_with_the_reason(tmp_path, rogues):

@@ -9,7 +9,9 @@ import hab
 from hab.record.query import read
 from hab.testing import Say, ScriptedModel
 from hab_engine.harness_code import code_hash
+from hab_engine.recording import with_verdict
 from support.reading import command  # noqa: F401
+from support.records import SHORT, RunBuilder
 from support.suites import plain_judge
 
 FIRST_TASK = {"source": "sample", "limit": 1}
@@ -128,6 +130,29 @@ def test_a_judge_with_other_settings_is_another_judge(tmp_path, monkeypatch):
         ]
     same, retried, warmer = (str(entry.agent) for entry in read(runs))
     assert same == retried != warmer and warmer.startswith("answers judge_settings=")
+
+
+@pytest.mark.slow
+def test_a_version_that_is_a_number_is_recorded_as_text(tmp_path):
+    class Numbered(hab.Harness):
+        name, needs_model, version = "numbered", False, 2
+
+        async def run(self, instruction, sandbox, model, recorder):
+            await sandbox.run("true")
+
+    (attempt,) = hab.run(harness=Numbered, out=tmp_path / "run", **FIRST_TASK).attempts()
+    assert attempt.agent.revision.harness_version == "2"
+
+
+def test_a_suites_labels_and_a_tasks_metadata_reach_the_typed_record_safely(tmp_path):
+    built = RunBuilder(tmp_path / "run", suite="medrbench")
+    attempt = built.add("a", metadata={"explained_step": 9})
+    hab.keep_secret(key := "sk-invented-0123456789abcdef")
+    score = hab.Score(0.0, False, labels={"judge": f"https://judge.example/?key={key}", "judge_settings": 7})
+    line = with_verdict(attempt, built.run.task("a"), hab.Submission(answer=None), SHORT, score).to_json()
+    assert key not in str(line)
+    assert hab.Attempt.from_json(line).agent.revision.judge_settings == "7"
+    assert line["metadata"]["explained_step"] is None
 
 
 @pytest.mark.slow

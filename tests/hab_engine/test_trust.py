@@ -210,7 +210,7 @@ def test_the_rollouts_inside_a_run_are_a_run_of_theirs_too(run, mine):
     shutil.copytree(run, run.with_name("rollouts")).rename(run / "rollouts")
     edit(run)
 
-    with pytest.raises(hab.HabError, match=r"(?s)rollouts is not as you made it.*base_url"):
+    with pytest.raises(hab.HabError, match=r"(?s)rollouts was made elsewhere.*base_url"):
         locate(hab.Run(run), 1)
 
 

@@ -18,6 +18,8 @@ DELIMITERS = "\t,;|"
 FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _MAX_LINES_TO_HEADER = 50
 _MAX_HEADING_CHARS = 100
+#: One word with a digit in it, as an id is and a title is not.
+_ID = re.compile(r"[^\s\d#]*+\d\S*")
 
 
 @frozen
@@ -58,8 +60,16 @@ def find_header(text: str, is_header: Callable[[Sequence[str]], object]) -> Head
 
 def rows_under(path: Path, text: str, header: Header) -> Iterator[CsvRow]:
     """The rows after the header, without the repeats of it that concatenated files have."""
-    body = read_rows(path, text, header.delimiter, start=header.body_line)
-    return (row for row in body if row.cells != header.row.cells)
+    for number, line in enumerate(islice(io.StringIO(text), max(header.row.line - 1, 0)), 1):
+        first, *others = (cell.strip() for cell in line.split(header.delimiter))
+        if _ID.fullmatch(first) and any(others) and 1 + len(others) >= len(header.row.cells):
+            cause = (
+                f"{place(path, number)}: this looks like a row of data, but the header is on line {header.row.line}."
+            )
+            raise hab.HabError(cause, "Put the header on the first line.")
+    # The header is read again, strictly, since an unclosed quote in it would swallow rows.
+    rows = read_rows(path, text, header.delimiter, start=max(header.row.line, 1))
+    return (row for row in rows if row.line >= header.body_line and row.cells != header.row.cells)
 
 
 def read_rows(path: Path, text: str, delimiter: str, *, start: int = 1) -> Iterator[CsvRow]:

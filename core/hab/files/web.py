@@ -66,7 +66,7 @@ def mirrored(url: str) -> str | Path:
     return folder / base_name(url)
 
 
-class Host:
+class DownloadHost:
     """The connections of one fetch, and any pause that the host has asked for."""
 
     def __init__(self, session: aiohttp.ClientSession) -> None:
@@ -164,7 +164,7 @@ async def gather_or_cancel[T](jobs: Iterable[Awaitable[T]]) -> list[T]:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-def with_host[T](work: Callable[[Host], Awaitable[T]]) -> T:
+def with_host[T](work: Callable[[DownloadHost], Awaitable[T]]) -> T:
     """Run `work` to completion, whether or not the caller is itself a coroutine."""
 
     async def main() -> T:
@@ -179,7 +179,7 @@ def with_host[T](work: Callable[[Host], Awaitable[T]]) -> T:
         async with aiohttp.ClientSession(
             connector=connector, headers=headers, timeout=timeout, trust_env=proxied
         ) as session:
-            return await work(Host(session))
+            return await work(DownloadHost(session))
 
     if not _in_coroutine():
         return asyncio.run(main())
@@ -210,7 +210,7 @@ def get_file(url: str, sha256: str | None) -> bytes:
     place = mirrored(url)
     wrong: list[str] = []
 
-    async def attempt(host: Host) -> bytes:
+    async def attempt(host: DownloadHost) -> bytes:
         data = await _read(host, place)
         if len(data) > MAX_BYTES:
             raise hab.HabError(f"{display_url(place)} is over the limit of {MAX_BYTES >> 20} MiB.", MIRROR_FIX)
@@ -230,7 +230,7 @@ def get_file(url: str, sha256: str | None) -> bytes:
     return with_host(lambda host: with_retries(place, lambda: attempt(host)))
 
 
-async def _read(host: Host, place: str | Path) -> bytes:
+async def _read(host: DownloadHost, place: str | Path) -> bytes:
     if isinstance(place, Path):
         with place.open("rb") as file:
             return file.read(min(place.stat().st_size, MAX_BYTES) + 1)

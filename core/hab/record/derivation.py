@@ -22,7 +22,7 @@ def derive(contents: Contents) -> tuple[Trajectory, bool]:
     notes = {name: fact for facts in contents.other.get("notes", ()) for name, fact in facts.items()}
     reported = _as_reported(contents)
     if not contents.requests or (reported.turns and not any(request.reply for request in contents.requests)):
-        # A `source` line says that the events were taken from the model's traffic, and not from the harness.
+        # A journal line with the key `source` says that the events came from the model's traffic, not the harness.
         return attrs.evolve(reported, notes={**reported.notes, **notes}), "source" not in contents.other
     sent = _ConversationSorter(reported.turns).trajectory(contents.requests)
     return attrs.evolve(sent, notes={**sent.notes, **notes}), _outline(sent) == _outline(reported)
@@ -67,7 +67,9 @@ class _DraftStep:
     earlier: "_DraftStep | None" = None
     messages: list[Message] = field(factory=list)
     results: list[ToolResult] = field(factory=list)
+    #: A later step is in the same conversation.
     is_continued: bool = False
+    #: A later request, in any conversation, grew from this step.
     is_followed: bool = False
 
     @property
@@ -86,7 +88,7 @@ class _ConversationSorter:
         self._count = 0
         self._key = EventNumbers()
         self._prefixes: dict[tuple[int, int], int] = {}
-        #: Steps by the number of their history, and of their history with its reply.
+        #: Steps by the id of their history, and by the id of their history with its reply.
         self._asked: dict[int, _DraftStep] = {}
         self._answered: defaultdict[int, list[_DraftStep]] = defaultdict(list)
         #: The latest step that gave each reply, by the reply's number and by its calls' ids.

@@ -69,8 +69,11 @@ def evidence_step(attempt: hab.Attempt, findings: Iterable[hab.Finding] = ()) ->
     """The first step that was shown something that a fail went on to miss. It is a hint, and not a label."""
     if attempt.passed is not False:
         return None
-    misses = (finding.step for finding in findings if finding.kind == "miss" and finding.step)
-    return attempt.metadata.get("explained_step") or min(misses, default=None)
+    return attempt.metadata.get("explained_step") or first_evidence(findings)
+
+
+def first_evidence(findings: Iterable[hab.Finding]) -> int | None:
+    return min((finding.step for finding in findings if finding.kind == "miss" and finding.step), default=None)
 
 
 def with_labels(run: hab.Run, attempt: hab.Attempt) -> hab.Attempt:

@@ -10,7 +10,7 @@ from hab.files import dump_json, load_json, lock_folder, to_json, write_atomic
 from hab.record.upgrade import check_format
 
 FOLDER = "marks"
-MOST_NOTE_CHARS = 2000
+MAX_NOTE_CHARS = 2000
 _FORMAT = 1
 
 
@@ -50,8 +50,8 @@ def marked_ids(run: hab.Run) -> set[str]:
 
 def store_mark(run: hab.Run, attempt_id: str, mark: Mark) -> None:
     """Replace what the author had noted on that step. An empty note removes it."""
-    if len(mark.note) > MOST_NOTE_CHARS:
-        raise hab.HabError(f"A note holds at most {MOST_NOTE_CHARS:,} characters.", "Shorten it.")
+    if len(mark.note) > MAX_NOTE_CHARS:
+        raise hab.HabError(f"A note holds at most {MAX_NOTE_CHARS:,} characters.", "Shorten it.")
     path = _path(run, attempt_id)
     if path.parent.is_symlink():  # A run may be untrusted.
         raise hab.HabError(f"{path.parent} is a link, and nothing is written through one.", "Make it a folder.")

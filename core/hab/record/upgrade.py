@@ -99,7 +99,7 @@ class RunUpgrade:
         agent, instruction = self._agents.get(key), metadata.get("instruction") or DEFAULT
         if agent and agent.get("instruction"):
             instruction = agent["instruction"]["name"]
-        names = metadata.get("option_names") or (agent["options"] if agent else ())
+        names = metadata.get("option_names") or (agent.get("options", ()) if agent else ())
         return {
             **dict(zip(("harness", "model", "name"), key, strict=True)),
             "options": _options(str(metadata.get("options") or ""), tuple(names)),
@@ -110,7 +110,7 @@ class RunUpgrade:
     def _planned_revision(self, key: tuple[str, str | None, str]) -> dict[str, str]:
         if (agent := self._agents.get(key)) is None:
             return {}
-        address, judge_options = agent["options"].get("base_url"), self._plan.get("judge_options")
+        address, judge_options = agent.get("options", {}).get("base_url"), self._plan.get("judge_options")
         revision = {"model_address": address_hash(address)} if address else {}
         return revision | ({"judge_settings": short_hash(judge_options)} if judge_options else {})
 
@@ -185,7 +185,7 @@ def _is_users_data(metadata: Json) -> bool:
 
 
 def _agent_key(agent: Json) -> tuple[str, str | None, str]:
-    return agent["harness"], agent["model"], agent.get("name", "")
+    return agent["harness"], agent.get("model"), agent.get("name", "")
 
 
 def _prefixed(metadata: Json, keys: Iterable[str]) -> dict[str, Any]:

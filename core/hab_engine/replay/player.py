@@ -19,7 +19,7 @@ from hab_engine.plan import Branch
 from hab_engine.replay.cassette import PROVIDER_STOPS, Cassette, RecordedCall, is_needed, read_calls
 from hab_engine.replay.drift import Drift
 from hab_models.calls import Answer, Call
-from hab_models.clients.failures import Failure, refused
+from hab_models.clients.failures import CallFailure, refused
 from hab_models.editing import with_matching_native, with_message
 
 #: A reply waits at most this long for those that came before it in the recording.
@@ -129,7 +129,7 @@ class Player:
 
     async def _answer(
         self, call: Call, recorded: RecordedCall | None, is_fork: bool, inserted: hab.Json
-    ) -> hab.Reply | Failure | None:
+    ) -> hab.Reply | CallFailure | None:
         if inserted["at"]:
             self._folder.recorder.journal.write("inserted", {"call": call.number, **inserted})
         if recorded and recorded.reply:
@@ -150,7 +150,7 @@ class Player:
             is_timed_out = self._parent.attempt.stop_reason == hab.Ending.TIME_LIMIT
             self._meter.clock.charge(_time_taken(self._prefix) if is_timed_out else 0.0)
         reply = self._reply(call, recorded, recorded.reply)
-        return Failure(reply, recorded.error["status"], recorded.error["body"]) if recorded.error else reply
+        return CallFailure(reply, recorded.error["status"], recorded.error["body"]) if recorded.error else reply
 
     async def _wait_for_turn(self, call: RecordedCall) -> None:
         """Calls that overlapped end in their recorded order, since an agent may act on whichever comes first."""
@@ -179,7 +179,7 @@ class Player:
             return {key: self._renamed(each) for key, each in value.items()}
         return [*map(self._renamed, value)] if isinstance(value, list) else value
 
-    async def _failure(self, call: Call, recorded: RecordedCall) -> Failure:
+    async def _failure(self, call: Call, recorded: RecordedCall) -> CallFailure:
         kind = recorded.failure["kind"] if recorded.failure else None
         is_last = all(each.reply is None for each in self._cassette.unused)
         if (kind in _LIMITS or (kind is None and is_last)) and (limit := self._limit()):
@@ -191,9 +191,9 @@ class Player:
         error = recorded.error or attrs.asdict(refused(outcome))
         # If an outage did not end the parent, the agent's client recovered by retrying.
         call.forwarded = not is_needed(recorded)
-        return Failure(outcome, error["status"], error["body"], transient=call.forwarded)
+        return CallFailure(outcome, error["status"], error["body"], transient=call.forwarded)
 
-    async def _refuse(self, difference: str) -> Failure:
+    async def _refuse(self, difference: str) -> CallFailure:
         is_over = self._branch.step is None and all(each.reply is None for each in self._cassette.unused)
         return refused(self._end((is_over and self._limit()) or hab.Fault(hab.Ending.DIVERGED, difference)))
 

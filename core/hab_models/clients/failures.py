@@ -73,7 +73,7 @@ _STATUSES = {
 
 
 @frozen
-class Failure:
+class CallFailure:
     """A try that gave no reply. `status` and `body` are what the gateway returns to an agent's client."""
 
     outcome: hab.Fault | hab.Stop | hab.Reply
@@ -86,9 +86,9 @@ class Failure:
 
 
 class Failed(Exception):
-    """Ends a try with its `Failure`."""
+    """Ends a try with its `CallFailure`."""
 
-    def __init__(self, failure: Failure) -> None:
+    def __init__(self, failure: CallFailure) -> None:
         super().__init__(failure.status)
         self.failure = failure
 
@@ -98,15 +98,15 @@ def error_body(message: str, kind: str = "invalid_request_error") -> hab.Json:
     return {"type": "error", "error": {"type": kind, "code": kind, "message": message}}
 
 
-def transport_failure(settings: hab.ModelSettings, what: str, *, no_api: bool = False) -> Failure:
+def transport_failure(settings: hab.ModelSettings, what: str, *, no_api: bool = False) -> CallFailure:
     """A failed connection or an unusable reply, with no error message from the provider."""
     message = _one_line(hab.redact(f"{settings.id} at {settings.base_url}: {what}"))
-    return Failure(hab.Fault(Ending.PROVIDER, message), 502, error_body(message, "api_error"), True, None, no_api)
+    return CallFailure(hab.Fault(Ending.PROVIDER, message), 502, error_body(message, "api_error"), True, None, no_api)
 
 
-def refused(outcome: hab.Fault | hab.Stop, status: int = 400) -> Failure:
+def refused(outcome: hab.Fault | hab.Stop, status: int = 400) -> CallFailure:
     """A call that was never sent."""
-    return Failure(outcome, status, error_body(f"hab refused this call: {outcome}"))
+    return CallFailure(outcome, status, error_body(f"hab refused this call: {outcome}"))
 
 
 def classify(
@@ -117,7 +117,7 @@ def classify(
     parameters: hab.Json | None = None,
     *,
     from_agent: bool = False,
-) -> Failure:
+) -> CallFailure:
     """`status` is None for an error inside a successful response. The last two arguments describe the request."""
     body, is_api_error = _as_error(hab.redact(text[:_MAX_BODY_CHARS]))
     error = body["error"]
@@ -134,16 +134,16 @@ def classify(
     words = " ".join([*codes, error_text[:2000], f"param={inner.get('param') or error.get('param')}"]).lower()
     wait = retry_after(headers)
 
-    def fault(kind: Ending, fix: str = "", *, fatal: bool = False, transient: bool = False) -> Failure:
+    def fault(kind: Ending, fix: str = "", *, fatal: bool = False, transient: bool = False) -> CallFailure:
         message = f"{settings.id} answered {status}: {error_text[:500].rstrip('.')}. {fix}".strip()
         no_api = not is_api_error and status in (404, 405)
-        return Failure(hab.Fault(kind, message, fatal=fatal), status, body, transient, wait, no_api)
+        return CallFailure(hab.Fault(kind, message, fatal=fatal), status, body, transient, wait, no_api)
 
     # This comes first, since the error may quote the model.
     if is_api_error and status in (400, 422, 500) and _UNPARSED.search(words):
         quoted = _QUOTED.search(str((inner or error)["message"]))
         written = (inner or error).get("failed_generation") or (quoted[1] if quoted else "")
-        return Failure(hab.Reply(text=str(written), finish=Ending.INVALID_OUTPUT.value), 400, body)
+        return CallFailure(hab.Reply(text=str(written), finish=Ending.INVALID_OUTPUT.value), 400, body)
     is_throttled = status == 429 or (status in (400, 402, 403, 413) and _THROTTLED.search(words))
     if (status == 402 and not is_throttled) or (_CREDIT.search(words) and "in_flight_budget" not in words):
         return fault(Ending.CREDIT, "Add credit or raise the account's limit.")
@@ -158,10 +158,10 @@ def classify(
             if limit := _oversized_limit(parameters or {}, words):
                 fix = f"The setting max_tokens={limit} leaves too little room for a prompt. Lower it, in a new run."
                 return fault(Ending.BAD_REQUEST if from_agent and not settings.max_tokens else Ending.BAD_SETTING, fix)
-            return Failure(hab.Stop(Ending.CONTEXT_OVERFLOW), status, body)
+            return CallFailure(hab.Stop(Ending.CONTEXT_OVERFLOW), status, body)
         if (status == 400 and _FILTERED.search(words)) or (status == 403 and _MODERATED.search(words)):
             if (is_in_stream or _OUTPUT_FILTERED.search(words)) and not re.search("prompt|input", words):
-                return Failure(hab.Reply(finish="refusal"), status, body)
+                return CallFailure(hab.Reply(finish="refusal"), status, body)
             return fault(Ending.FILTERED, "The model never saw this prompt.")
         our_fields = [] if from_agent else [name for name in parameters or () if name != "model"]
         if status in (400, 422) and (advice := _refused_setting(settings, our_fields, words)):
@@ -182,7 +182,7 @@ def classify(
     )
 
 
-def blame_model_output(failure: Failure, history: Sequence[hab.Event], tools: Sequence[hab.Tool]) -> Failure:
+def blame_model_output(failure: CallFailure, history: Sequence[hab.Event], tools: Sequence[hab.Tool]) -> CallFailure:
     """Turn a rejected request into the agent's failure if the model's own output caused the rejection.
 
     That is the case if the error points at a tool call, or if the latest turn is of a kind that providers reject.

@@ -27,8 +27,8 @@ from hab_models.clients import DIALECTS, chat
 from hab_models.clients.dialect import MALFORMED, Assembler, Incomplete, with_last_effort
 from hab_models.clients.failures import (
     MALFORMED_CALL,
+    CallFailure,
     Failed,
-    Failure,
     classify,
     error_body,
     refused,
@@ -154,7 +154,7 @@ class Upstream:
         except MALFORMED as error:
             raise self._unreadable(request, error) from None
         if reply.finish == hab.Ending.INVALID_OUTPUT:
-            raise Failed(Failure(reply, 400, error_body(MALFORMED_CALL)))
+            raise Failed(CallFailure(reply, 400, error_body(MALFORMED_CALL)))
         self.has_parsed_a_call |= bool(reply.tool_calls)
         self.has_inline_reasoning |= request.api == "chat" and any("content" in each for each in reply.native)
         return reply
@@ -260,7 +260,7 @@ class Upstream:
             classify(self._settings, status, text, headers, request.parameters, from_agent=request.from_agent)
         )
 
-    def _connection_failure(self, error: Exception) -> Failure:
+    def _connection_failure(self, error: Exception) -> CallFailure:
         cause = error.__cause__ or error
         no_api = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout)
         if isinstance(error, TimeoutError | httpx2.TimeoutException | self._sdk.APITimeoutError) and not no_api:

@@ -19,7 +19,7 @@ import hab
 from hab.files import dump_json
 from hab_models.calls import Call
 from hab_models.clients import DIALECTS, chat, responses
-from hab_models.clients.failures import MALFORMED_CALL, Failure, error_body
+from hab_models.clients.failures import MALFORMED_CALL, CallFailure, error_body
 from hab_models.clients.sse import write_event
 
 _TICK_SEC = 0.1
@@ -60,14 +60,14 @@ class Relay:
     def add(self, event: hab.Json) -> None:
         self._forwarder.add(event)
 
-    async def deliver(self, outcome: asyncio.Task[hab.Reply | Failure]) -> web.StreamResponse:
+    async def deliver(self, outcome: asyncio.Task[hab.Reply | CallFailure]) -> web.StreamResponse:
         api, streamed = self._call.request.api, self._streamed
         while not outcome.done():
             await asyncio.wait([outcome], timeout=_TICK_SEC if streamed else None)
             if not outcome.done():
                 await self._forward_prose()
         result, received = outcome.result(), self._call.received
-        if isinstance(result, Failure):
+        if isinstance(result, CallFailure):
             return await self._fail(result)
         if not streamed:
             return respond(200, chat.standardise(received.body) if api == "chat" else received.body)
@@ -93,7 +93,7 @@ class Relay:
         await self._stream.prepare(self._http)
         await self._stream.write(data)
 
-    async def _fail(self, failure: Failure) -> web.StreamResponse:
+    async def _fail(self, failure: CallFailure) -> web.StreamResponse:
         if isinstance(failure.outcome, hab.Reply) and failure.outcome.finish == hab.Ending.INVALID_OUTPUT:
             # Clients retry on words such as "timeout", and the server's error may quote the model's output.
             failure = attrs.evolve(failure, body=error_body(MALFORMED_CALL))

@@ -17,7 +17,7 @@ from hab.terminal import printable
 from hab_models.calls import Call, Calls
 from hab_models.clients import DIALECTS, responses
 from hab_models.clients.dialect import MALFORMED, read_tools
-from hab_models.clients.failures import Failed, Failure, error_body
+from hab_models.clients.failures import CallFailure, Failed, error_body
 from hab_models.clients.responses import input_items
 from hab_models.clients.upstream import Received, WireRequest
 from hab_models.gateway.policy import Overrides, objections
@@ -169,7 +169,7 @@ class _Client:
         finally:
             outcome.cancel()
 
-    async def _make(self, call: Call) -> hab.Reply | Failure:
+    async def _make(self, call: Call) -> hab.Reply | CallFailure:
         as_sent = call.request.body
         try:
             result = await self.calls.make(call)

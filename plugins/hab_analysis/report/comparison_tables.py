@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from hab.terminal import count, listed
-from hab_analysis.report.render import Block, Heading, Notes, TextTable
+from hab_analysis.report.render import Block, Notes, TextTable, Title
 from hab_analysis.results import formatting
 from hab_analysis.results.comparison import Comparison, Effect, Measure, amount
-from hab_analysis.results.gate import RULE, Check, Gate
+from hab_analysis.results.gate import RULE, Gate, GateCheck
 from hab_analysis.results.notes import merge_notes
 
 _MAX_FLIPS_SHOWN = 40
@@ -26,7 +26,7 @@ def comparison_blocks(comparison: Comparison, title: str = "side") -> Iterator[B
         names["agent"] = [side.variants[0] + more for side in sides]
     if a.variants == b.variants or (title == "side" and a.runs != b.runs):
         names["run"] = [listed(side.runs) for side in sides]
-    yield Heading(f"{comparison.suite}: {count(comparison.n_tasks, 'task')} in common")
+    yield Title(f"{comparison.suite}: {count(comparison.n_tasks, 'task')} in common")
     yield TextTable(
         names,
         {
@@ -71,7 +71,7 @@ def effect_blocks(effect: Effect) -> Iterator[Block]:
         if any(row.a.bounds for row in rows):
             columns["bounds of A"] = lambda row: formatting.interval(row.a.bounds, formatting.percent)
             columns["bounds of B"] = lambda row: formatting.interval(row.b.bounds, formatting.percent)
-        yield Heading(f"{effect.suite}: each {effect.factor} against each other")
+        yield Title(f"{effect.suite}: each {effect.factor} against each other")
         yield TextTable(
             {"A": [row.a.name for row in rows], "B": [row.b.name for row in rows]},
             {title: [cell(row) for row in rows] for title, cell in columns.items()},
@@ -84,7 +84,7 @@ def effect_blocks(effect: Effect) -> Iterator[Block]:
 def gate_blocks(gate: Gate, comparisons: Sequence[Comparison]) -> Iterator[Block]:
     checks = gate.checks
     margin = amount(gate.margin, "pass_rate" if all(c.measure == "pass_rate" for c in checks) else "mean_reward")
-    yield Heading(_HEADLINES[gate.outcome].format(margin))
+    yield Title(_HEADLINES[gate.outcome].format(margin))
     names = {"suite": [check.suite for check in checks]}
     if any(check.shared for check in checks):
         names["paired across"] = [check.shared for check in checks]
@@ -104,7 +104,7 @@ def gate_blocks(gate: Gate, comparisons: Sequence[Comparison]) -> Iterator[Block
         yield "The margin is below what these runs can detect, so luck alone may change the outcome."
 
 
-def _range(check: Check) -> str:
+def _range(check: GateCheck) -> str:
     change = _formatters(check.measure)[1]
     if check.least is None or check.most is None:
         return "unknown"

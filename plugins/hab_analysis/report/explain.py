@@ -9,7 +9,7 @@ import hab
 from hab.record.labels import ErrorStep
 from hab.record.query import Entry, installed_suite, split
 from hab.terminal import count, progress, say
-from hab_analysis.report.render import Block, Heading, Notes, TextTable
+from hab_analysis.report.render import Block, Notes, TextTable, Title
 from hab_analysis.results.attempt_files import read_attempt
 
 _EVIDENCE_CHARS = 160
@@ -89,7 +89,7 @@ def explanation_blocks(explanations: Sequence[Explanation]) -> Iterator[Block]:
         yield "No findings."
     for result in explanations:
         attempt = result.entry.attempt
-        yield Heading(f"{attempt.task_id}  {_agent_name(result.entry)}  {attempt.attempt_id[:8]}")
+        yield Title(f"{attempt.task_id}  {_agent_name(result.entry)}  {attempt.attempt_id[:8]}")
         yield Notes([*result.label_notes, *map(describe, result.findings)])
     for suite, members in split((e for e in explanations if e.findings), lambda e: e.entry.attempt.suite).items():
         counts = Counter((_agent_name(result.entry), f.kind, f.cause) for result in members for f in result.findings)

@@ -37,7 +37,7 @@ _LATEX_ESCAPES = str.maketrans(
 
 
 @frozen
-class Heading:
+class Title:
     """The title of a section."""
 
     text: str
@@ -59,7 +59,7 @@ class Notes:
     lines: Sequence[str]
 
 
-type Block = Heading | TextTable | Notes | str
+type Block = Title | TextTable | Notes | str
 
 
 def print_text(blocks: Iterable[Block]) -> None:
@@ -68,7 +68,7 @@ def print_text(blocks: Iterable[Block]) -> None:
         if number:
             click.echo()
         match block:
-            case Heading(text):
+            case Title(text):
                 click.secho(one_line(text), bold=True, fg="cyan")
             case TextTable():
                 _print_table(block, width)
@@ -87,7 +87,7 @@ def print_latex(blocks: Iterable[Block]) -> None:
     """One float per table, needing no package. A section's sentences and notes go in its first table's caption."""
     sections: list[list[Block]] = [[]]
     for block in blocks:
-        if isinstance(block, Heading):
+        if isinstance(block, Title):
             sections.append([])
         sections[-1].append(block)
     opening = sections.pop(0) if sections[1:] else []
@@ -161,7 +161,7 @@ def _wrap(text: str, width: int, indent: str = "") -> str:
 
 def _markdown(block: Block) -> str:
     match block:
-        case Heading(text):
+        case Title(text):
             return f"## {_escape_markdown(text)}"
         case Notes(lines):
             return "\n".join(f"- {_escape_markdown(line)}" for line in lines)
@@ -179,7 +179,7 @@ def _escape_markdown(text: str) -> str:
 
 
 def _latex_section(blocks: Sequence[Block]) -> Iterator[str]:
-    heading = "".join(block.text for block in blocks if isinstance(block, Heading))
+    heading = "".join(block.text for block in blocks if isinstance(block, Title))
     texts = (block.lines if isinstance(block, Notes) else [block] if isinstance(block, str) else () for block in blocks)
     remarks = [line for lines in texts for line in lines]
     tables = [block for block in blocks if isinstance(block, TextTable)]

@@ -7,7 +7,7 @@ from attrs import evolve
 
 from hab.record.query import spell, split
 from hab.record.variants import Variant
-from hab_analysis.report.render import Block, Heading, Notes, TextTable
+from hab_analysis.report.render import Block, Notes, TextTable, Title
 from hab_analysis.results import formatting
 from hab_analysis.results.suite_columns import columns_of
 from hab_analysis.results.summary import (
@@ -35,7 +35,7 @@ def report_blocks(report: Report, where: Mapping[str, str]) -> Iterator[Block]:
     yield from filter_blocks(where)
     for suite, groups in split(report.groups, lambda group: group.suite).items():
         names, tables = short_names([group.agent for group in groups]), table_cells(groups)
-        yield Heading(suite)
+        yield Title(suite)
         yield _table("", groups, names, _score_cells(groups) | tables["results"])
         if legend := dict.fromkeys(" ".join(caution) for group in groups for caution in cautions(group)):
             yield f"({', '.join(legend)})"

@@ -26,7 +26,7 @@ _ROUNDING = 1e-9
 
 
 @frozen(kw_only=True)
-class Check:
+class GateCheck:
     """One pair of variants. Missing results leave B minus A between `least` and `most`. None is unbounded."""
 
     suite: str
@@ -47,7 +47,7 @@ class Gate:
 
     margin: float
     outcome: Outcome
-    checks: Sequence[Check]
+    checks: Sequence[GateCheck]
 
 
 def gate(pairs: Sequence[Pair], margin: float, *, has_untried: bool = False) -> Gate:
@@ -59,7 +59,7 @@ def gate(pairs: Sequence[Pair], margin: float, *, has_untried: bool = False) -> 
     return Gate(margin, next((outcome for outcome in STATUS if outcome in outcomes), "undecided"), checks)
 
 
-def _check(pair: Pair, margin: float, has_untried: bool) -> Check:
+def _check(pair: Pair, margin: float, has_untried: bool) -> GateCheck:
     is_rate = pair.has_pass_mark
     if is_rate and margin >= 1:
         raise hab.HabError(f"No pass rate can fall by more than {margin:g}.", "Give 0.05 for five points.")
@@ -69,8 +69,7 @@ def _check(pair: Pair, margin: float, has_untried: bool) -> Check:
     unjudged = {task for task, sides in both.items() if all(side.scored and not side.rewards for side in sides)}
     tasks = [task for task in {**pair.a, **pair.b} if task not in unjudged]
     suite = installed_suite(pair.suite)
-    keys = ("eval_criterion", *(suite.comparable_by if suite else ()))
-    other_gold = [task for task in tasks if task in both and _differ_in(keys, both[task])]
+    other_gold = [task for task in tasks if task in both and not _are_comparable(suite, both[task])]
     before, after = (
         {task: _bounds(None if task in other_gold else side.get(task), is_rate, limits) for task in tasks}
         for side in (pair.a, pair.b)
@@ -80,7 +79,7 @@ def _check(pair: Pair, margin: float, has_untried: bool) -> Check:
         least = stats.mean([after[task][0] - before[task][1] for task in tasks])
         most = stats.mean([after[task][1] - before[task][0] for task in tasks])
     limit = -margin - _ROUNDING
-    return Check(
+    return GateCheck(
         suite=pair.suite,
         shared=pair.shared,
         measure="pass_rate" if is_rate else "mean_reward",
@@ -105,7 +104,10 @@ def _bounds(task: TaskResult | None, is_rate: bool, limits: tuple[float, float])
     return low, high
 
 
-def _differ_in(keys: Sequence[str], sides: Sequence[TaskResult]) -> bool:
-    """The task's hash is not used, since a new instruction changes it too. An absent key is not a difference."""
-    facts = [attempt.metadata for side in sides for attempt in side.scored]
-    return any(len({str(metadata[key]) for metadata in facts if key in metadata}) > 1 for key in keys)
+def _are_comparable(suite: hab.Suite | None, sides: Sequence[TaskResult]) -> bool:
+    """Whether the results agree on the suite's keys. Without the suite, any change to the task's files may matter."""
+    attempts = [attempt for side in sides for attempt in side.scored]
+    if suite is None and len({attempt.task_sha256 for attempt in attempts}) > 1:
+        return False
+    keys = ("eval_criterion", *(suite.comparable_by if suite else ()))
+    return all(len({str(a.metadata[key]) for a in attempts if key in a.metadata}) <= 1 for key in keys)

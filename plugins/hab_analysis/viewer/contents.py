@@ -35,7 +35,7 @@ class Scope:
     share_restricted: bool = True
 
 
-class Contents:
+class ViewedRuns:
     """A scope's attempts at one moment. While a run is in progress there may be none yet."""
 
     def __init__(self, scope: Scope) -> None:

@@ -14,7 +14,7 @@ import hab
 from hab.files import write_atomic
 from hab.privacy import SHARE_FLAG, is_restricted
 from hab.terminal import count, progress, say
-from hab_analysis.viewer.contents import Contents, Scope
+from hab_analysis.viewer.contents import Scope, ViewedRuns
 from hab_analysis.viewer.page_data import PARTS, annotations, attempt_part, embedded_parts, overview, results
 
 _SCRIPTS = (
@@ -70,7 +70,7 @@ def write_page(path: Path, scope: Scope) -> None:
     """Past the size limit, trajectories are left out, starting with the least informative: rollouts and passes."""
     if path.exists() and path.suffix.lower() not in (".html", ".htm"):
         raise hab.HabError(f"{path} exists, and is not an HTML file.", "Give --html a name that ends in .html.")
-    contents, parts, size = Contents(scope), {}, 0
+    contents, parts, size = ViewedRuns(scope), {}, 0
     contents.require_matches()
     names = sorted(contents.by_id, key=lambda name: (name in contents.related, contents.by_id[name].verdict == "pass"))
     with progress("Reading trajectories", len(names)) as advance:

@@ -28,7 +28,7 @@ from hab_analysis.results.summary import (
     table_cells,
 )
 from hab_analysis.viewer.attempt_data import detail, detail_without_text
-from hab_analysis.viewer.contents import Contents
+from hab_analysis.viewer.contents import ViewedRuns
 from hab_engine.run_folder import read_progress
 
 _CREDIT_KEYS = ("credit", "quote_warning")
@@ -49,7 +49,7 @@ GIVEN, VERSUS = "given", "\tagainst\t"
 _MAX_COMPARED = 12
 
 
-def overview(contents: Contents) -> hab.Json:
+def overview(contents: ViewedRuns) -> hab.Json:
     """A row for each attempt, and everything else that needs no statistics."""
     scope, entries, names = contents.scope, contents.entries, contents.names
     shared = [entry.attempt for entry in entries if entry.attempt.attempt_id not in contents.withheld]
@@ -79,7 +79,7 @@ def overview(contents: Contents) -> hab.Json:
     }
 
 
-def results(contents: Contents) -> hab.Json:
+def results(contents: ViewedRuns) -> hab.Json:
     """What `hab report` would print, and the agents, best first."""
     names, report = contents.names, summarise(contents.entries, contents.by)
     breakdowns = split(report.breakdowns, lambda group: group.suite)
@@ -116,7 +116,7 @@ def _suite_results(groups: Sequence[Group], breakdowns: Sequence[Group], names: 
     }
 
 
-def annotations(contents: Contents) -> hab.Json:
+def annotations(contents: ViewedRuns) -> hab.Json:
     """What can change while the ledger does not: the marks by attempt, and errors from damaged files."""
     found = {}
     for run in {entry.run for entry in contents.by_id.values()} if contents.scope.has_text else ():
@@ -126,7 +126,7 @@ def annotations(contents: Contents) -> hab.Json:
     return {"marks": found, "problems": list(contents.problems)}
 
 
-def _unfinished(contents: Contents, run: hab.Run, ledger: Sequence[hab.Attempt] | None) -> str | None:
+def _unfinished(contents: ViewedRuns, run: hab.Run, ledger: Sequence[hab.Attempt] | None) -> str | None:
     name = contents.run_name(run)
     try:
         progress = read_progress(run.path, ledger)
@@ -156,7 +156,7 @@ def _row(entry: Entry, agent: str, columns: Sequence[hab.Column], keys: Sequence
     }
 
 
-def _label_and_lineage(contents: Contents, entry: Entry) -> hab.Json:
+def _label_and_lineage(contents: ViewedRuns, entry: Entry) -> hab.Json:
     """The error step or evidence step, and the lineage, if the attempt has them."""
     attempt = entry.attempt
     found: dict[str, hab.Json] = {}
@@ -174,7 +174,7 @@ def _label_and_lineage(contents: Contents, entry: Entry) -> hab.Json:
     return found
 
 
-def attempt_part(contents: Contents, key: str) -> hab.Json | None:
+def attempt_part(contents: ViewedRuns, key: str) -> hab.Json | None:
     if not (entry := contents.by_id.get(key)):
         return None
     files, has_text = read_attempt(entry), contents.has_text(key)
@@ -195,7 +195,7 @@ def attempt_part(contents: Contents, key: str) -> hab.Json | None:
     }
 
 
-def comparison_part(contents: Contents, key: str) -> hab.Json | None:
+def comparison_part(contents: ViewedRuns, key: str) -> hab.Json | None:
     if key == GIVEN and contents.scope.compared:
         return {"comparisons": [_comparison(contents, found) for found in contents.scope.compared[2]]}
     fresh = (entry for entry in contents.entries if not entry.attempt.lineage)
@@ -207,7 +207,7 @@ def comparison_part(contents: Contents, key: str) -> hab.Json | None:
         return {"comparisons": [], "problem": str(error)}
 
 
-def detector_part(contents: Contents, key: str) -> hab.Json | None:
+def detector_part(contents: ViewedRuns, key: str) -> hab.Json | None:
     if (by_id := contents.predictions.get(key)) is None:
         return None
     found = []
@@ -225,14 +225,14 @@ def detector_part(contents: Contents, key: str) -> hab.Json | None:
     return {"nPredicted": sum(entry.attempt.attempt_id in by_id for entry in contents.entries), "disagreements": rows}
 
 
-PARTS: Mapping[str, Callable[[Contents, str], hab.Json | None]] = {
+PARTS: Mapping[str, Callable[[ViewedRuns, str], hab.Json | None]] = {
     "attempt": attempt_part,
     "comparison": comparison_part,
     "detector": detector_part,
 }
 
 
-def embedded_parts(contents: Contents) -> Iterator[tuple[str, str]]:
+def embedded_parts(contents: ViewedRuns) -> Iterator[tuple[str, str]]:
     """The kind and key of every part that an HTML file holds, apart from the attempts."""
     agents = list(dict.fromkeys(contents.names[entry.agent] for entry in contents.entries))[:_MAX_COMPARED]
     yield from (("comparison", VERSUS.join(pair)) for pair in itertools.permutations(agents, 2))
@@ -240,7 +240,7 @@ def embedded_parts(contents: Contents) -> Iterator[tuple[str, str]]:
     yield from (("detector", name) for name in contents.predictions)
 
 
-def _branch_groups(contents: Contents, branches: Sequence[Entry]) -> list[hab.Json]:
+def _branch_groups(contents: ViewedRuns, branches: Sequence[Entry]) -> list[hab.Json]:
     """Branches grouped by start and agent. Only unedited branches measure the pass rate after a parent's step."""
 
     def start(entry: Entry) -> tuple[int, str, str, str]:
@@ -267,7 +267,7 @@ def _branch_groups(contents: Contents, branches: Sequence[Entry]) -> list[hab.Js
     return groups
 
 
-def _comparison(contents: Contents, comparison: Comparison) -> hab.Json:
+def _comparison(contents: ViewedRuns, comparison: Comparison) -> hab.Json:
     names = {str(agent): name for agent, name in contents.names.items()}
     # A file may be shared, and the runs' paths are not part of the result.
     return attrs.asdict(comparison, filter=lambda field, _: field.name != "runs") | {

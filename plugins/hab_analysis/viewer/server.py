@@ -21,7 +21,7 @@ from hab.files import is_locked, load_json
 from hab.record import labels, marks
 from hab.record.query import with_related
 from hab_analysis.detect import predictions
-from hab_analysis.viewer.contents import Contents, Scope
+from hab_analysis.viewer.contents import Scope, ViewedRuns
 from hab_analysis.viewer.page import embeddable, page_end, page_start
 from hab_analysis.viewer.page_data import PARTS, annotations, overview, results
 
@@ -41,7 +41,7 @@ _HEADERS = {
 }
 _REFUSAL = "Open the whole address that hab view printed, with its last slash. Its token is new at each start."
 #: Room for the longest note, however JSON escapes it.
-_MAX_BODY_BYTES = 16 * marks.MOST_NOTE_CHARS
+_MAX_BODY_BYTES = 16 * marks.MAX_NOTE_CHARS
 
 
 @frozen
@@ -81,7 +81,7 @@ class Viewer(socketserver.ThreadingTCPServer):
 
     def refresh(self, stamp: str) -> None:
         """Read the runs. Statistics are computed in the background, while the browser starts or loads the page."""
-        self.contents, self._read_at = Contents(self._scope), stamp
+        self.contents, self._read_at = ViewedRuns(self._scope), stamp
         self._overview, self._results = (self._worker.submit(make, self.contents) for make in (overview, results))
 
     def page_data(self) -> tuple[hab.Json, Future[hab.Json]]:

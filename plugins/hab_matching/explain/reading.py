@@ -43,7 +43,7 @@ _EXCERPT = re.compile(rb"\S[^\n]{0,299}")
 
 
 @frozen
-class Passage:
+class SeenText:
     """Part of one output. `trial` is the trial id that it starts with; `cut` means that it borders on a truncation."""
 
     step: int
@@ -72,7 +72,7 @@ def texts_shown(trajectory: hab.Trajectory) -> Iterator[tuple[int, str]]:
                 yield step.number, event.text
 
 
-def passages(step: int, output: str, pool: Collection[str]) -> Iterator[Passage]:
+def passages(step: int, output: str, pool: Collection[str]) -> Iterator[SeenText]:
     """Split an output wherever it names another trial of the pool, and wherever it was truncated."""
     text = output.encode("utf-8", "replace")
     lower = text.lower()
@@ -83,9 +83,9 @@ def passages(step: int, output: str, pool: Collection[str]) -> Iterator[Passage]
     start, current, cut = 0, None, bool(cuts)
     for at, trial in sorted(cuts + ids, key=lambda border: border[0]):
         if trial is None or trial != current:
-            yield Passage(step, current, text[start:at], cut or trial is None)
+            yield SeenText(step, current, text[start:at], cut or trial is None)
             start, current, cut = at, trial, trial is None
-    yield Passage(step, current, text[start:], cut)
+    yield SeenText(step, current, text[start:], cut)
 
 
 @frozen(kw_only=True)
@@ -106,7 +106,7 @@ class Reading:
 class _Match:
     """A passage, and the gold trials' phrases that it holds."""
 
-    passage: Passage
+    passage: SeenText
     found: set[int]
 
 
@@ -162,7 +162,7 @@ def _reading(name: str, trial: Trial, unique: set[int], matches: Sequence[_Match
     return reading
 
 
-def _has_headline(passage: Passage, trial: Trial) -> bool:
+def _has_headline(passage: SeenText, trial: Trial) -> bool:
     """A title or a condition is often short, and other trials have it too, so it counts only under the trial's id."""
     if _has_run(words(passage.text), words(trial.title.encode())[:_TITLE_WORDS]):
         return True
@@ -179,7 +179,7 @@ def _share_covered(text: Sequence[int], seen: set[int]) -> float:
     return len(covered) / (len(text) + PHRASE_WORDS - 1)
 
 
-def _excerpt(passage: Passage, among: set[int]) -> str:
+def _excerpt(passage: SeenText, among: set[int]) -> str:
     lines = _EXCERPT.findall(passage.text)
     line: bytes = next((line for line in lines if not among.isdisjoint(phrases(words(line)))), passage.text[:300])
     return line.decode("utf-8", "ignore").strip()

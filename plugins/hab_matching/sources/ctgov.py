@@ -12,7 +12,7 @@ from hab.files import dump_json, load_json, lock_folder, to_json, write_atomic
 from hab.terminal import count, listed, say
 
 if TYPE_CHECKING:
-    from hab.files.web import Host
+    from hab.files.web import DownloadHost
 
 _NAME = "pin.json"
 
@@ -81,7 +81,7 @@ def _start_again(folder: Path) -> str:
     return f"To fetch today's studies in place of these, move {folder} out of the source."
 
 
-async def _finish(folder: Path, pin: Pin, host: "Host") -> Pin:
+async def _finish(folder: Path, pin: Pin, host: "DownloadHost") -> Pin:
     from hab_matching.sources import ctgov_api as api
 
     client, searches = api.Client(host), api.searches(pin.query)

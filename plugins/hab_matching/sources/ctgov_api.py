@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 from attrs import frozen
 
 import hab
-from hab.files.web import Host, Retryable, display_url, mirrored, read_body, with_retries
+from hab.files.web import DownloadHost, Retryable, display_url, mirrored, read_body, with_retries
 from hab_matching.sources.ctgov import Query
 
 URL = "https://clinicaltrials.gov/api/v2/studies"
@@ -46,7 +46,7 @@ def searches(query: Query) -> list[dict[str, str]]:
 class Client:
     """Waits between requests, including retries."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: DownloadHost) -> None:
         if isinstance(place := mirrored(URL), Path):
             raise hab.HabError("HAB_MIRROR is a folder, which cannot answer a search of the registry.", "Unset it.")
         self._host, self._url = host, place

@@ -80,7 +80,7 @@ _LOOSE_LINE = "a line outside the list may be a subheading or a note"
 
 
 @frozen
-class Heading:
+class CriteriaHeading:
     """`label` is the heading, if it says more than which kind of criteria follow. `rest` follows it on its line."""
 
     excludes: bool
@@ -88,7 +88,7 @@ class Heading:
     rest: str = ""
 
 
-def read_heading(line: str, *, is_listed: bool) -> Heading | None:
+def read_heading(line: str, *, is_listed: bool) -> CriteriaHeading | None:
     """None for a criterion that only uses a heading's words, as in "does not meet the inclusion criteria"."""
     line = re.sub(r"\*\*|__", "", line).lstrip("#*[ ").rstrip("*] ")
     found = _HEADING.fullmatch(line)
@@ -107,7 +107,7 @@ def read_heading(line: str, *, is_listed: bool) -> Heading | None:
     if not is_heading:
         return None
     label = "" if is_plain else line.removesuffix(rest).rstrip(" .:\uff1a") + ":"
-    return Heading(found["kind"].lower() != "inclusion", label, "" if _is_plain(rest) else rest)
+    return CriteriaHeading(found["kind"].lower() != "inclusion", label, "" if _is_plain(rest) else rest)
 
 
 def _is_plain(words: str) -> bool:
@@ -139,7 +139,7 @@ class _Item:
 
 @define
 class _Section:
-    heading: Heading | None
+    heading: CriteriaHeading | None
     items: list[_Item] = Factory(list)
 
 
@@ -148,7 +148,7 @@ def split_criteria(text: str) -> Split:
     sections = [section for section in _sections(text) if section.items]
     doubts = list(_doubts_of_headings([section.heading for section in sections]))
     for section in sections:
-        heading = section.heading or Heading(excludes=False)
+        heading = section.heading or CriteriaHeading(excludes=False)
         for excludes, criterion in _criteria(section.items, heading.excludes, doubts):
             found[excludes].append(f"{heading.label} {criterion}".lstrip())
             if _STRAY_HEADING[excludes].search(criterion):
@@ -186,7 +186,7 @@ def _lines(text: str) -> Iterator[str]:
         yield from [first, *others] if runs_on else [line]
 
 
-def _doubts_of_headings(headings: Sequence[Heading | None]) -> Iterator[str]:
+def _doubts_of_headings(headings: Sequence[CriteriaHeading | None]) -> Iterator[str]:
     if None in headings:
         yield "some criteria are under no heading"
     including = [heading for heading in headings if heading and not heading.excludes]

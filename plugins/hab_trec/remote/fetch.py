@@ -6,7 +6,16 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 import hab
 from hab.files import web
-from hab.files.web import Host, Retryable, base_name, display_url, gather_or_cancel, mirrored, outage, with_retries
+from hab.files.web import (
+    DownloadHost,
+    Retryable,
+    base_name,
+    display_url,
+    gather_or_cancel,
+    mirrored,
+    outage,
+    with_retries,
+)
 from hab.terminal import count, progress, say
 from hab_trec.remote.ranges import REQUEST_BYTES, LocalFile, Span, WebFile, bytes_of, open_file, plan
 from hab_trec.remote.zips import MAX_DIRECTORY_BYTES, MAX_TAIL_BYTES, Directory, Member, directory_span
@@ -22,7 +31,7 @@ _USUAL_TAIL_BYTES = 256
 class Fetch:
     """Gets records from a snapshot's zips into its cache."""
 
-    def __init__(self, urls: Sequence[str], cache: SnapshotCache, host: Host) -> None:
+    def __init__(self, urls: Sequence[str], cache: SnapshotCache, host: DownloadHost) -> None:
         self._urls = urls
         self._cache = cache
         self._host = host

@@ -10,7 +10,7 @@ from pathlib import Path
 import aiohttp
 
 import hab
-from hab.files.web import Host, Retryable, display_url, read_body, with_retries
+from hab.files.web import DownloadHost, Retryable, display_url, read_body, with_retries
 
 #: A half-open range of bytes.
 type Span = tuple[int, int]
@@ -82,7 +82,7 @@ class LocalFile:
 class WebFile:
     """A file on a host that serves byte ranges. Callers must verify the bytes."""
 
-    def __init__(self, place: str, host: Host) -> None:
+    def __init__(self, place: str, host: DownloadHost) -> None:
         self.place = place
         self._host = host
         self._multi_range = True
@@ -158,5 +158,5 @@ class WebFile:
         return int(found[1]), int(found[2]), int(found[3])
 
 
-def open_file(place: str | Path, host: Host) -> LocalFile | WebFile:
+def open_file(place: str | Path, host: DownloadHost) -> LocalFile | WebFile:
     return LocalFile(place) if isinstance(place, Path) else WebFile(place, host)

@@ -95,7 +95,7 @@ def test_a_run_reads_what_it_wrote_and_refuses_a_newer_format(tmp_path):
 def test_a_run_cannot_name_a_file_outside_itself(tmp_path):
     (tmp_path / "private").write_text("not the run's")
     (tmp_path / "run").mkdir()
-    with pytest.raises(hab.HabError, match="no file inside it"):
+    with pytest.raises(hab.HabError, match="not a file inside it"):
         hab.Run(tmp_path / "run").submission(attrs.evolve(ATTEMPT, answer="../private"))
 
 

@@ -15,6 +15,7 @@ from hab.privacy import is_restricted
 from hab.record import query, upgrade
 from hab.record.lineage import Injection, OwnSteps
 from hab.record.metadata import LINEAGE_KEYS
+from hab_engine.attempt_folder import AttemptFolder
 from support.records import RunBuilder, with_metadata
 
 LOOP = "bash-loop anthropic/model-a"
@@ -67,6 +68,16 @@ def test_an_address_that_only_the_plan_has_keeps_runs_apart(old):
     runs = [old(str(n), {"agents": [AGENT | {"options": {"base_url": url}}]}) for n, url in enumerate(urls)]
     first, same, other = names(*runs)
     assert first == same != other
+
+
+def test_an_address_that_was_inferred_from_the_plan_is_not_stored_by_a_regrade(old):
+    built = old(plan={"agents": [AGENT | {"options": {"base_url": "http://one"}}]}, error="judge")
+    assert only(built).agent.revision.model_address
+    assert AttemptFolder.regrade(built.run, only(built)).start.variant.revision.model_address is None
+
+
+def test_a_plan_with_an_incomplete_agent_does_not_stop_the_ledger_from_being_read(old):
+    assert names(old(plan={"agents": [{"harness": "bash-loop", "model": "anthropic/model-a"}]})) == [LOOP]
 
 
 def test_a_resumed_run_stays_one_variant(old):

@@ -199,6 +199,15 @@ def test_the_gate_ignores_a_key_that_only_another_suite_declares(new, command):
     assert gated["outcome"] == "not_worse"
 
 
+@pytest.mark.parametrize(("suite", "status"), [("not-installed", 3), ("trial-matching", 0)])
+def test_without_its_suite_a_changed_task_decides_nothing(new, command, suite, status):
+    runs = new("base", suite), new("new", suite)
+    for run, notes in zip(runs, (b"old", b"new"), strict=True):
+        run.task("a", private={"notes.txt": notes})
+        run.add("a")
+    command("compare", *(run.path for run in runs), "--fail-if-worse", 0, expect=status)
+
+
 def test_a_task_with_no_judgments_yet_is_left_out(new, command):
     runs = new("base"), new("new")
     arguments = ("compare", *(run.path for run in runs), "--fail-if-worse", 0)
