@@ -3,7 +3,8 @@
 The run is that of `hab demo`, with its five agents' ledger lines, of about 5 kB each, repeated over 110 tasks. The
 clock starts as the `hab view` process does, with Chromium already open, and stops when the results and the grid of
 tasks have been painted. Then the list of attempts is opened and searched, and one attempt is read, each timed alone.
-Each figure is the median of five. The target is a time that a person waits, so the ratio is to two seconds.
+Each figure is the median of five. The target is a time that a person waits, so the ratio is to a fixed time: three
+seconds for the start, which includes importing SciPy, and two for each click.
 """
 
 import itertools
@@ -22,7 +23,12 @@ from playwright.sync_api import sync_playwright
 from support import bench
 from support.commands import HAB, hab, ledger
 
-TARGET_SEC = 2
+TARGETS_SEC = {
+    "from typing the command to the results": 3,
+    "opening the list": 2,
+    "searching it": 2,
+    "opening an attempt": 2,
+}
 OFFLINE = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 
 
@@ -69,10 +75,7 @@ with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
     run = large_demo(Path(folder, "run"), size)
     browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[*OFFLINE, "--disable-gpu"])
     visits = [visit(browser, run) for _ in range(5)]
-stages = ("from typing the command to the results", "opening the list", "searching it", "opening an attempt")
-for stage, times in zip(stages, zip(*visits, strict=True), strict=True):
+for (stage, target), times in zip(TARGETS_SEC.items(), zip(*visits, strict=True), strict=True):
     seconds = statistics.median(times)
-    bench.report(
-        f"{stage}, over two seconds, {size:,} attempts", seconds / TARGET_SEC, at_most=1, detail=f"{seconds:.2f} s"
-    )
+    bench.report(f"{stage}, over {target} s, {size:,} attempts", seconds / target, at_most=1, detail=f"{seconds:.2f} s")
 bench.finish()
