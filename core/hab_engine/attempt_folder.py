@@ -109,9 +109,9 @@ class AttemptFolder:
         if not (path / _START).is_file():
             return None
         try:
-            stored = load_json((path / _START).read_bytes(), dict[str, Any])
-            folder = cls(path, load_json(upgrade.RunUpgrade(path.parents[1]).start(stored), Start))
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            stored = (path / _START).read_bytes()
+            folder = cls(path, load_json(stored, Start, upgrade=upgrade.RunUpgrade(path.parents[1]).start))
+        except ValueError as error:
             warn(f"{path / _START} is damaged ({error}), so that attempt cannot be recorded. Its files are kept.")
             return None
         folder.last_written_at = max(folder.started_at, *(each.stat().st_mtime for each in path.iterdir()))
@@ -171,9 +171,8 @@ class AttemptFolder:
         outcome = None
         try:
             if (self.path / _OUTCOME).exists():
-                stored = load_json((self.path / _OUTCOME).read_bytes(), dict[str, Any])
-                outcome = load_json(upgrade.outcome(stored), Outcome)
-        except (ValueError, TypeError) as error:
+                outcome = load_json((self.path / _OUTCOME).read_bytes(), Outcome, upgrade=upgrade.outcome)
+        except ValueError as error:
             self.damage = f"{_OUTCOME} is damaged ({error})"
         if outcome and not self.regrades and self._journal_bytes() < outcome.journal_bytes:
             self.damage = f"{JOURNAL} has been cut short"
@@ -188,10 +187,10 @@ class AttemptFolder:
         write_atomic(self.path / _ROW, dump_json(attempt.to_json()))
 
     def row(self) -> hab.Attempt | None:
+        upgrader = upgrade.RunUpgrade(self.path.parents[1])
         try:
-            line = load_json((self.path / _ROW).read_bytes(), dict[str, Any])
-            return hab.Attempt.from_json(upgrade.RunUpgrade(self.path.parents[1]).attempt(line))
-        except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
+            return load_json((self.path / _ROW).read_bytes(), hab.Attempt, upgrade=upgrader.attempt)
+        except (FileNotFoundError, ValueError):
             return None
 
     def _journal_bytes(self) -> int:

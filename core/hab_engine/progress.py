@@ -6,6 +6,7 @@ from attrs import define
 
 import hab
 from hab.endings import Handling
+from hab.record.variants import VariantKey
 from hab_engine.plan import Plan, Slot
 
 
@@ -35,7 +36,7 @@ class Progress:
         #: Attempts whose agent finished and whose judge did not.
         self.awaiting_judge: dict[Slot, hab.Attempt] = {}
         self.total = Counts()
-        self.by_agent: defaultdict[tuple[str, str | None, str], Counts] = defaultdict(Counts)
+        self.by_agent: defaultdict[VariantKey, Counts] = defaultdict(Counts)
         self.error_kinds: Counter[str] = Counter()
 
     def follow(self, plan: Plan) -> None:

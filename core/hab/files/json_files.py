@@ -155,10 +155,14 @@ def dump_json(value: object, *, indent: int | None = None) -> bytes:
     return json.dumps(value, ensure_ascii=False, indent=indent).encode("utf-8", "replace")
 
 
-def load_json[T](data: object, kind: type[T]) -> T:
-    """A typed value, from UTF-8 bytes or from parsed JSON. Raises `ValueError` if the data does not fit `kind`."""
+def load_json[T](data: object, kind: type[T], *, upgrade: Callable[[Any], object] | None = None) -> T:
+    """A typed value, from UTF-8 bytes or from parsed JSON. Raises `ValueError` if the data does not fit `kind`.
+
+    `upgrade` first converts the parsed JSON from an older format.
+    """
     try:
-        return _converter().structure(json.loads(data.decode()) if isinstance(data, bytes) else data, kind)
+        parsed = json.loads(data.decode()) if isinstance(data, bytes) else data
+        return _converter().structure(upgrade(parsed) if upgrade else parsed, kind)
     except (LookupError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError(f"{error} is missing" if isinstance(error, KeyError) else str(error)) from error
 

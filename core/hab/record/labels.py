@@ -58,7 +58,12 @@ class Location:
 
 def error_step(run: hab.Run, attempt: hab.Attempt) -> ErrorStep | None:
     """The only step that may be given out as ground truth. A located step takes precedence over an injected one."""
-    if (found := location(run, attempt)) and found.decisive_step:
+    return error_step_from(attempt, location(run, attempt))
+
+
+def error_step_from(attempt: hab.Attempt, found: Location | None) -> ErrorStep | None:
+    """`error_step`, for a caller that has already read the attempt's location."""
+    if found and found.decisive_step:
         return ErrorStep(found.decisive_step, "located", found.detail)
     if injection := attempt.failed_by:
         return ErrorStep(injection.step, "injected", f"The slip {injection.slip} was planted there.")
@@ -83,7 +88,8 @@ def with_labels(run: hab.Run, attempt: hab.Attempt) -> hab.Attempt:
 
 
 def label_metadata(run: hab.Run, attempt: hab.Attempt) -> hab.Json:
-    found, error = location(run, attempt), error_step(run, attempt)
+    found = location(run, attempt)
+    error = error_step_from(attempt, found)
     added: dict[str, object] = {}
     if found or error:
         added |= {"label_step": error and error.step, "label_origin": error and error.origin}

@@ -135,10 +135,9 @@ class Run:
         ledger, upgrader = self.path / "attempts.jsonl", upgrade.RunUpgrade(self.path)
         for number, line in enumerate(read_log(ledger, loads=from_json), 1):
             try:
-                yield Attempt.from_json(upgrader.attempt(line))
-            except (ValueError, LookupError, TypeError, AttributeError) as error:
-                why = f"{error} is missing" if isinstance(error, KeyError) else error
-                cause = f"{ledger}: entry {number} is not a valid attempt record ({why})."
+                yield load_json(line, Attempt, upgrade=upgrader.attempt)
+            except ValueError as error:
+                cause = f"{ledger}: entry {number} is not a valid attempt record ({error})."
                 raise HabError(cause, "Restore it.") from error
 
     def related(self) -> list["Run"]:
@@ -241,4 +240,4 @@ class AttemptIndex:
     def __getitem__(self, attempt_id: str) -> Attempt:
         with self._ledger.open("rb") as file:
             file.seek(self._offsets[attempt_id])
-            return Attempt.from_json(self._upgrader.attempt(json.loads(file.readline())))
+            return load_json(json.loads(file.readline()), Attempt, upgrade=self._upgrader.attempt)

@@ -1,6 +1,6 @@
 """Converting the records of earlier releases to the current format, in memory, as they are opened.
 
-No other module knows an older format. Each function takes parsed JSON and returns it as it would be written today.
+Each function takes parsed JSON and returns it as it would be written today.
 
 - Format 1 had no journal and no named variants, and built `--instruction` into the run's tasks.
 - Format 2 described an attempt's variant and lineage only in its metadata, which the user's `--metadata` could set too.
@@ -20,7 +20,7 @@ from hab.conversation import Json
 from hab.errors import HabError
 from hab.files import load_json, read_log
 from hab.record.metadata import LABEL_KEYS, LINEAGE_KEYS, user_key
-from hab.record.variants import DEFAULT, REVISION_KEYS, Variant, address_hash, short_hash
+from hab.record.variants import DEFAULT, REVISION_KEYS, Variant, VariantKey, address_hash, short_hash
 
 #: The format of a run's ledger, plan and attempt folders.
 FORMAT = 3
@@ -48,13 +48,13 @@ class RunUpgrade:
             return line
         check_format(line, self._folder / "attempts.jsonl")
         metadata = task_metadata(self._without_user_keys(line))
-        key = line["harness"], line["model"], line.get("variant") or ""
+        key = _variant_key(line)
         agent = self._variant(key, metadata)
         if lost := {"variant", "instruction"} & line.get("metadata", {}).keys() - metadata.keys():
             derived = load_json(agent, Variant).metadata()
             metadata = {**metadata, **{name: derived[name] for name in sorted(lost)}}
         if planned := self._planned_revision(key):
-            recorded = self._recorded_revisions.get((*key, line["suite"]), ())
+            recorded = self._recorded_revisions.get((key, line["suite"]), ())
             agent["revision"] |= {name: value for name, value in planned.items() if name not in recorded}
         return {
             **line,
@@ -69,7 +69,7 @@ class RunUpgrade:
         if "variant" in stored:
             return stored
         slot, info = stored["slot"], stored.get("agent") or stored["byline"]
-        variant = self._variant((slot["harness"], slot["model"], slot.get("variant", "")), info)
+        variant = self._variant(_variant_key(slot), info)
         names = {name: info.get(name) for name in ("harness", "model", "model_provider")}
         return {**stored, "variant": variant, "trace_names": names}
 
@@ -81,7 +81,7 @@ class RunUpgrade:
         return {}
 
     @functools.cached_property
-    def _agents(self) -> dict[tuple[str, str | None, str], Json]:
+    def _agents(self) -> dict[VariantKey, Json]:
         return {_agent_key(agent): agent for agent in self._plan.get("agents", ())}
 
     def _without_user_keys(self, line: Json) -> Json:
@@ -95,7 +95,7 @@ class RunUpgrade:
         keys -= {"judge"} if line.get("judge_usage", {}).get("input_tokens") else set()
         return _prefixed(metadata, keys)
 
-    def _variant(self, key: tuple[str, str | None, str], metadata: Json) -> dict[str, Any]:
+    def _variant(self, key: VariantKey, metadata: Json) -> dict[str, Any]:
         agent, instruction = self._agents.get(key), metadata.get("instruction") or DEFAULT
         if agent and agent.get("instruction"):
             instruction = agent["instruction"]["name"]
@@ -107,7 +107,7 @@ class RunUpgrade:
             "revision": {name: str(metadata[name]) for name in REVISION_KEYS if metadata.get(name) is not None},
         }
 
-    def _planned_revision(self, key: tuple[str, str | None, str]) -> dict[str, str]:
+    def _planned_revision(self, key: VariantKey) -> dict[str, str]:
         if (agent := self._agents.get(key)) is None:
             return {}
         address, judge_options = agent.get("options", {}).get("base_url"), self._plan.get("judge_options")
@@ -115,12 +115,12 @@ class RunUpgrade:
         return revision | ({"judge_settings": short_hash(judge_options)} if judge_options else {})
 
     @functools.cached_property
-    def _recorded_revisions(self) -> dict[tuple[str, str | None, str, str], set[str]]:
+    def _recorded_revisions(self) -> dict[tuple[VariantKey, str], set[str]]:
         """The keys that scored attempts have, by variant and suite. In a resumed run they replace the plan's hashes."""
-        found: dict[tuple[str, str | None, str, str], set[str]] = {}
+        found: dict[tuple[VariantKey, str], set[str]] = {}
         for line in read_log(self._folder / "attempts.jsonl"):
             if line.get("status") == "scored":
-                key = line["harness"], line["model"], line.get("variant") or "", line["suite"]
+                key = _variant_key(line), line["suite"]
                 found.setdefault(key, set()).update(name for name in REVISION_KEYS if line["metadata"].get(name))
         return found
 
@@ -184,7 +184,11 @@ def _is_users_data(metadata: Json) -> bool:
     return str(metadata.get("quote_warning")).endswith("If they are TREC's, they may not be redistributed.")
 
 
-def _agent_key(agent: Json) -> tuple[str, str | None, str]:
+def _variant_key(line_or_slot: Json) -> VariantKey:
+    return line_or_slot["harness"], line_or_slot["model"], line_or_slot.get("variant") or ""
+
+
+def _agent_key(agent: Json) -> VariantKey:
     return agent["harness"], agent.get("model"), agent.get("name", "")
 
 
