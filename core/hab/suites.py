@@ -176,6 +176,13 @@ class Suite(Protocol):
         """What `hab tasks` should add to the list, such as why something has no task."""
         return ()
 
+    def is_published(self, selection: Selection) -> bool:
+        """Whether the user's sources are all copies of an open release, which are not restricted.
+
+        It is asked before any task is built. Each case must also say so, with `restricted` in its metadata.
+        """
+        return False
+
     def fetch(self, selection: Selection, ids: Sequence[str]) -> None:
         """Fill the cache, so that `cases` needs no network. It is always called before `cases`."""
         return

@@ -33,10 +33,11 @@ def read_instruction(path: Path | None) -> str | None:
     return text
 
 
-def names_restricted(selection: hab.Selection) -> bool:
+def names_restricted(choice: Choice) -> bool:
     """Whether any of the user's sources is restricted, in whatever suite."""
-    installed = _installed(selection)
-    return any(source.restricted for source in installed) or any(map(is_restricted_path, _paths(selection)))
+    if any(source.restricted for source in _installed(choice.selection)):
+        return True
+    return any(map(is_restricted_path, _paths(choice.selection))) and not choice.suite.is_published(choice.selection)
 
 
 def _installed(selection: hab.Selection) -> list[hab.Source]:

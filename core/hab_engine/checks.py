@@ -30,7 +30,7 @@ def check_plan(plan: Plan, tasks: Sequence[hab.Task] = (), *, needs_keys: bool =
     if any(agent.instruction for agent in plan.agents) and (foreign := [task for task in tasks if task.in_place]):
         raise hab.HabError(f"{foreign[0].id} runs in place, with its own instruction.", "Leave out --instruction.")
     if any(agent.has_default_model for agent in plan.agents) and (
-        names_restricted(plan.choice.selection) or any(is_restricted(task.metadata) for task in tasks)
+        names_restricted(plan.choice) or any(is_restricted(task.metadata) for task in tasks)
     ):
         raise unnamed_model()
     judges = {repr(settings): settings for settings in map(plan.judge_settings, tasks) if settings}

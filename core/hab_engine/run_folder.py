@@ -59,7 +59,7 @@ class RunFolder:
         with lock_folder(path, _BUSY):
             refuse_existing_run(path)
             listed = (hab.Task.load(each).metadata for each in plan.task_dirs.values())
-            if names_restricted(plan.choice.selection) or any(map(is_restricted, listed)):
+            if names_restricted(plan.choice) or any(map(is_restricted, listed)):
                 make_private(path)  # Before the plan is written, since it names the patients.
             folder = cls(path, plan)
             folder.update()
