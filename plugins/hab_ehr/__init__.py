@@ -1,0 +1,8 @@
+"""Suites on electronic health records."""
+
+import hab
+
+
+@hab.hookimpl
+def hab_suites() -> list[hab.Suite]:
+    return []
