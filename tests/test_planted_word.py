@@ -139,7 +139,7 @@ def use_every_command(ward):
     ward.slips = True
     ward("resume run --attempts 2")
     ward.slips = False
-    ward("locate run --rollouts 1")
+    ward("locate run --rollouts 1 --yes")
     passed = ledger("run")[0]["attempt_id"]
     ward("replay run --limit 1 --out replayed")
     ward(f"branch run {passed} --step 2 --out branched")

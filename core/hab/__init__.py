@@ -6,10 +6,12 @@ from hab.conversation import Event, Image, Json, Message, Reply, Tool, ToolCall,
 from hab.corpus import Auditor, Source, Vote
 from hab.detectors import Detector, Passage, Prediction, Transcript
 from hab.endings import Ending
+from hab.error_steps import Replayed, branch, inject, locate, replay
 from hab.errors import Fault, HabError, Stop, unknown
 from hab.hookspecs import hookimpl
 from hab.options import configure
 from hab.plugins import registry
+from hab.record.labels import Location
 from hab.record.ledger import Attempt, Failure, Run
 from hab.record.lineage import Lineage
 from hab.record.recorder import Recorder
@@ -45,6 +47,7 @@ __all__ = [
     "Json",
     "Lineage",
     "Listing",
+    "Location",
     "Message",
     "Model",
     "ModelSettings",
@@ -53,6 +56,7 @@ __all__ = [
     "Prediction",
     "Recorder",
     "Renderer",
+    "Replayed",
     "Reply",
     "Run",
     "RunOptions",
@@ -80,11 +84,15 @@ __all__ = [
     "Usage",
     "Variant",
     "Vote",
+    "branch",
     "configure",
     "hookimpl",
+    "inject",
     "keep_secret",
+    "locate",
     "redact",
     "registry",
+    "replay",
     "resume",
     "run",
     "unknown",

@@ -114,6 +114,15 @@ def hab_make_run(options: RunOptions, resumed: Path | None) -> Run | None:
 
 
 @hookspec(firstresult=True)
+def hab_make_branches(command: str, run: Run, options: RunOptions, arguments: Json) -> object:
+    """Implement `hab.replay`, `branch`, `locate` or `inject`, which `command` names, and return what it returns.
+
+    `arguments` are those of its arguments that are not fields of `RunOptions`.
+    """
+    return None
+
+
+@hookspec(firstresult=True)
 def hab_job_file(path: Path) -> Json | None:
     """Translate a runner's own job file for `hab run -c`, or return None if the format is not yours.
 

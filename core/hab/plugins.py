@@ -133,6 +133,9 @@ class Registry:
     def run(self, options: RunOptions, resumed: Path | None) -> Run | None:
         return cast(Run | None, self._hook.hab_make_run(options=options, resumed=resumed))
 
+    def branches(self, command: str, run: Run, options: RunOptions, arguments: Json) -> object:
+        return self._hook.hab_make_branches(command=command, run=run, options=options, arguments=arguments)
+
     def job_file(self, path: Path) -> Json | None:
         return cast(Json | None, self._hook.hab_job_file(path=path))
 

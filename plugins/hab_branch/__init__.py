@@ -15,6 +15,13 @@ def hab_commands() -> Iterable[click.Command]:
     return under(Heading.ERRORS, replay, branch, locate, inject)
 
 
+@hab.hookimpl(trylast=True)
+def hab_make_branches(command: str, run: hab.Run, options: hab.RunOptions, arguments: hab.Json) -> object:
+    from hab_branch.python_api import call
+
+    return call(command, run, options, arguments)
+
+
 @hab.hookimpl
 def hab_slips() -> Iterable[hab.Slip]:
     from hab_branch.slips import SLIPS

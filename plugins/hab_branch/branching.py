@@ -42,7 +42,7 @@ def branch(
     options: hab.RunOptions,
     watcher: Watcher,
     message: str | None = None,
-    reply: Path | None = None,
+    reply: Path | hab.Json | None = None,
 ) -> Session | None:
     planner = Planner(entry.run, options)
     try:
@@ -58,7 +58,7 @@ def branch(
         raise hab.HabError("The message is empty.", "Give some text, or leave --message out.")
     if message is not None:
         message = message.encode(errors="replace").decode()
-    edited = _read_reply(reply, parent.trajectory().turns[step - 1].reply) if reply else None
+    edited = _read_reply(reply, parent.trajectory().turns[step - 1].reply) if reply is not None else None
     if hab.redact(given := repr((message, edited))) != given:
         raise hab.HabError("The message or reply holds a key, which would be stored with the run.", "Take it out.")
     edits: dict[Edit, object] = {"message": message, "reply": edited}
@@ -72,9 +72,10 @@ def in_place_of(original: hab.Reply, edited: hab.Reply) -> hab.Reply:
     return attrs.evolve(edited, usage=original.usage, finish=finish, hidden_results=())
 
 
-def _read_reply(path: Path, original: hab.Reply) -> hab.Reply:
+def _read_reply(source: Path | hab.Json, original: hab.Reply) -> hab.Reply:
     try:
-        given = json.loads(read_text(path, max_bytes=_MAX_REPLY_BYTES))
+        data = read_text(source, max_bytes=_MAX_REPLY_BYTES) if isinstance(source, Path) else json.dumps({**source})
+        given = json.loads(data)
         if unknown := given.keys() - {"text", "tool_calls"}:
             raise hab.unknown("key of a reply", min(unknown), ("text", "tool_calls"))
         text, ids = given.get("text") or "", (call.id for call in original.tool_calls)
@@ -85,5 +86,6 @@ def _read_reply(path: Path, original: hab.Reply) -> hab.Reply:
         if not (text or calls) or not all(isinstance(each, str) for each in (text, *(call.name for call in calls))):
             raise ValueError("it needs a text or a named tool call")
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise hab.HabError(f"{path} is not a reply ({error}).", _REPLY_FORMAT) from error
+        name = source if isinstance(source, Path) else "The given dict"
+        raise hab.HabError(f"{name} is not a reply ({error}).", _REPLY_FORMAT) from error
     return in_place_of(original, attrs.evolve(original, text=text, tool_calls=calls))

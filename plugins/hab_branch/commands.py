@@ -8,6 +8,7 @@ import click
 
 import hab
 from hab.cli import pairs_option, run_flag, run_flags
+from hab.error_steps import MAX_ROLLOUTS
 from hab.terminal import say
 
 _run = click.argument("run", type=click.Path(path_type=Path), callback=lambda _context, _name, path: hab.Run.open(path))
@@ -26,7 +27,8 @@ def _model_options(command: Any) -> Any:
         pairs_option("--option", "options", "A setting of that model. Repeatable."),
         run_flags("max_cost", "concurrency", "retries"),
         _sandbox,
-        run_flags("trust", "env_file", "dry_run", "yes"),
+        run_flags("trust", "env_file", "dry_run"),
+        run_flag("yes", help="Pay for this with no --max-cost."),
     )
     return functools.reduce(lambda decorated, option: option(decorated), reversed(options), command)
 
@@ -81,39 +83,32 @@ def branch(run: hab.Run, attempt: str, step: int, message: str | None, reply: Pa
 
 @click.command()
 @_run
-@click.option(
-    "--rollouts", type=click.IntRange(1, 1000), default=8, metavar="K", help="Rollouts per probe. Default: 8."
-)
+@click.option("--rollouts", type=click.IntRange(1, MAX_ROLLOUTS), metavar="K", help="Rollouts per probe. Default: 8.")
 @_where
 @_limit
 @_json
 @_model_options
-def locate(run: hab.Run, rollouts: int, where: dict[str, str], limit: int | None, as_json: bool, **given: Any) -> None:
+def locate(
+    run: hab.Run, rollouts: int | None, where: dict[str, str], limit: int | None, as_json: bool, **given: Any
+) -> None:
     """Find each failed attempt's error step, using rollouts.
 
     The labels and the rollouts are stored in RUN, beside its record. The same command resumes a search.
+    Unless the model is free, it needs --max-cost or --yes.
     """
-    from hab.files import lock_folder
     from hab_branch import locating, planning, terminal
     from hab_cli.console import conclude
 
     options, fails = hab.RunOptions(**given), planning.scored(run, where, "fail", limit)
-    if not options.dry_run:
-        # A search reads its state long before it writes. It avoids the run's lock, so that `hab run` can continue.
-        lock = lock_folder(run.path / "attempts", "Another hab locate is searching this run.")
-        click.get_current_context().with_resource(lock)
-    locator = locating.Locator(run, fails, options, rollouts)
-    if not locator.check() and not options.dry_run:
-        terminal.show_locations(locator, None, as_json=as_json)
-        return
-    (click.echo if options.dry_run else say)(terminal.describe_estimate(locator, rollouts))
-    if options.dry_run:
-        return
-    watcher = terminal.LocateWatcher(options)
-    if locator.max_cost is None:
-        watcher.confirm_no_limit()
-    session = locator.run(watcher, functools.partial(terminal.show_round, locator))
-    conclude(session, functools.partial(terminal.show_locations, locator, as_json=as_json))
+    with locating.searching(run, fails, options, rollouts) as locator:
+        if options.dry_run:
+            click.echo(locator.describe())
+            return
+        if locator.has_work:
+            say(locator.describe())
+        session = locator.run(terminal.LocateWatcher(options), functools.partial(terminal.show_round, locator))
+        is_complete = terminal.show_locations(locator, session, as_json=as_json)
+    conclude(session, lambda _: is_complete)
 
 
 @click.command()

@@ -3,23 +3,26 @@
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import attrs
 
 import hab
 import hab_models
+from hab.files import lock_folder
 from hab.record import labels
 from hab.record.ledger import ROLLOUTS
 from hab.record.query import Entry
+from hab.terminal import count, dollars
 from hab_analysis.results.attempt_files import read_attempt
 from hab_analysis.results.stats import mean_interval
 from hab_branch.planning import Parent, Planner
 from hab_branch.replaying import is_divergence
 from hab_branch.search import Count, Search, halvings, max_probes
 from hab_engine.checks import check_plan
-from hab_engine.plan import Branch, Slot
+from hab_engine.plan import Branch, Plan, Slot
 from hab_engine.run_folder import RunFolder
 from hab_engine.scheduler import Scheduler
 from hab_engine.session import Session
@@ -29,6 +32,24 @@ from hab_engine.watcher import Watcher
 _CONFIRMING_PROBES = 3
 #: A round's attempts, as a multiple of the concurrency. So a cost limit leaves few searches half done.
 _ROUND_SIZE = 4
+
+
+@contextmanager
+def searching(
+    run: hab.Run, fails: Sequence[Entry], options: hab.RunOptions, rollouts: int | None
+) -> Iterator["Locator"]:
+    """Hold the run for one search. Raises `HabError` if the search cannot start, or may not."""
+    # A search reads its state long before it writes. It avoids the run's lock, so that `hab run` can continue.
+    busy = "Another hab locate is searching this run."
+    with nullcontext() if options.dry_run else lock_folder(run.path / "attempts", busy):
+        locator = Locator(run, fails, options, rollouts or 8)
+        locator.check()
+        yield locator
+
+
+def why_stopped(session: Session) -> str:
+    why = "Interrupted." if session.is_interrupted else session.stopped_by or session.budget.objection()
+    return str(why or "Some rollouts ended in errors.")
 
 
 class Locator:
@@ -44,7 +65,8 @@ class Locator:
         self._attempts: defaultdict[str, list[hab.Attempt]] = defaultdict(list)
         self._searches, self._obstacles = planner.map_parents(fails, self._begin)
         self._open = dict(self._searches)
-        self.max_cost = planner.plan.max_cost
+        #: Whether `run` is to make attempts. `check` decides it.
+        self.has_work = False
         self._read_ledger()
 
     @property
@@ -66,7 +88,22 @@ class Locator:
         self._branches.setdefault(replay.id, replay)
         return _FailSearch(parent, model, _first_guess(parent), replay, forks)
 
-    def estimate(self) -> tuple[int, float | None, float | None]:
+    def describe(self) -> str:
+        """The size of the search, and what it should cost."""
+        max_cost = self._planner.plan.max_cost
+        limit = "It has no cost limit." if max_cost is None else f"It stops at ${max_cost:g}."
+        return f"{self._describe_cost()} {limit}"
+
+    def _describe_cost(self) -> str:
+        n_fails, expected, maximum = self._estimate()
+        cost = (
+            "The price is unknown"
+            if expected is None
+            else f"It should cost about {dollars(expected)}, or {dollars(maximum)} if no search finds a clear step"
+        )
+        return f"{count(n_fails, 'fail')} to search, with {count(self._rollouts, 'rollout')} per probe. {cost}."
+
+    def _estimate(self) -> tuple[int, float | None, float | None]:
         """The number of fails that need rollouts, and the expected and maximum cost, from the fails' own usage."""
         expected = maximum = 0.0
         searches = [each for each in self._searches.values() if self._location(each).status == "unfinished"]
@@ -82,22 +119,30 @@ class Locator:
             maximum += probe * max_probes(n_steps)
         return len(searches), expected, maximum
 
-    def check(self) -> bool:
-        """Whether rollouts can be made. Raises `HabError` if they cannot and a search still needs them."""
+    def check(self) -> None:
+        """Raises `HabError` if a search still needs rollouts that cannot be made, or that nobody agreed to pay for."""
         planner, searches = self._planner, self._searches.values()
         if not searches:
-            raise hab.HabError(f"No fail can be searched. {next(iter(self._obstacles.values()))}", "Run it again.")
+            raise hab.HabError(f"No fail can be searched. {next(iter(self._obstacles.values()))}")
+        options, tasks = planner.options, [planner.task(each.parent) for each in searches]
         plan = attrs.evolve(planner.plan, branches=tuple(each.forks[0] for each in searches))
         try:
-            check_plan(plan, [planner.task(each.parent) for each in searches], needs_keys=not planner.options.dry_run)
+            check_plan(plan, tasks, needs_keys=not options.dry_run)
+            if plan.max_cost is None and not (options.yes or options.dry_run or _is_free(plan, tasks)):
+                raise hab.HabError(
+                    f"A search that may cost money needs a limit. {self._describe_cost()}",
+                    "Give --max-cost USD, or --yes to run it with none. In Python, these are max_cost and yes=True.",
+                )
         except hab.HabError:
             if any(self._location(each).status == "unfinished" for each in searches):
                 raise
-            return False
-        return True
+        else:
+            self.has_work = not options.dry_run
 
-    def run(self, watcher: Watcher, on_round: Callable[[Session], None]) -> Session | None:
+    def run(self, watcher: Watcher, on_round: Callable[[Session], None] = lambda _: None) -> Session | None:
         """Make rollouts until every search has ended or the run stops. `on_round` is called before each round."""
+        if not self.has_work:
+            return None
         planner = self._planner
         planner.plan = attrs.evolve(planner.plan, branches=tuple(self._branches.values()))
         if (self._path / "run.json").is_file():
@@ -162,7 +207,7 @@ class Locator:
         """A search that found nothing does not replace an error step that another model's rollouts found."""
         earlier = labels.location(self._run, self._searches[found.attempt_id].parent.attempt)
         keeps_earlier = earlier and earlier.decisive_step and earlier.model != found.model and not found.decisive_step
-        if found.status != "unfinished" and not keeps_earlier:
+        if found.status != "unfinished" and not keeps_earlier and not self._planner.options.dry_run:
             labels.store_location(self._run, found)
 
     def _planned(self, branch: Branch) -> int:
@@ -176,7 +221,7 @@ class Locator:
         return [each for each in (search.replay, *search.forks) if self._count(each).rollouts < self._planned(each)]
 
     def _search(self, search: "_FailSearch") -> Search:
-        counts = {step: count for step, count in enumerate(map(self._count, search.forks), 1) if count.rollouts}
+        counts = {step: made for step, made in enumerate(map(self._count, search.forks), 1) if made.rollouts}
         return Search(len(search.forks), counts, search.guess)
 
     def _location(self, search: "_FailSearch") -> labels.Location:
@@ -187,7 +232,7 @@ class Locator:
             "task_id": attempt.task_id,
             "model": search.model,
             "first_guess": search.guess,
-            "probes": tuple(_probe(step, count) for step, count in sorted(state.counts.items())),
+            "probes": tuple(_probe(step, made) for step, made in sorted(state.counts.items())),
             "cost_usd": _cost(made),
         }
         open_slots = self._open_slots(search)
@@ -215,6 +260,13 @@ class _FailSearch:
     forks: Sequence[Branch]
 
 
+def _is_free(plan: Plan, tasks: Iterable[hab.Task]) -> bool:
+    """Whether every model that a rollout calls is known to cost nothing."""
+    models = (*(plan.agent(branch.slot(0)).settings() for branch in plan.branches), *map(plan.judge_settings, tasks))
+    every_kind = hab.Usage(3, 1, cached_tokens=1, cache_write_tokens=1)
+    return all(hab_models.cost(settings, every_kind) == 0 for settings in models if settings)
+
+
 def _first_guess(parent: Parent) -> int | None:
     attempt = parent.attempt
     if attempt.failed_by:
@@ -235,10 +287,10 @@ def _has_same_answer(*pair: Entry) -> bool:
     return first == second
 
 
-def _probe(step: int, count: Count) -> labels.Probe:
-    verdicts = [1.0] * count.passes + [0.0] * (count.rollouts - count.passes)
-    low, high = mean_interval(verdicts, count.rollouts) or (0.0, 1.0)
-    return labels.Probe(step, count.passes, count.rollouts, (round(low, 3), round(high, 3)))
+def _probe(step: int, made: Count) -> labels.Probe:
+    verdicts = [1.0] * made.passes + [0.0] * (made.rollouts - made.passes)
+    low, high = mean_interval(verdicts, made.rollouts) or (0.0, 1.0)
+    return labels.Probe(step, made.passes, made.rollouts, (round(low, 3), round(high, 3)))
 
 
 def _conclusion(state: Search, model: str | None) -> hab.Json:

@@ -76,7 +76,11 @@ class Planner:
         for key in self._settings.keys() - hab_models.SETTINGS:
             raise hab.unknown("model option", key, hab_models.SETTINGS, "The harness must stay as it was.")
         self.run, self.options = run, options
+        self._classes = {each.name: each for each in options.harness if isinstance(each, type)}
         self._original = self.admit_plan(run.path, self._settings if calls_models else None)
+        known = {agent.harness for agent in self._original.agents}
+        for name in self._classes.keys() - known:
+            raise hab.unknown("harness of this run", name, known)
         self.plan = self.with_settings(attrs.evolve(self._original, **_RESET_FIELDS, run_id=uuid.uuid4().hex))
         self._parents: dict[str, Parent] = {}
         self._tasks: dict[str, hab.Task] = {}
@@ -101,7 +105,9 @@ class Planner:
                 choice=attrs.evolve(plan.choice, selection=hab.Selection()),
                 task_dirs={},
             )
-        return attrs.evolve(trust.admit(plan, path, trust=self.options.trust), is_own=True)
+        plan = trust.admit(plan, path, trust=self.options.trust)
+        agents = tuple(attrs.evolve(each, factory=self._classes.get(each.harness)) for each in plan.agents)
+        return attrs.evolve(plan, agents=agents, is_own=True)
 
     def _with_sandbox(self, plan: Plan) -> Plan:
         if not (name := self.options.sandbox):
@@ -123,8 +129,11 @@ class Planner:
         agent = next((each for each in self._original.agents if each.key == attempt.agent.key), None)
         if agent is None or agent.is_external:
             raise hab.HabError("The run does not say how to set up its agent's harness and model.")
-        classes = {each.name: each for each in self.options.harness if isinstance(each, type)}
-        (agent := attrs.evolve(agent, factory=classes.get(agent.harness))).harness_class()
+        try:
+            agent.harness_class()
+        except hab.HabError as error:
+            hint = "If it was given as a class, give that again in Python, as in hab.locate(run, harness=MyHarness)."
+            raise hab.HabError(error.cause, f"{error.fix} {hint}") from error
         check_files(agent)
         if attempt.task_id not in self._tasks:
             task = self.run.task(attempt.task_id)
@@ -234,7 +243,8 @@ class Planner:
 
     def resume(self, path: Path, watcher: Watcher, serve: runs.Serve | None = None) -> Session | None:
         """Make the attempts of a run that was just written from an admitted plan."""
-        return runs.resume(path, hab.RunOptions(harness=self.options.harness, trust=True), watcher, serve)
+        classes = tuple(agent.factory for agent in self.plan.agents if agent.factory)
+        return runs.resume(path, hab.RunOptions(harness=classes, trust=True), watcher, serve)
 
     def create(self, out: Path) -> None:
         with build_folder(out) as draft, RunFolder.create(draft, self.plan) as folder:

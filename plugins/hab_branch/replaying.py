@@ -3,25 +3,13 @@
 from collections.abc import Sequence
 
 import attrs
-from attrs import frozen
 
 import hab
+from hab import Replayed
 from hab.record.query import Entry
 from hab_branch.planning import Planner, with_judge_address
 from hab_engine.session import Session
 from hab_engine.watcher import Watcher
-
-
-@frozen
-class Replayed:
-    """The outcome of one replay. `result` is `reproduced`, `diverged`, `not_replayable` or `unfinished`."""
-
-    attempt_id: str
-    task_id: str
-    result: str
-    detail: str
-    drift: tuple[str, ...] = ()
-    replay_id: str | None = None
 
 
 def replay(

@@ -11,8 +11,7 @@ from hab.files import dump_json, to_json
 from hab.record import labels
 from hab.record.query import split
 from hab.terminal import count, dollars, one_line, print_table, printable, say
-from hab_branch.locating import Locator
-from hab_branch.replaying import Replayed
+from hab_branch.locating import Locator, why_stopped
 from hab_cli.console import TerminalWatcher, summarise
 from hab_engine.plan import Plan
 from hab_engine.session import Session
@@ -38,19 +37,7 @@ def show_round(locator: Locator, session: Session) -> None:
     say(f"{count(locator.n_open, 'fail')} to go, after {made} {_price(locator.spent)}")
 
 
-def describe_estimate(locator: Locator, rollouts: int) -> str:
-    max_cost = locator.max_cost
-    n_fails, expected, maximum = locator.estimate()
-    cost = (
-        "The price is unknown"
-        if expected is None
-        else f"It should cost about {dollars(expected)}, or {dollars(maximum)} if no search finds a clear step"
-    )
-    limit = "with no cost limit" if max_cost is None else f"and stops at ${max_cost:g}"
-    return f"{count(n_fails, 'fail')} to search, with {count(rollouts, 'rollout')} per probe. {cost}, {limit}."
-
-
-def show_replays(results: Sequence[Replayed], session: Session, *, as_json: bool) -> bool:
+def show_replays(results: Sequence[hab.Replayed], session: Session, *, as_json: bool) -> bool:
     n_same = sum(each.result == "reproduced" for each in results)
     if as_json:
         click.echo(dump_json(to_json(list(results)), indent=2))
@@ -77,9 +64,8 @@ def show_locations(locator: Locator, session: Session | None, *, as_json: bool) 
         lines.append(f"{counts}. Rolled out by {models}, {_price(locator.spent)} in all.")
         click.echo(printable("\n".join(["", *lines])))
     if session and statuses["unfinished"]:
-        why = "Interrupted." if session.is_interrupted else session.stopped_by or session.budget.objection()
         flag = "" if session.budget.covers() else f" with --max-cost {2 * session.budget.spent:.3g}"
-        say(f"The search stopped early. {why or 'Some rollouts ended in errors.'} The same command{flag} resumes it.")
+        say(f"The search stopped early. {why_stopped(session)} The same command{flag} resumes it.")
     return not statuses["unfinished"]
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,42 +16,55 @@ from hab_engine.watcher import Watcher
 
 
 class _Interruptible(Watcher):
-    """Lets another thread stop the run, whether or not its attempts have begun."""
+    """Lets another thread stop the work, whether or not its attempts have begun."""
 
     def __init__(self) -> None:
-        self._opened: concurrent.futures.Future[tuple[asyncio.AbstractEventLoop, Session]] = concurrent.futures.Future()
+        self._is_interrupted = False
+        self._stop: Callable[[], object] = lambda: None
 
     def opened(self, session: Session) -> None:
-        self._opened.set_result((asyncio.get_running_loop(), session))
+        loop = asyncio.get_running_loop()
+        self._stop = lambda: loop.call_soon_threadsafe(session.interrupt)
+        if self._is_interrupted:
+            session.interrupt()
 
     def interrupt(self) -> None:
-        def stop(opened: concurrent.futures.Future[tuple[asyncio.AbstractEventLoop, Session]]) -> None:
-            loop, session = opened.result()
-            with suppress(RuntimeError):  # The run has just ended.
-                loop.call_soon_threadsafe(session.interrupt)
-
-        self._opened.add_done_callback(stop)
+        self._is_interrupted = True
+        with suppress(RuntimeError):  # The run has just ended.
+            self._stop()
 
 
 def run(options: hab.RunOptions, resumed: Path | None) -> hab.Run:
-    load_env_file(options.env_file)
-    watcher, result = _Interruptible(), concurrent.futures.Future[Session | None]()
+    def work(watcher: Watcher) -> Session | None:
+        return runs.resume(resumed, options, watcher) if resumed else runs.start(options, watcher)
 
-    def work() -> None:
+    load_env_file(options.env_file)
+    return ended_run(in_thread(work), options)
+
+
+def in_thread[T](work: Callable[[Watcher], T]) -> T:
+    """The result of work that makes attempts. Ctrl-C stops them through the watcher."""
+    watcher, result = _Interruptible(), concurrent.futures.Future[T]()
+
+    def settle() -> None:
         try:
-            result.set_result(runs.resume(resumed, options, watcher) if resumed else runs.start(options, watcher))
+            result.set_result(work(watcher))
         except BaseException as error:
             result.set_exception(error)
 
-    threading.Thread(target=work, name="hab-run", daemon=True).start()
+    threading.Thread(target=settle, name="hab-run", daemon=True).start()
     try:
-        session = result.result()
+        return result.result()
     except KeyboardInterrupt:
         watcher.interrupt()
         result.exception()  # Wait until finished work is recorded. A second interrupt exits at once.
         raise
     except (hab.Fault, OSError) as error:
         raise hab.HabError(str(error)) from error
+
+
+def ended_run(session: Session | None, options: hab.RunOptions) -> hab.Run:
+    """The run, with a warning of what it lacks. A dry run has no session."""
     if session is None:
         return hab.Run(options.out or Path("runs"))
     if (wanted := session.progress.still_wanted()) > 0:

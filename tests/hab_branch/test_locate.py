@@ -180,7 +180,7 @@ def test_a_search_that_an_earlier_release_began_is_continued(tmp_path):
         (rollouts / "attempts.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines[:-3]))
         for line in lines[-3:]:
             shutil.rmtree(rollouts / "attempts" / line["attempt_id"])
-        [found] = json.loads(work.hab("locate variants --trust --where variant=terse --rollouts 3 --json"))
+        [found] = json.loads(work.hab("locate variants --trust --yes --where variant=terse --rollouts 3 --json"))
     assert (found["status"], found["decisive_step"]) == ("located", 2)
     branch_ids = [attempt.lineage.branch_id for attempt in hab.Run(rollouts).attempts()]
     assert branch_ids == [line["metadata"]["branch_id"] for line in lines]

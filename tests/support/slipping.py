@@ -8,11 +8,8 @@ from attrs import frozen
 
 import hab
 from hab.cli import Choice
-from hab.record.query import Entry
 from hab.testing import Call, Say
-from hab_branch import branching, locating, planning, replaying
 from hab_engine import building
-from hab_engine.watcher import Watcher
 
 NOTES = "/tmp/found.txt"
 
@@ -87,19 +84,13 @@ def build_tasks(sources, folder):
 
 
 def replay(run, out, **options):
-    """`hab replay` in this process: what came of each attempt, by its id."""
-    given = hab.RunOptions(out=out, **options)
-    _, results = replaying.replay(run, planning.scored(run, {}), given, Watcher())
-    return {result.attempt_id: result for result in results}
+    """What came of each attempt, by its id."""
+    return {result.attempt_id: result for result in hab.replay(run, out=out, **options)}
 
 
 def branch(run, attempt, step, out, message=None, reply=None, **options):
-    branching.branch(Entry(run, attempt), step, hab.RunOptions(out=out, **options), Watcher(), message, reply)
-    return hab.Run(out)
+    return hab.branch(run, attempt, step=step, out=out, message=message, reply=reply, **options)
 
 
-def locate(run, rollouts, where=None, **options):
-    locator = locating.Locator(run, planning.scored(run, where or {}, "fail"), hab.RunOptions(**options), rollouts)
-    locator.check()
-    locator.run(Watcher(), lambda _: None)
-    return locator.conclude()
+def locate(run, rollouts=None, where=None, **options):
+    return hab.locate(run, rollouts=rollouts, where=where, yes=True, **options)

@@ -9,9 +9,12 @@ from urllib.parse import quote
 import attrs
 from attrs import frozen
 
-import hab
+from hab.conversation import Json
+from hab.errors import HabError
 from hab.files import dump_json, load_json, to_json, write_atomic
+from hab.record.ledger import Attempt, Run
 from hab.record.upgrade import check_format
+from hab.suites import Finding
 
 type Status = Literal["located", "undecided", "never_solvable", "diverged", "not_replayable", "unfinished"]
 
@@ -56,12 +59,12 @@ class Location:
     cost_usd: float | None = 0.0
 
 
-def error_step(run: hab.Run, attempt: hab.Attempt) -> ErrorStep | None:
+def error_step(run: Run, attempt: Attempt) -> ErrorStep | None:
     """The only step that may be given out as ground truth. A located step takes precedence over an injected one."""
     return error_step_from(attempt, location(run, attempt))
 
 
-def error_step_from(attempt: hab.Attempt, found: Location | None) -> ErrorStep | None:
+def error_step_from(attempt: Attempt, found: Location | None) -> ErrorStep | None:
     """`error_step`, for a caller that has already read the attempt's location."""
     if found and found.decisive_step:
         return ErrorStep(found.decisive_step, "located", found.detail)
@@ -70,24 +73,24 @@ def error_step_from(attempt: hab.Attempt, found: Location | None) -> ErrorStep |
     return None
 
 
-def evidence_step(attempt: hab.Attempt, findings: Iterable[hab.Finding] = ()) -> int | None:
+def evidence_step(attempt: Attempt, findings: Iterable[Finding] = ()) -> int | None:
     """The first step that was shown something that a fail went on to miss. It is a hint, and not a label."""
     if attempt.passed is not False:
         return None
     return attempt.metadata.get("explained_step") or first_evidence(findings)
 
 
-def first_evidence(findings: Iterable[hab.Finding]) -> int | None:
+def first_evidence(findings: Iterable[Finding]) -> int | None:
     return min((finding.step for finding in findings if finding.kind == "miss" and finding.step), default=None)
 
 
-def with_labels(run: hab.Run, attempt: hab.Attempt) -> hab.Attempt:
+def with_labels(run: Run, attempt: Attempt) -> Attempt:
     """The attempt with `label_metadata` added to its metadata."""
     added = label_metadata(run, attempt)
     return attrs.evolve(attempt, metadata={**attempt.metadata, **added}) if added else attempt
 
 
-def label_metadata(run: hab.Run, attempt: hab.Attempt) -> hab.Json:
+def label_metadata(run: Run, attempt: Attempt) -> Json:
     found = location(run, attempt)
     error = error_step_from(attempt, found)
     added: dict[str, object] = {}
@@ -98,7 +101,7 @@ def label_metadata(run: hab.Run, attempt: hab.Attempt) -> hab.Json:
     return added
 
 
-def location(run: hab.Run, attempt: hab.Attempt) -> Location | None:
+def location(run: Run, attempt: Attempt) -> Location | None:
     if attempt.passed is not False or not os.path.isfile(path := _path(run, attempt.attempt_id)):  # noqa: PTH113
         return None
     try:
@@ -106,13 +109,13 @@ def location(run: hab.Run, attempt: hab.Attempt) -> Location | None:
         check_format(stored, path, _FORMAT)
         return load_json(stored, Location)
     except ValueError as error:
-        raise hab.HabError(f"{path} is damaged ({error}).", "Delete it, and `hab locate` writes it again.") from error
+        raise HabError(f"{path} is damaged ({error}).", "Delete it, and `hab locate` writes it again.") from error
 
 
-def store_location(run: hab.Run, found: Location) -> None:
+def store_location(run: Run, found: Location) -> None:
     write_atomic(Path(_path(run, found.attempt_id)), dump_json({"format": _FORMAT, **to_json(found)}, indent=2))
 
 
-def _path(run: hab.Run, attempt_id: str) -> str:
+def _path(run: Run, attempt_id: str) -> str:
     """A string, since making a `Path` for each of thousands of fails is slow."""
     return f"{run.path}/{FOLDER}/{quote(attempt_id, safe='')}.json"
