@@ -159,6 +159,12 @@ class RunOptions:
     harness: tuple[str | type[Harness], ...] = _agents(
         _HARNESSES, "NAME", "The agent to run. `hab options` lists them.", resume=True
     )
+    agent_dir: tuple[str, ...] = _agents(
+        _TEXTS, "FOLDER", "Run your own agent from this folder. Its packages are installed for it.", resume=True
+    )
+    command: tuple[str, ...] = _agents(
+        _TEXTS, "TEXT", "The command that starts that agent. It gets the task on standard input.", resume=True
+    )
     model: tuple[str, ...] = _agents(
         _TEXTS, "PROVIDER/NAME", "The agent's model. Default: HAB_MODEL, or the default for your API key.", resume=True
     )

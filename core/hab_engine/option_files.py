@@ -23,8 +23,11 @@ _MAX_BYTES = 256 << 20
 _CREDENTIAL = re.compile(r"key|secret|credential|token|passw|\benv\b|\.pem$", re.IGNORECASE)
 
 
-def keep_files(agent: Agent, run: Path) -> Agent:
-    """Copy the files into the run. A file that is huge or may hold a key stays where it is, pinned by its hash."""
+def keep_files(agent: Agent, run: Path, inputs: Sequence[Path] = ()) -> Agent:
+    """Copy the files into the run. A file that is huge or may hold a key stays where it is, pinned by its hash.
+
+    `inputs` are the run's sources and index. They hold gold and patients' notes, so a folder's copy leaves them out.
+    """
     options, files = dict(agent.options), dict(agent.files)
     harness = agent.harness_class()
     for option, given in agent.options.items():
@@ -35,7 +38,9 @@ def keep_files(agent: Agent, run: Path) -> Agent:
             folder = Path(scratch)
             is_huge = os.path.isfile(value) and Path(value).stat().st_size > _MAX_BYTES  # noqa: PTH113
             copy = None if is_huge else harness.keep_file(option, value, folder)
-            if is_huge or (copy and _may_hold_key(option, folder)):
+            if copy and copy.is_dir():
+                _remove_inputs(Path(value).expanduser().resolve(), copy, inputs)
+            if is_huge or (copy and _may_hold_key(option, folder, copy)):
                 files[option] = KeptFile(str(Path(value).absolute()), _hash(Path(value)))
             elif copy:
                 sha256 = _hash(folder)
@@ -47,6 +52,14 @@ def keep_files(agent: Agent, run: Path) -> Agent:
             elif value is given and takes_path(harness, option):
                 options[option] = str(Path(value).absolute())
     return attrs.evolve(agent, options=options, files=files, run=run.absolute())
+
+
+def _remove_inputs(original: Path, copy: Path, inputs: Sequence[Path]) -> None:
+    for path in (each.resolve() for each in inputs):
+        if path == original:
+            raise hab.HabError(f"{original} is the tasks' source, so an agent may not read it.", "Keep the two apart.")
+        if path.is_relative_to(original) and (copied := copy / path.relative_to(original)).exists():
+            shutil.rmtree(copied) if copied.is_dir() else copied.unlink()
 
 
 def copy_files(agents: Sequence[Agent], source: Path, target: Path) -> tuple[Agent, ...]:
@@ -84,7 +97,7 @@ def _hash(path: Path) -> str:
     return digest.hexdigest()
 
 
-def _may_hold_key(option: str, folder: Path) -> bool:
+def _may_hold_key(option: str, folder: Path, copy: Path) -> bool:
     files = _files(folder)
-    is_named_so = _CREDENTIAL.search(option) or (len(files) == 1 and _CREDENTIAL.search(files[0].name))
+    is_named_so = _CREDENTIAL.search(option) or (files == [copy] and _CREDENTIAL.search(copy.name))
     return bool(is_named_so) or any(hab.redact(data) != data for data in map(Path.read_bytes, files))

@@ -69,6 +69,8 @@ def resume(path: Path, options: hab.RunOptions, watcher: Watcher, serve: Serve |
         own = [classes.get(agent.harness) for agent in plan.agents]
         adds = (
             any(each not in own for each in options.harness)
+            or options.agent_dir
+            or options.command
             or options.model
             or options.instruction
             or any(options.options)
@@ -111,11 +113,13 @@ def _new_agents(
     for agent in agents:
         _declare_key(agent.settings)
     _declare_key(lambda: hab_models.resolve(plan.judge or DEFAULT_JUDGE, plan.judge_options))
+    selection = plan.choice.selection
+    inputs = [Path(each) for each in (*selection.sources, selection.index) if each and Path(each).is_absolute()]
     told = ((agent, agent.instruction) for agent in agents)
     safe = (
         attrs.evolve(agent, instruction=own and attrs.evolve(own, text=hab.redact(own.text))) for agent, own in told
     )
-    return name_new(existing, [keep_files(agent, staging) for agent in safe], options.name)
+    return name_new(existing, [keep_files(agent, staging, inputs) for agent in safe], options.name)
 
 
 def _declare_key(settings: Callable[[], hab.ModelSettings | None]) -> None:

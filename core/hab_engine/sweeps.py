@@ -33,10 +33,12 @@ def listed_agents(listed: Sequence[hab.Json]) -> list[Agent]:
 
 def sweep(bases: Sequence[Agent], given: hab.RunOptions) -> list[Agent]:
     """Every harness with every model, set of options and instruction. `bases` supply whatever was not given."""
+    given = _with_folder_agent(given)
     if given.harness:
         bases = [agent for harness in given.harness for agent in _with_harness(bases, harness)]
     if not bases:
-        raise hab.HabError("Say which agent to run.", "Add --harness pi, or another that `hab plugins` lists.")
+        fix = "Add --harness pi, or another that `hab plugins` lists. For your own, add --agent-dir and --command."
+        raise hab.HabError("Say which agent to run.", fix)
     instructions: list[Instruction | None] = [_instruction(path, given.instruction) for path in given.instruction]
     if len(bases) * len(given.options) * len(given.model or [1]) * len(instructions or [1]) > _MAX_VARIANTS:
         raise hab.HabError(f"That makes over {_MAX_VARIANTS:,} variants.", "Sweep over fewer values.")
@@ -59,6 +61,16 @@ def sweep(bases: Sequence[Agent], given: hab.RunOptions) -> list[Agent]:
     if given.model and not any(agent.model for agent in agents):
         warn("No harness here uses a model, so --model is ignored.")
     return agents
+
+
+def _with_folder_agent(given: hab.RunOptions) -> hab.RunOptions:
+    """`--agent-dir` and `--command` are short for the harness `folder` with those options."""
+    flags = {name: values for name in ("agent_dir", "command") if (values := getattr(given, name))}
+    if not flags:
+        return given
+    combinations = itertools.product(given.options, *flags.values())
+    options = tuple({**others, **dict(zip(flags, values, strict=True))} for others, *values in combinations)
+    return attrs.evolve(given, harness=tuple(dict.fromkeys([*given.harness, "folder"])), options=options)
 
 
 def name_new(existing: Sequence[Agent], agents: Sequence[Agent], name: str | None) -> tuple[Agent, ...]:

@@ -7,6 +7,7 @@ import os
 import shlex
 import signal
 import sys
+import textwrap
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -155,10 +156,10 @@ class _Display:
         is_new = attempt.status == "error" and error and error.kind not in self._explained
         if is_new and error and not (halted_by and halted_by.kind == error.kind):
             self._explained.add(error.kind)
-            say(f"          {error.message[:600]}")
+            _say_indented(error.message)
         if (message := attempt.metadata.get("stop_message")) and str(attempt.stop_reason) not in self._explained:
             self._explained.add(str(attempt.stop_reason))
-            say(f"          {message[:600]}")
+            _say_indented(message)
 
     def _bar(self) -> Table:
         done = self._progress.n_done
@@ -178,6 +179,10 @@ class _Display:
         if wanted > 0 and self._progress.running and (gained := self._wanted_at_start - wanted) > 0:
             parts.append(f"{_duration((time.monotonic() - self._started_at) / gained * wanted)} left")
         return ", ".join(parts)
+
+
+def _say_indented(message: str) -> None:
+    say(textwrap.indent(message[:1500], " " * 10))
 
 
 def _verdict(attempt: hab.Attempt) -> str:

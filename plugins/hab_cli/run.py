@@ -33,6 +33,7 @@ def run(**given: Any) -> None:
     \b
     For example:
       hab run --harness pi --source sample --attempts 3 --max-cost 5
+      hab run --agent-dir my-agent --command 'python agent.py' --model openai/gpt-5-mini
     """
     from hab_cli.console import TerminalWatcher, conclude
     from hab_engine import runs
@@ -47,8 +48,8 @@ def run(**given: Any) -> None:
 def resume(path: Path, **given: Any) -> None:
     """Finish a run, or add attempts or variants to it.
 
-    A flag that you leave out keeps the run's value. --harness, --model, --option and --instruction add variants: a
-    copy of each existing variant, with that change.
+    A flag that you leave out keeps the run's value. The flags under Agents add variants: a copy of each existing
+    variant, with that change.
     """
     from hab_cli.console import TerminalWatcher, conclude
     from hab_engine import runs

@@ -124,7 +124,7 @@ class Agent(Driver):
             task=task,
             folder=record.job_dir,
             sandbox=session.folder.plan.sandbox,
-            toolkits=tuple(self._agent.new_harness().toolkits()),
+            toolkits=tuple(agent.new_harness().toolkits()),
             drive=self._run_agent,
         )
         self._attempt = TrialAttempt(job, self._trial.paths.trial_dir)

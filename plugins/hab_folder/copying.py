@@ -1,0 +1,152 @@
+"""The run's copy of an agent's folder. It holds no key, no installed package, and no gold from a task or a run."""
+
+import os
+import re
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from itertools import zip_longest
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+import hab
+from hab.files import home
+from hab.files.text import decode, place
+from hab.terminal import listed, warn
+
+MAX_BYTES, MAX_FILES = 100 << 20, 10_000
+#: `.habignore` comes last, so `!dist/` there brings back what git ignores.
+_IGNORE_FILES = (".gitignore", ".habignore")
+_GENERATED = re.compile(r"\.(git|hg|svn|DS_Store)|node_modules|__pycache__|.*\.(pyc|egg-info)")
+_SECRET = re.compile(
+    r"\.env([._-].*)?|.*\.env|\.(envrc|flaskenv|dev\.vars|netrc|npmrc|pypirc|pgpass|git-credentials|ssh|aws|azure|kube)"
+    r"|.*\.(pem|key|p12|pfx)|id_(rsa|ecdsa|ed25519)|\.?(credentials|secrets?)(\.(json|toml|ya?ml|txt|ini))?",
+    re.IGNORECASE,
+)
+#: A folder with one of these is a virtual environment or a cache, or is a run, a task or a source, which hold gold.
+_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "attempts.jsonl", "task.toml", "source.toml", "qrels.txt")
+#: Keys that are known by their form. A placeholder such as sk-xxxx... lacks a digit or a capital.
+_KEY = re.compile(
+    rb"(?:sk-|ghp_|github_pat_|hf_|gsk_|AIza)(?<!\wsk-)(?=[\w-]{0,99}\d)(?=[\w-]{0,99}[A-Z])(?=[\w-]{0,99}[a-z])[\w-]{32}"
+    rb"|-----BEGIN [A-Z ]*PRIVATE KEY-----(?:\s|\\n)+[\w+/]{32}"
+    rb"|(?:index-url|find-links)[ =]+https?://[^\s/:@]+:[^\s/@$]+@"
+)
+
+#: Ignore patterns, and the folder that they are relative to.
+type _Rules = Sequence[tuple[Path, GitIgnoreSpec]]
+
+
+def copy_folder(source: Path, target: Path) -> None:
+    """Raises `HabError` if the folder is too large or a file holds a key."""
+    listing = _Listing(source)
+    if not listing.files:
+        raise hab.HabError(f"{source} has no file that is not ignored.", "Give the folder that holds the agent's code.")
+    for folder in listing.folders:
+        (target / folder).mkdir(parents=True, exist_ok=True)
+    for name, path in listing.files.items():
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, target / name)
+        _refuse_key((target / name).read_bytes(), path)
+    for reason, names in (("may hold keys", listing.secrets), ("link to what is not copied", listing.lost_links)):
+        if names:
+            warn(f"Left out of the copy of {source.name}, since such files {reason}: {listed(names)}")
+
+
+class _Listing:
+    """`files` maps each path in the copy to its original. A link becomes a copy of what it points to."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._bytes: Counter[str] = Counter()
+        self._links: list[Path] = []
+        self.files: dict[Path, Path] = {}
+        self.folders: list[Path] = []
+        self.secrets: list[str] = []
+        self.lost_links: list[str] = []
+        self._walk(root, _inherited_rules(root))
+        plain = list(self.files.values())
+        for link in self._links:
+            target = Path(os.path.realpath(link))
+            found = [path for path in plain if path.is_relative_to(target)] if target.is_relative_to(root) else []
+            for path in found:
+                self._add(link / path.relative_to(target), path)
+            if not found:
+                self.lost_links.append(str(link.relative_to(root)))
+
+    def _walk(self, folder: Path, rules: _Rules) -> None:
+        rules = [*rules, *_rules_in(folder)]
+        for path in sorted(folder.iterdir()):
+            is_folder, name = path.is_dir(), path.relative_to(self._root)
+            if _GENERATED.fullmatch(path.name) or (is_folder and _is_marked(path)):
+                continue
+            if _is_ignored(path, is_folder, rules):
+                # An agent may write into an ignored folder, such as logs/, without making it first.
+                self.folders += [name] if is_folder else []
+            elif _SECRET.fullmatch(path.name):
+                self.secrets.append(str(name))
+            elif path.is_symlink():
+                self._links.append(path)
+            elif is_folder:
+                self.folders.append(name)
+                self._walk(path, rules)
+            elif path.is_file():
+                self._add(path, path)
+
+    def _add(self, path: Path, original: Path) -> None:
+        name = path.relative_to(self._root)
+        self.files[name] = original
+        self._bytes[name.parts[0]] += original.stat().st_size
+        if len(self.files) > MAX_FILES:
+            limit, sizes = f"{MAX_FILES:,} files", Counter(each.parts[0] for each in self.files)
+        elif self._bytes.total() > MAX_BYTES:
+            limit, sizes = f"{MAX_BYTES >> 20} MiB", self._bytes
+        else:
+            return
+        raise hab.HabError(
+            f"{self._root} is over the limit of {limit}. Its largest part is {sizes.most_common(1)[0][0]}.",
+            "List what the agent does not need in a .gitignore or .habignore there.",
+        )
+
+
+def _is_marked(folder: Path) -> bool:
+    return folder == home().resolve() or any(os.path.lexists(folder / marker) for marker in _MARKERS)
+
+
+def _rules_in(folder: Path) -> _Rules:
+    rules = []
+    for file in (folder / name for name in (".git/info/exclude", *_IGNORE_FILES)):
+        if file.is_file():
+            try:
+                rules.append((folder, GitIgnoreSpec.from_lines(decode(file.read_bytes()).splitlines())))
+            except (ValueError, re.error) as error:
+                raise hab.HabError(f"{file} has a line that cannot be read: {error}.", "Fix or remove it.") from error
+    return rules
+
+
+def _inherited_rules(root: Path) -> _Rules:
+    """Those of the repository around the folder, unless they ignore the folder itself."""
+    top = next((each for each in (root, *root.parents) if os.path.lexists(each / ".git")), root)
+    rules = [rule for each in reversed(root.parents) if each.is_relative_to(top) for rule in _rules_in(each)]
+    return [rule for rule in rules if not _is_ignored(root, True, [rule])]
+
+
+def _is_ignored(path: Path, is_folder: bool, rules: _Rules) -> bool:
+    """As in git, the nearest file with a matching pattern decides."""
+    for base, patterns in reversed(rules):
+        verdict = patterns.check_file(path.relative_to(base).as_posix() + "/" * is_folder).include
+        if verdict is not None:
+            return verdict
+    return False
+
+
+def _refuse_key(data: bytes, path: Path) -> None:
+    redacted = hab.redact(_KEY.sub(b"", data))
+    if redacted != data:
+        number = next(
+            at for at, (a, b) in enumerate(zip_longest(data.split(b"\n"), redacted.split(b"\n")), 1) if a != b
+        )
+        raise hab.HabError(
+            f"{place(path, number)}, holds a key, which would be stored with the run.",
+            "Remove the key, or list the file in .habignore. The agent gets its model's key in the usual variable.",
+        )

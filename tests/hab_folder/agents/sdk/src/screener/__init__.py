@@ -1,0 +1,1 @@
+"""Screens clinical trials for a patient."""
