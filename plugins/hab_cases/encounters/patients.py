@@ -61,7 +61,7 @@ class Patient:
 
 def presentation(case: hab.Json) -> str:
     """What the agent is told at the start."""
-    return f"{_text(case.get('patient_brief'))}\n\nChief complaint: {_text(case.get('chief_complaint'))}".strip()
+    return f"{as_text(case.get('patient_brief'))}\n\nChief complaint: {as_text(case.get('chief_complaint'))}".strip()
 
 
 def read_patient(case: hab.Json, place: str) -> Patient:
@@ -69,9 +69,9 @@ def read_patient(case: hab.Json, place: str) -> Patient:
         Fact(action, text, key)
         for action, sections in SECTIONS.items()
         for section in sections
-        for key, text in _leaves(parse_nested(case.get(section)), section.replace("_", " ").capitalize())
+        for key, text in findings_in(parse_nested(case.get(section)), section.replace("_", " ").capitalize())
     ]
-    if not (facts and _text(case.get("ground_truth_diagnosis")) and _text(case.get("chief_complaint"))):
+    if not (facts and as_text(case.get("ground_truth_diagnosis")) and as_text(case.get("chief_complaint"))):
         fix = "A case needs `chief_complaint`, `ground_truth_diagnosis` and findings, such as `history` or `labs`."
         raise hab.HabError(f"{place}: the case is incomplete.", fix)
     known = presentation(case)
@@ -97,8 +97,8 @@ def read_patient(case: hab.Json, place: str) -> Patient:
         facts=tuple(facts),
         evidence=evidence,
         red_flags=red_flags,
-        diagnosis=_text(case["ground_truth_diagnosis"]),
-        treatment=_text(case.get("ground_truth_treatment")),
+        diagnosis=as_text(case["ground_truth_diagnosis"]),
+        treatment=as_text(case.get("ground_truth_treatment")),
     )
 
 
@@ -110,25 +110,25 @@ def parse_nested(value: Any) -> Any:
     return value
 
 
-def _leaves(value: Any, label: str, key: str = "") -> Iterator[tuple[str, str]]:
+def findings_in(value: Any, label: str, key: str = "") -> Iterator[tuple[str, str]]:
     """Each separate finding in a field, with its key. An object in a list, such as one test's result, stays whole."""
     if isinstance(value, dict):
         for name, part in value.items():
             spelled = name.replace("_", " ")
-            yield from _leaves(part, f"{label}, {spelled}" if key else spelled, name)
+            yield from findings_in(part, f"{label}, {spelled}" if key else spelled, name)
     elif isinstance(value, str) and not key:
         yield from (("", f"{label}: {sentence}") for sentence in sentences(value))
     else:
         parts = value if isinstance(value, list) else [value]
-        yield from ((key, f"{label}: {text}") for text in map(_text, parts) if text)
+        yield from ((key, f"{label}: {text}") for text in map(as_text, parts) if text)
 
 
-def _text(value: Any) -> str:
+def as_text(value: Any) -> str:
     value = parse_nested(value)
     if isinstance(value, dict):
-        return ", ".join(f"{name}: {text}" for name, part in value.items() if (text := _text(part)))
+        return ", ".join(f"{name}: {text}" for name, part in value.items() if (text := as_text(part)))
     if isinstance(value, list):
-        return "; ".join(filter(None, map(_text, value)))
+        return "; ".join(filter(None, map(as_text, value)))
     if isinstance(value, bool):
         return "yes" if value else "no"
     return "" if value is None else str(value).strip()
@@ -149,17 +149,17 @@ def _entries(value: Any, step: str = "") -> Iterator[tuple[str, str, bool]]:
             elif _is_step(name, part):
                 yield from _entries(part, name)
             else:
-                yield name, _text(part), False
-    elif _words(name := _text(value)):
+                yield name, as_text(part), False
+    elif _words(name := as_text(value)):
         yield name, step, "red flag" in _words(step)
 
 
 def _first(entry: hab.Json, keys: tuple[str, ...]) -> str:
-    return next((text for key in keys if (text := _text(entry.get(key)))), "")
+    return next((text for key in keys if (text := as_text(entry.get(key)))), "")
 
 
 def _is_red_flag(entry: hab.Json) -> bool:
-    return _text(entry.get("red_flag", entry.get("is_red_flag"))).lower() in ("yes", "true", "1")
+    return as_text(entry.get("red_flag", entry.get("is_red_flag"))).lower() in ("yes", "true", "1")
 
 
 def _is_step(key: str, value: Any) -> bool:
@@ -168,7 +168,9 @@ def _is_step(key: str, value: Any) -> bool:
         return True
     if isinstance(value, list | dict):
         return bool(_action(key)) or "red flag" in _words(key)
-    return _words(key) in _FIELD_NAMES and not (_action(_text(value)) or _NUMBERED_STEP.fullmatch(_words(_text(value))))
+    return _words(key) in _FIELD_NAMES and not (
+        _action(as_text(value)) or _NUMBERED_STEP.fullmatch(_words(as_text(value)))
+    )
 
 
 def _action(step: str) -> str:

@@ -1,10 +1,8 @@
 """The suite `encounters`: building its tasks and scoring them."""
 
-import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
-from pathlib import Path
 from typing import Annotated
 
 import attrs
@@ -13,21 +11,16 @@ from attrs.validators import ge, le
 
 import hab
 from hab.files import decode, dump_json, load_json
-from hab.files.sources import SAMPLE_FACTS, by_name, files_in, read_records, slug, source_paths
+from hab_cases.encounters.catalog import Encounter, encounters, is_published
 from hab_cases.encounters.clinic import COMMAND, Clinic, EncounterLog
-from hab_cases.encounters.patients import Clue, Patient, parse_nested, presentation, read_patient
+from hab_cases.encounters.patients import Clue, Patient
 from hab_cases.judging import judge_answer, verdict_labels
 from hab_models.judging import DEFAULT_JUDGE
 
 ANSWER_PATH = "/workspace/submission/answer.txt"
 _PATIENT = "patient.json"
-_SAMPLE = Path(__file__).with_name("sample.json")
+_GIVEAWAYS = "giveaways.json"
 _PLAN_HEADING = re.compile(r"^[ \t#*]*plan[ \t*]*:\**", re.IGNORECASE | re.MULTILINE)
-_FOLDER_FACTS = {
-    "dataset": "Cases in CareBench's schema",
-    "licence": "That of the cases; CareBench's is CC BY-NC-SA 4.0",
-    "quote_warning": "Trajectories quote the cases. CareBench's own may not be used commercially.",
-}
 
 
 @frozen(kw_only=True)
@@ -42,32 +35,28 @@ class Options:
     )
 
 
-@frozen
-class Encounter:
-    """One case: what the agent is told, what is hidden, and the metadata."""
-
-    presentation: str
-    patient: Patient
-    facts: hab.Json
-    terms: hab.Json
-
-
 class Encounters(hab.Suite):
     """Question, examine and test a simulated patient, and commit to a diagnosis."""
 
     name = "encounters"
     options_class = Options
-    licence = "The sample is synthetic and model-written. CareBench's own cases are under CC BY-NC-SA 4.0."
-    report_by = ("category", "difficulty")
+    licence = (
+        "The sample is synthetic and model-written. `--source agentclinic` gives AgentClinic's cases (Schmidgall et "
+        "al. 2024, MIT). CareBench's own cases are under CC BY-NC-SA 4.0."
+    )
+    report_by = ("category", "difficulty", "diagnosis_in_case", "diagnosis_stands_in")
     item_name = "finding"
 
     def tasks(self, selection: hab.Selection) -> list[hab.Listing]:
         _options(selection)
-        return [hab.Listing(name, encounter.facts) for name, encounter in _encounters(selection).items()]
+        return [hab.Listing(name, encounter.facts) for name, encounter in encounters(selection).items()]
+
+    def is_published(self, selection: hab.Selection) -> bool:
+        return is_published(selection)
 
     def cases(self, selection: hab.Selection, ids: Sequence[str]) -> Iterator[hab.Case]:
-        options, encounters = _options(selection), _encounters(selection)
-        return (self._case(name, encounters[name], options) for name in ids)
+        options, found = _options(selection), encounters(selection)
+        return (self._case(name, found[name], options) for name in ids)
 
     def default_judge(self, task: hab.Task) -> str:
         return DEFAULT_JUDGE
@@ -113,18 +102,25 @@ class Encounters(hab.Suite):
         return findings
 
     def reference(self, task: hab.Task) -> dict[str, str]:
-        return {"Reference diagnosis": _patient(task).diagnosis}
+        texts = {"Reference diagnosis": _patient(task).diagnosis}
+        if task.metadata.get("diagnosis_in_case"):
+            giveaways = load_json(task.private(_GIVEAWAYS), dict[str, list[str]])
+            texts |= {f"Named in the {place}": "\n".join(lines) for place, lines in giveaways.items()}
+        return texts
 
     def _case(self, name: str, encounter: Encounter, options: Options) -> hab.Case:
         patient = encounter.patient
         instruction = (files("hab_cases.encounters") / "instruction.md").read_text("utf-8")
+        private = {_PATIENT: dump_json(attrs.asdict(patient), indent=1)}
+        if encounter.giveaways:
+            private[_GIVEAWAYS] = dump_json(encounter.giveaways, indent=1)
         return hab.Case(
             id=name,
             suite=self.name,
             instruction=instruction.format(command=COMMAND, max_actions=options.max_actions),
             answer_path=ANSWER_PATH,
             inputs={"patient.txt": f"{encounter.presentation}\n".encode(errors="replace")},
-            private={_PATIENT: dump_json(attrs.asdict(patient), indent=1)},
+            private=private,
             solution=f"{patient.diagnosis}\nPlan: {patient.treatment}\n".encode(errors="replace"),
             metadata={
                 **encounter.facts,
@@ -138,28 +134,6 @@ class Encounters(hab.Suite):
 
 def _options(selection: hab.Selection) -> Options:
     return hab.configure(Options, selection.options, owner="encounters")
-
-
-def _encounters(selection: hab.Selection) -> dict[str, Encounter]:
-    entries = []
-    for source in source_paths(selection, _SAMPLE) or [_SAMPLE]:
-        records = [record for path in files_in(source, ".json", ".jsonl") for record in read_records(path)]
-        if not records:
-            raise hab.HabError(f"{source} has no cases.", "Give JSON or JSON Lines files of CareBench records.")
-        entries += [_entry(place, record, is_sample=source == _SAMPLE) for place, record in records]
-    return by_name(entries)
-
-
-def _entry(place: str, record: hab.Json, *, is_sample: bool) -> tuple[str, str, Encounter]:
-    case = parse_nested(record.get("case", record))
-    if not isinstance(case, dict) or case.get("case_id") is None or not (name := slug(str(case["case_id"]))):
-        raise hab.HabError(f"{place}: the record has no `case` with a `case_id`.", "Is it the right file?")
-    patient = read_patient(case, place)
-    facts: dict[str, object] = {key: str(case.get(key) or "unknown") for key in ("category", "difficulty")}
-    facts |= {"n_evidence": len(patient.evidence), "n_red_flags": len(patient.red_flags)}
-    subject = hashlib.sha256(str(case.get("patient_id") or name).encode(errors="replace")).hexdigest()[:16]
-    terms = {**(SAMPLE_FACTS if is_sample else _FOLDER_FACTS), "subject": f"encounters:{subject}"}
-    return f"encounters_{name}", place, Encounter(presentation(case), patient, facts, terms)
 
 
 def _patient(task: hab.Task) -> Patient:
