@@ -18,7 +18,7 @@ from hab_cases.judging import RUBRICS, judge_answer
 from hab_models.batch import BatchSummary, run_batch
 from hab_models.budget import Budget
 
-_FORMAT = 1
+LOG_FORMAT = 1
 _BOOLEANS = {"true": True, "1": True, "correct": True, "false": False, "0": False, "incorrect": False}
 
 
@@ -52,7 +52,7 @@ class JudgedAnswers:
     def __init__(self, settings: hab.ModelSettings, log: Path | None) -> None:
         self._settings = settings
         self._log = log
-        self._verdicts = _read_verdicts(log) if log else {}
+        self._verdicts: dict[str, bool] = read_verdicts(log) if log else {}
 
     def verdict(self, example: Example) -> bool | None:
         return self._verdicts.get(self._key(example))
@@ -66,7 +66,7 @@ class JudgedAnswers:
                 verdict = await judge_answer(model, example.kind, example.reference, example.answer)
             self._verdicts[key] = verdict.correct
             if self._log:
-                line = {"format": _FORMAT, "key": key, "judge": self._settings.id, **attrs.asdict(example)}
+                line = {"format": LOG_FORMAT, "key": key, "judge": self._settings.id, **attrs.asdict(example)}
                 append_json(self._log, hab.redact(line | {"judged": verdict.correct, "reason": verdict.reason}))
 
         async with hab_models.Provider(self._settings) as provider:
@@ -79,10 +79,10 @@ class JudgedAnswers:
         return hashlib.sha256(dump_json([*asked, example.reference, example.answer])).hexdigest()[:32]
 
 
-def _read_verdicts(log: Path) -> dict[str, bool]:
+def read_verdicts(log: Path) -> dict[str, Any]:
     lines = list(read_log(log))
     is_other_file = log.exists() and log.stat().st_size and not lines and not log.read_bytes().startswith(b'{"format"')
-    if is_other_file or any(line.get("format") != _FORMAT or "judged" not in line for line in lines):
+    if is_other_file or any(line.get("format") != LOG_FORMAT or "judged" not in line for line in lines):
         raise hab.HabError(f"{log} holds something other than a judge's verdicts.", "Give another --out.")
     touch(log, private=True)  # It quotes the answers.
     return {line["key"]: line["judged"] for line in lines}

@@ -1,10 +1,13 @@
 """The harness and its options. Listing the harnesses loads this file, so the heavy work is in `matching`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import attrs
 
 import hab
+
+if TYPE_CHECKING:
+    from hab_models.known_verdicts import KnownVerdicts
 
 
 @attrs.define(kw_only=True, slots=False)
@@ -36,3 +39,9 @@ class Criteria(hab.Harness):
         finally:
             if matching.unread:
                 recorder.note(unreadable_replies=matching.unread)
+
+    def known_verdicts(self, source: str | None) -> "KnownVerdicts":
+        """For `hab judge-agreement`."""
+        from hab_matching.criteria.trialgpt import known_verdicts
+
+        return known_verdicts(source, self.max_asks)

@@ -37,6 +37,23 @@ async def read_task(sandbox: hab.Sandbox) -> tuple[str, dict[str, Trial], str]:
     return note, {PurePosixPath(name).stem: parse_trial(files[name]) for name in sorted(files)}, packed.text
 
 
+async def ask[T](model: hab.Model, question: questions.Question[T], max_asks: int) -> T:
+    """Ask until the reply can be read, saying each time what was wrong. Raises `Unreadable` if every try fails."""
+    history: list[hab.Event] = list(question.messages)
+    for _ in range(max_asks):
+        reply = await model.complete(history)
+        try:
+            if reply.finish != "end":
+                raise questions.Unreadable(f"It ended early ({reply.finish}).")
+            return question.read(reply.text)
+        except questions.Unreadable as error:
+            fault = str(error)
+        # Providers refuse a history with an empty turn, or with a tool call that has no result.
+        if reply.text.strip() and not reply.tool_calls:
+            history += [reply, hab.Message("user", f"That reply cannot be used. {fault} Send it whole again.")]
+    raise questions.Unreadable(fault)
+
+
 @define
 class Matching:
     """The model's ratings and verdicts so far."""
@@ -120,21 +137,12 @@ class Matching:
         return verdicts is None, -self.ratings[name], -settled("inclusion"), -settled("exclusion"), name
 
     async def _ask[T](self, question: questions.Question[T], about: str) -> T | None:
-        """Ask until the reply can be read, saying each time what was wrong. None if every try fails."""
-        history: list[hab.Event] = list(question.messages)
-        for _ in range(self.max_asks):
-            reply = await self.model.complete(history)
-            try:
-                if reply.finish != "end":
-                    raise questions.Unreadable(f"It ended early ({reply.finish}).")
-                return question.read(reply.text)
-            except questions.Unreadable as error:
-                fault = str(error)
-            # Providers refuse a history with an empty turn, or with a tool call that has no result.
-            if reply.text.strip() and not reply.tool_calls:
-                history += [reply, hab.Message("user", f"That reply cannot be used. {fault} Send it whole again.")]
-        self.unread[about] = fault
-        return None
+        """None if every try fails."""
+        try:
+            return await ask(self.model, question, self.max_asks)
+        except questions.Unreadable as fault:
+            self.unread[about] = str(fault)
+            return None
 
     async def _for_each[T](self, items: Iterable[T], work: Callable[[T], Awaitable[None]]) -> None:
         """After a failure nothing more starts. Calls in flight are already paid for, so they finish."""
