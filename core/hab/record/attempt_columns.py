@@ -52,6 +52,8 @@ COLUMNS: dict[str, AttemptColumn] = {
     "task_id": _field(str, "task_id"),
     "subject": AttemptColumn(str, lambda e: subject_of(e.attempt.task_id, e.attempt.metadata)),
     "repeat": _field(int, "repeat"),
+    # The data's terms
+    **{key: _metadata(str, key) for key in ("dataset", "licence", "credit")},
     # By which variant
     "harness": _field(str, "agent.harness"),
     "model": _field(str, "agent.model"),

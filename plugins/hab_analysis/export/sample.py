@@ -21,6 +21,7 @@ _LABEL_NAMES = (
     *("passed", "gt_event_identified", "reward", "causes", "stop_reason", "num_steps", "hidden_from_step"),
     *("injected", "marks", "graded_reward", "label_step", "branch_step", "slip_step", "label_origin"),
     *("parent_attempt_id", "branch_kind", "slip", "branch_edits", "edited_steps"),
+    *("dataset", "licence", "credit"),
 )
 _ARROW_NAMES = {str: "string", int: "int64", float: "float64", bool: "bool", hab.Json: "json"}
 

@@ -130,6 +130,7 @@ class ExportSummary:
             "n_exported": self.n_exported,
             "rows": dict(sorted(self.rows.items())),
             "left_out": self.reasons,
+            "credits": [attrs.asdict(credit) for credit in sorted(self.credits)],
             "n_images": self.n_images,
             "tokens": {**self.tokens, "estimated": not self.counts_tokens} if self.tokens else None,
             "unrendered": dict(self.unrendered.most_common()),

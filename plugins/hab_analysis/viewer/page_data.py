@@ -31,7 +31,6 @@ from hab_analysis.viewer.attempt_data import detail, detail_without_text
 from hab_analysis.viewer.contents import ViewedRuns
 from hab_engine.run_folder import read_progress
 
-_CREDIT_KEYS = ("credit", "quote_warning")
 #: The attempt's columns in a row, by the key that the page's scripts read.
 _ROW_COLUMNS = {
     "id": "attempt_id",
@@ -49,11 +48,20 @@ GIVEN, VERSUS = "given", "\tagainst\t"
 _MAX_COMPARED = 12
 
 
+def _credits(metadata: hab.Json) -> tuple[object, ...]:
+    licence = metadata.get("credit") and metadata.get("licence")
+    return (
+        metadata.get("credit"),
+        licence and f"Licence of {metadata.get('dataset', 'the data')}: {licence}",
+        metadata.get("quote_warning"),
+    )
+
+
 def overview(contents: ViewedRuns) -> hab.Json:
     """A row for each attempt, and everything else that needs no statistics."""
     scope, entries, names = contents.scope, contents.entries, contents.names
     shared = [entry.attempt for entry in entries if entry.attempt.attempt_id not in contents.withheld]
-    credits = (attempt.metadata.get(key) for key in _CREDIT_KEYS for attempt in shared)
+    credits = (line for attempt in shared for line in _credits(attempt.metadata))
     suites = split(contents.by_id.values(), lambda entry: entry.attempt.suite)
     columns = {suite: [column for column in columns_of(suite) if column.kind == "count"] for suite in suites}
     keys = {suite: breakdown_keys(part, contents.by) for suite, part in suites.items()}

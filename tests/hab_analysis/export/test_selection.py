@@ -4,6 +4,7 @@ import shutil
 import subprocess
 
 import attrs
+import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -242,3 +243,20 @@ def test_every_result_becomes_exactly_one_message(calls, results):
     _, *messages = map(chat.message, chat.events([turn]))
     assert sorted(int(message["content"]) for message in messages) == list(range(len(results)))
     assert all(message["tool_call_id"] in calls for message in messages if message["role"] == "tool")
+
+
+@pytest.mark.parametrize("name", ["sft", "atif", "parquet", "detection", "scout", "docent"])
+def test_the_licence_and_credit_stay_with_each_row(name, run, export):
+    run.add(metadata={"licence": "ODbL-1.0", "credit": "The ward's staff."})
+    dataset = export(name)
+    if name == "parquet":
+        (row,) = pyarrow.parquet.read_table(dataset.path / "train.parquet").to_pylist()
+    else:
+        (row,) = dataset.rows("labels/train.ndjson" if name in ("sft", "scout") else "train.jsonl")
+    for terms in (row["extra"]["labels"] if name == "atif" else row, *dataset.manifest["credits"]):
+        assert (terms["dataset"], terms["licence"], terms["credit"]) == (
+            "Invented trials",
+            "ODbL-1.0",
+            "The ward's staff.",
+        )
+    assert len(dataset.manifest["credits"]) == 1 and "| ODbL-1.0 | The ward's staff. |" in dataset.card
