@@ -54,24 +54,28 @@ _CONTEXT_FIX = (
 )
 
 
-async def check_attempt(provider: Provider, trajectory: hab.Trajectory, meter: Meter) -> None:
+async def check_attempt(
+    provider: Provider, trajectory: hab.Trajectory, meter: Meter, helper: str | None = None
+) -> None:
     """Raise `Fault(BAD_SERVER)` if the server spoiled this attempt. Only a suspicious attempt triggers test requests.
 
-    `meter` is billed for the test requests, and a provider's fault during them is raised here.
+    `meter` is billed for the test requests, and a provider's fault during them is raised here. `helper` names the
+    provider's model if that is a helper. Only its own steps count.
     """
     if provider.is_offline or _is_scripted(provider.settings):
         return
     conversations, turns = trajectory.conversations(), trajectory.turns
-    offered = [(turns[step - 1].reply, chat.tools) for chat in conversations if chat.tools for step in chat.steps]
+    own = {step: turn.reply for step, turn in enumerate(turns, 1) if turn.helper == helper}
+    offered = [(own[step], chat.tools) for chat in conversations if chat.tools for step in chat.steps if step in own]
     async with provider.model(meter) as model:
         has_answered = any(reply.finish != "refusal" for reply, _ in offered)
-        if has_answered and not provider.has_parsed_a_call and not any(turn.reply.tool_calls for turn in turns):
+        if has_answered and not provider.has_parsed_a_call and not any(reply.tool_calls for reply in own.values()):
             has_text_call = any(holds_text_call(reply, tools) for reply, tools in offered)
             check = await _Probe.of(model).tools(model, has_text_call=has_text_call)
             if not provider.has_parsed_a_call:  # Another attempt may have got one meanwhile.
                 _require(check)
-        counts = [turn.reply.usage.input_tokens for turn in turns]
-        by_index = ((each, {at: counts[step - 1] for step, at in each.steps.items()}) for each in conversations)
+        counts = {step: reply.usage.input_tokens for step, reply in own.items()}
+        by_index = ((each, {at: counts.get(step, 0) for step, at in each.steps.items()}) for each in conversations)
         if size := max((_size_to_test(each.events, its_counts) for each, its_counts in by_index), default=0):
             _require(await _Probe.of(model).context(model, size))
 

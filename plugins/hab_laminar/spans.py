@@ -93,15 +93,18 @@ def _steps(root: Span, attempt: hab.Attempt, trajectory: hab.Trajectory) -> Iter
         conversation, reply = step.conversation, step.reply
         parent = parents.get(conversation.number, root)
         tools = chat.tools(conversation.tools) if step.starts_conversation and conversation.tools else None
+        provider, model = attempt.metadata.get("model_provider"), attempt.metadata.get("model")
+        if step.turn.helper:
+            provider, _, model = step.turn.helper.partition("/")
         yield Span(
             id=_span_id(root.id, step.number),
-            name=attempt.metadata.get("model") or attempt.harness,
+            name=model or attempt.harness,
             type="LLM",
             start=reply.started_at or root.start,
             end=reply.finished_at or root.start,
             parent=parent,
             attributes={
-                **_model_attributes(attempt, reply),
+                **_model_attributes(provider, model, reply),
                 **_message_attributes(shown, reply, tools),
                 "hab.step": step.number,
                 "hab.conversation": conversation.number,
@@ -156,12 +159,12 @@ def _message_attributes(shown: messages.Input, reply: hab.Reply, tools: list[hab
     }
 
 
-def _model_attributes(attempt: hab.Attempt, reply: hab.Reply) -> hab.Json:
+def _model_attributes(provider: str | None, model: str | None, reply: hab.Reply) -> hab.Json:
     usage = reply.usage
     return {
-        "gen_ai.system": attempt.metadata.get("model_provider"),
-        "gen_ai.request.model": attempt.metadata.get("model"),
-        "gen_ai.response.model": attempt.metadata.get("model"),
+        "gen_ai.system": provider,
+        "gen_ai.request.model": model,
+        "gen_ai.response.model": model,
         "gen_ai.response.finish_reasons": [reply.finish],
         "gen_ai.usage.input_tokens": usage.input_tokens,
         "gen_ai.usage.output_tokens": usage.output_tokens,

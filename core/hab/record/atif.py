@@ -226,6 +226,7 @@ def _write_turn(turn: Turn, model: str | None, contexts: _Contexts) -> dict[str,
         hidden_results=list(reply.hidden_results),
         conversation=turn.conversation if turn.conversation > 1 else None,
         parent=turn.parent,
+        helper=turn.helper,
     )
     if (context := turn.context) is not None:
         # A history shares event objects with the history that it grew from, so they are compared by `id`.
@@ -236,7 +237,7 @@ def _write_turn(turn: Turn, model: str | None, contexts: _Contexts) -> dict[str,
     return _present(
         timestamp=iso_time(reply.started_at),
         source="agent",
-        model_name=model,
+        model_name=turn.helper or model,
         message=reply.text,
         **_write_actions(turn, results),
         metrics=_present(
@@ -302,6 +303,7 @@ def _read_turn(step: Json, at: float, folder: Path | None, contexts: _Contexts) 
         conversation=extra.get("conversation", 1) if "position" in extra else 1,
         parent=extra.get("parent") if "position" in extra else None,
         tools=_read_tools(extra["tools_offered"]) if "tools_offered" in extra else None,
+        helper=extra.get("helper") if isinstance(extra.get("helper"), str) else None,
     )
     if "shown" not in extra:
         return turn

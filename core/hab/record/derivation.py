@@ -188,7 +188,8 @@ class _ConversationSorter:
 
     def _turn(self, step: _DraftStep, turns: Sequence[Turn], tools: tuple[Tool, ...]) -> Turn:
         history, earlier = step.request.history, step.earlier
-        turn = Turn(step.reply, tuple(step.results), conversation=step.conversation)
+        helper = step.request.parameters.get("helper")
+        turn = Turn(step.reply, tuple(step.results), conversation=step.conversation, helper=helper)
         if earlier and earlier.conversation == step.conversation:
             before = turns[earlier.number - 1]
             turn = attrs.evolve(turn, reply=attrs.evolve(step.reply, hidden_results=before.reply.hidden_results))

@@ -18,7 +18,7 @@ class Turn:
 
     The call was shown its conversation so far plus the messages just before it, unless `context` gives its history.
     A conversation's first turn has the `parent` step that its history grew from, if any, and has `tools` if they
-    differ from the trajectory's.
+    differ from the trajectory's. `helper` is the `PROVIDER/NAME` of the helper model that replied, if one did.
     """
 
     reply: Reply
@@ -27,6 +27,7 @@ class Turn:
     parent: int | None = field(default=None, kw_only=True)
     context: tuple[Event, ...] | None = field(default=None, kw_only=True)
     tools: tuple[Tool, ...] | None = field(default=None, kw_only=True)
+    helper: str | None = field(default=None, kw_only=True)
 
     @functools.cached_property
     def events(self) -> tuple[Event, ...]:
