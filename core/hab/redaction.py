@@ -35,7 +35,9 @@ def redact[T](value: T) -> T:
 
     def clean(item: Any) -> Any:
         if isinstance(item, bytes):
-            return clean(item.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+            for secret in secrets:
+                item = item.replace(secret.encode(errors="surrogateescape"), b"[redacted]")
+            return item
         if isinstance(item, str):
             for secret in secrets:
                 item = item.replace(secret, "[redacted]")

@@ -4,6 +4,7 @@ import asyncio
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import attrs
@@ -14,6 +15,7 @@ import hab_models
 from hab.cli import Choice
 from hab.files import append_json, build_folder, dump_json, make_private, refuse_existing, write_atomic
 from hab.privacy import is_restricted
+from hab.record.checkpoints import ARCHIVE, archive_name
 from hab.record.metadata import VERDICT_KEYS
 from hab.record.query import split
 from hab.terminal import count, listed, warn
@@ -240,6 +242,10 @@ class _Rescorer:
 
         if trajectory and original.trajectory:
             copy_images(self._run.file(original.trajectory).parent, self._draft / folder)
+        with suppress(hab.HabError):  # Whoever reads the checkpoints is told that they are missing.
+            if archive := archive_name(self._run, original):
+                (self._draft / folder).mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(self._run.file(archive), self._draft / folder / ARCHIVE)
         stale = (*VERDICT_KEYS, *hab.registry().suite(original.suite).verdict_keys, *original.metrics)
         old, new = change.old.metadata, change.new.metadata
         # Where the record overrode a task's key, as it does `source`, it still does.

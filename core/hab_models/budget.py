@@ -40,6 +40,15 @@ class Meter:
 
     usage = hab.Usage()
 
+    def connected(self, gateway: hab.Gateway) -> None:
+        """The agent has been given this gateway."""
+
+    def asked(self, call: int) -> None:
+        """The journal has this call, and the agent is waiting for its outcome."""
+
+    async def before_outcome(self) -> None:
+        """Return when the agent may be given a call's outcome, and so act again."""
+
     async def ready(self) -> None:
         """Return when a try may start. `call` is entered next, before any other task runs."""
 

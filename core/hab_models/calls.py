@@ -102,6 +102,11 @@ class Calls:
 
     async def make(self, call: Call) -> hab.Reply | CallFailure:
         """Run a call to its outcome, and report that to the meter."""
+        result = await self._make(call)
+        await self.meter.before_outcome()
+        return result
+
+    async def _make(self, call: Call) -> hab.Reply | CallFailure:
         self._has_offered_tools |= bool(call.tools)
         try:
             result = await self._call_with_journal(call)
@@ -161,7 +166,9 @@ class Calls:
             parameters = {"api": call.request.api, **call.request.parameters}
             call.number = self._journal.request(call.history, call.tools, parameters)
         try:
-            result = (recorded and await self._replay(call, recorded)) or await self._call_with_retries(call)
+            replayed = await self._replay(call, recorded) if recorded else None
+            self.meter.asked(call.number)
+            result = replayed or await self._call_with_retries(call)
         except (hab.Stop, hab.Fault) as error:
             result = refused(error)
         outcome = result.outcome if isinstance(result, CallFailure) else result

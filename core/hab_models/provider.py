@@ -115,4 +115,6 @@ class _Model:
         self.token = self.token or server.admit(self._calls)
         port = await sandbox.expose(server.port) if sandbox else server.port
         url = f"http://127.0.0.1:{port}{'' if self.settings.api == 'messages' else '/v1'}"
-        return hab.Gateway(url, self.token, self.settings.api, self.settings.name)
+        gateway = hab.Gateway(url, self.token, self.settings.api, self.settings.name)
+        self._calls.meter.connected(gateway)
+        return gateway

@@ -159,6 +159,18 @@ class Channel:
     async def arrange(self, *, remove: Sequence[str] = (), make: Sequence[str] = ()) -> None:
         await self._ask("arrange", {"remove": remove, "make": make})
 
+    async def about_files(
+        self, operation: str, arguments: hab.Json, body: bytes = b"", on_data: Callable[[bytes], None] | None = None
+    ) -> hab.Json:
+        """A request for checkpoints. It has no deadline, since missing one would close the channel."""
+        call = await self._ask(operation, arguments, body, timeout_sec=None, on_live=on_data)
+        result = call.result.result()
+        if "refused" in result:
+            raise hab.HabError(call.take("refused", str))
+        if "errno" in result:
+            raise hab.HabError(f"the sandbox's files cannot be listed ({os.strerror(call.take('errno', int))})")
+        return result
+
     async def sweep(self, since: int) -> None:
         """End the processes started after the clock tick `since`."""
         await self._ask("sweep", {"since": since})

@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import IO
 
 import hab
 from hab_sandbox.channel import Channel, Hello, Killed
@@ -77,6 +78,22 @@ class GuestSandbox(hab.Sandbox):
         if port not in self._exposed:
             self._exposed[port] = await self._retry_if_killed(lambda channel: channel.expose(port))
         return self._exposed[port]
+
+    async def watch_files(self, settings: hab.Json) -> None:
+        await self._channel.about_files("watch_files", settings)
+
+    async def changed_files(self, contents: IO[bytes], max_bytes: int) -> bytes:
+        def keep(data: bytes) -> None:
+            if contents.tell() + len(data) > max_bytes:
+                raise hab.HabError("the sandbox sent more than was asked for")
+            contents.write(data)
+
+        result = await self._channel.about_files("changed_files", {}, on_data=keep)
+        contents.seek(contents.tell() - result["description_bytes"])
+        return contents.read()
+
+    async def write_files(self, files: hab.Json, contents: bytes) -> None:
+        await self._channel.about_files("write_files", {"files": files}, contents)
 
     def starved_sec(self) -> float:
         return self._starved_earlier + self._channel.starved_sec

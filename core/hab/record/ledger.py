@@ -26,6 +26,7 @@ from hab.terminal import say
 
 if TYPE_CHECKING:
     from hab.record.tables import RunTable
+    from hab.record.timeline import Timeline
 
 #: Folders of a run that are runs too: copies of its attempts' parents, and the rollouts of `hab locate`.
 PARENTS, ROLLOUTS = "parents", "rollouts"
@@ -186,6 +187,12 @@ class Run:
         except ValueError as error:
             raise HabError(f"{self.path / str(attempt.exchanges)} is damaged ({error}).", "Restore it.") from error
         return Submission(answer=answer, exchanges=calls, stop_reason=attempt.stop_reason)
+
+    def timeline(self, attempt: Attempt) -> "Timeline":
+        """The files that each step changed, and the score that the answer would have had after it."""
+        from hab.record.timeline import timeline
+
+        return timeline(self, attempt)
 
     def table(self, name: Literal["attempts", "steps", "findings"]) -> "RunTable":
         """One row for each attempt, each model call, or each reason that an answer was wrong."""

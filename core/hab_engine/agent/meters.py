@@ -10,6 +10,7 @@ import hab
 from hab_engine.agent.clock import AgentClock
 from hab_engine.agent.host_load import MODEL_CALL_TURNS
 from hab_engine.attempt_folder import AttemptFolder, Payer
+from hab_engine.checkpoints.checkpointer import Checkpointer
 from hab_engine.plan import Plan
 from hab_models.budget import Budget, BudgetMeter
 
@@ -42,10 +43,12 @@ class AgentMeter(BillingMeter):
         clock: AgentClock,
         time_limit: float,
         end: Callable[[Exception], None],
+        checkpointer: Checkpointer,
     ) -> None:
         super().__init__(folder, "agent", budget)
         self._is_limited |= bool(plan.attempt_max_cost or plan.attempt_max_tokens)
         self._plan = plan
+        self._checkpointer = checkpointer
         self.end = end
         self.time_limit = time_limit
         self.clock = clock
@@ -57,6 +60,15 @@ class AgentMeter(BillingMeter):
         self.unrecovered_fault: hab.Fault | None = None
         #: `hab` is ending the agent, so a call that is dropped now did not end it.
         self.is_stopping = False
+
+    def connected(self, gateway: hab.Gateway) -> None:
+        self._checkpointer.note_gateway(gateway)
+
+    def asked(self, call: int) -> None:
+        self._checkpointer.take(call)
+
+    async def before_outcome(self) -> None:
+        await self._checkpointer.settle()
 
     @contextmanager
     def call(self) -> Iterator[None]:

@@ -4,8 +4,8 @@ import asyncio
 import errno
 import math
 import traceback
-from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import cast
 
 import hab
@@ -19,6 +19,7 @@ from hab_engine.agent.meters import REFUSED_CALLS, AgentMeter
 from hab_engine.agent.service import serve
 from hab_engine.agent.thread import HarnessThread
 from hab_engine.attempt_folder import AttemptFolder, Outcome
+from hab_engine.checkpoints.checkpointer import Checkpointer
 from hab_engine.plan import Plan
 from hab_engine.replay.player import Player
 from hab_models.budget import Budget
@@ -43,7 +44,8 @@ class AgentPhase:
         # A sandbox that does not subclass the protocol may lack these methods.
         self.clock = AgentClock(getattr(sandbox, "starved_sec", float), getattr(sandbox, "worked_sec", float))
         time_limit = plan.time_limit or task.timeout_sec or math.inf
-        self._meter = AgentMeter(folder, budget, plan, self.clock, time_limit, self._end)
+        self.checkpointer = Checkpointer(sandbox, folder.recorder.journal, self.clock)
+        self._meter = AgentMeter(folder, budget, plan, self.clock, time_limit, self._end, self.checkpointer)
         self._thread = HarnessThread(self._call_done, self.clock.host)
         self._has_made_calls = False
         self._branch = plan.branch(folder.slot)
@@ -67,6 +69,7 @@ class AgentPhase:
         player = Player(self._branch, parent, self._folder, self._meter) if self._branch and parent else None
         async with AsyncExitStack() as stack:
             model: hab.Model = _NoModel()
+            await stack.enter_async_context(self._checkpointing(provider))
             if provider:
                 model = await stack.enter_async_context(provider.model(self._meter, recorder, player))
             if service:
@@ -92,6 +95,19 @@ class AgentPhase:
             self._own_steps = player.conclude()
         self._facts = {**self._facts, **message, **({"drift": player.drift} if player and player.drift else {})}
         return stop.reason
+
+    @asynccontextmanager
+    async def _checkpointing(self, provider: hab_models.Provider | None) -> AsyncIterator[None]:
+        """Checkpoints are taken at model calls that pass through hab, and once more when the agent has ended."""
+        if provider:
+            is_metered = isinstance(provider, hab_models.Provider) and self._agent.new_harness().is_metered
+            await self.checkpointer.start(None if is_metered else "hab did not make the model's calls")
+        try:
+            yield
+            self.checkpointer.take(None)
+            await self.checkpointer.settle()
+        finally:
+            await self.checkpointer.close()
 
     async def _watch(self) -> BaseException | None:
         clock, limit = self._meter.clock, self._meter.time_limit

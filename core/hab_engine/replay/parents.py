@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import hab
+from hab.record.checkpoints import archive_name
 from hab.record.history import IMAGES
 from hab.record.ledger import PARENTS
 from hab.record.query import Entry
@@ -35,6 +36,7 @@ def copy_parents(run: hab.Run, parents: Iterable[Entry]) -> None:
         names = [name for name in (attempt.trajectory, attempt.answer, attempt.exchanges, attempt.journal) if name]
         images = (path for name in names for path in (source.path / name).with_name(IMAGES).glob("*"))
         others = [*images, *filter(None, [_judge_journal(parent)])]
+        names += filter(None, [archive_name(source, attempt)])
         for name in {*names, *(str(path.relative_to(source.path)) for path in others)}:
             file = source.file(name).resolve()
             target = store.path / file.relative_to(source.path.resolve())

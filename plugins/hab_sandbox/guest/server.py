@@ -19,6 +19,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from . import CHUNK, LENGTHS, frame
+from .checkpoints import Refusal, Watcher
 from .commands import Command, Excerpt, in_background
 from .cpu import StarvationMeter
 from .processes import Process, kill_started_since, oom_kills, others
@@ -49,6 +50,7 @@ class Server:
         self._connections: dict[int, _Connection] = {}
         self._numbers = itertools.count()
         self._enforces_limits = False
+        self._watcher: Watcher | None = None
 
     def serve(self, enforce: Callable[[list[Process]], None] | None = None) -> None:
         """Returns when the host disconnects. `enforce` is called with the sandbox's processes ten times a second."""
@@ -92,6 +94,8 @@ class Server:
     def _answer(self, request: Json, body: bytes) -> None:
         try:
             result = getattr(self, f"_{request['op']}")(request, body) or {}
+        except Refusal as refusal:
+            result = {"refused": str(refusal)}
         except OSError as error:
             result = {"errno": error.errno or 0}
         except Exception as error:
@@ -176,6 +180,20 @@ class Server:
         for path in request["make"]:
             with suppress(OSError):
                 os.makedirs(path)
+
+    def _watch_files(self, request: Json, _: bytes) -> None:
+        self._watcher = Watcher(request)
+
+    def _changed_files(self, request: Json, _: bytes) -> Json:
+        return self._started_watcher().changes(self._part(request, "live"))
+
+    def _write_files(self, request: Json, contents: bytes) -> None:
+        self._started_watcher().write(request["files"], contents)
+
+    def _started_watcher(self) -> Watcher:
+        if self._watcher is None:
+            raise Refusal("the agent killed the process that takes them")
+        return self._watcher
 
     def _sweep(self, request: Json, _: bytes) -> None:
         kill_started_since(request["since"])
