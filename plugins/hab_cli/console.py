@@ -153,12 +153,15 @@ class _Display:
         say(line if self._is_live else f"{line} | {self._status()}")
         # Print the message once for each kind of error. The summary prints the error that stops the run.
         error, halted_by = attempt.error, self._session.halted_by
-        is_new = attempt.status == "error" and error and error.kind not in self._explained
+        # Each agent's program breaks in its own way.
+        kind = f"{error.kind} {attempt.agent if error.kind == hab.Ending.HARNESS else ''}" if error else ""
+        is_new = attempt.status == "error" and kind not in self._explained
         if is_new and error and not (halted_by and halted_by.kind == error.kind):
-            self._explained.add(error.kind)
+            self._explained.add(kind)
             _say_indented(error.message)
-        if (message := attempt.metadata.get("stop_message")) and str(attempt.stop_reason) not in self._explained:
-            self._explained.add(str(attempt.stop_reason))
+        reason = f"{attempt.stop_reason} {attempt.agent}"
+        if (message := attempt.metadata.get("stop_message")) and reason not in self._explained:
+            self._explained.add(reason)
             _say_indented(message)
 
     def _bar(self) -> Table:

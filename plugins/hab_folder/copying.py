@@ -8,16 +8,13 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
-
 import hab
 from hab.files import home
-from hab.files.text import decode, place
+from hab.files.text import place
 from hab.terminal import listed, warn
+from hab_folder.ignoring import Rule, inherited_rules, is_ignored, rules_in
 
 MAX_BYTES, MAX_FILES = 100 << 20, 10_000
-#: `.habignore` comes last, so `!dist/` there brings back what git ignores.
-_IGNORE_FILES = (".gitignore", ".habignore")
 _GENERATED = re.compile(r"\.(git|hg|svn|DS_Store)|node_modules|__pycache__|.*\.(pyc|egg-info)")
 _SECRET = re.compile(
     r"\.env([._-].*)?|.*\.env|\.(envrc|flaskenv|dev\.vars|netrc|npmrc|pypirc|pgpass|git-credentials|ssh|aws|azure|kube)"
@@ -28,13 +25,10 @@ _SECRET = re.compile(
 _MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "attempts.jsonl", "task.toml", "source.toml", "qrels.txt")
 #: Keys that are known by their form. A placeholder such as sk-xxxx... lacks a digit or a capital.
 _KEY = re.compile(
-    rb"(?:sk-|ghp_|github_pat_|hf_|gsk_|AIza)(?<!\wsk-)(?=[\w-]{0,99}\d)(?=[\w-]{0,99}[A-Z])(?=[\w-]{0,99}[a-z])[\w-]{32}"
+    rb"(?<![\w+/-])(?:sk-|ghp_|github_pat_|hf_|gsk_|AIza)(?=[\w-]{0,99}\d)(?=[\w-]{0,99}[A-Z])[\w-]{32}"
     rb"|-----BEGIN [A-Z ]*PRIVATE KEY-----(?:\s|\\n)+[\w+/]{32}"
     rb"|(?:index-url|find-links)[ =]+https?://[^\s/:@]+:[^\s/@$]+@"
 )
-
-#: Ignore patterns, and the folder that they are relative to.
-type _Rules = Sequence[tuple[Path, GitIgnoreSpec]]
 
 
 def copy_folder(source: Path, target: Path) -> None:
@@ -64,7 +58,7 @@ class _Listing:
         self.folders: list[Path] = []
         self.secrets: list[str] = []
         self.lost_links: list[str] = []
-        self._walk(root, _inherited_rules(root))
+        self._walk(root, inherited_rules(root))
         plain = list(self.files.values())
         for link in self._links:
             target = Path(os.path.realpath(link))
@@ -74,13 +68,13 @@ class _Listing:
             if not found:
                 self.lost_links.append(str(link.relative_to(root)))
 
-    def _walk(self, folder: Path, rules: _Rules) -> None:
-        rules = [*rules, *_rules_in(folder)]
+    def _walk(self, folder: Path, rules: Sequence[Rule]) -> None:
+        rules = [*rules, *rules_in(folder)]
         for path in sorted(folder.iterdir()):
             is_folder, name = path.is_dir(), path.relative_to(self._root)
             if _GENERATED.fullmatch(path.name) or (is_folder and _is_marked(path)):
                 continue
-            if _is_ignored(path, is_folder, rules):
+            if is_ignored(path, is_folder, rules):
                 # An agent may write into an ignored folder, such as logs/, without making it first.
                 self.folders += [name] if is_folder else []
             elif _SECRET.fullmatch(path.name):
@@ -88,7 +82,8 @@ class _Listing:
             elif path.is_symlink():
                 self._links.append(path)
             elif is_folder:
-                self.folders.append(name)
+                # Only an empty one is listed: one that holds runs alone would make the copy differ after the first run.
+                self.folders += [] if any(path.iterdir()) else [name]
                 self._walk(path, rules)
             elif path.is_file():
                 self._add(path, path)
@@ -111,33 +106,6 @@ class _Listing:
 
 def _is_marked(folder: Path) -> bool:
     return folder == home().resolve() or any(os.path.lexists(folder / marker) for marker in _MARKERS)
-
-
-def _rules_in(folder: Path) -> _Rules:
-    rules = []
-    for file in (folder / name for name in (".git/info/exclude", *_IGNORE_FILES)):
-        if file.is_file():
-            try:
-                rules.append((folder, GitIgnoreSpec.from_lines(decode(file.read_bytes()).splitlines())))
-            except (ValueError, re.error) as error:
-                raise hab.HabError(f"{file} has a line that cannot be read: {error}.", "Fix or remove it.") from error
-    return rules
-
-
-def _inherited_rules(root: Path) -> _Rules:
-    """Those of the repository around the folder, unless they ignore the folder itself."""
-    top = next((each for each in (root, *root.parents) if os.path.lexists(each / ".git")), root)
-    rules = [rule for each in reversed(root.parents) if each.is_relative_to(top) for rule in _rules_in(each)]
-    return [rule for rule in rules if not _is_ignored(root, True, [rule])]
-
-
-def _is_ignored(path: Path, is_folder: bool, rules: _Rules) -> bool:
-    """As in git, the nearest file with a matching pattern decides."""
-    for base, patterns in reversed(rules):
-        verdict = patterns.check_file(path.relative_to(base).as_posix() + "/" * is_folder).include
-        if verdict is not None:
-            return verdict
-    return False
 
 
 def _refuse_key(data: bytes, path: Path) -> None:

@@ -12,13 +12,17 @@ def make_venv(packages: str) -> None:
     """An interpreter that finds the agent's packages first and then the task's, whatever its environment holds."""
     own = f"{_VENV}/lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
     os.makedirs(own)
+    os.mkdir(f"{_VENV}/by-name")
     python = os.path.realpath(sys.executable)
     for name in ("python", "python3", os.path.basename(os.path.dirname(own))):
         os.symlink(python, f"{_VENV}/bin/{name}")
+        # With no PATH, Python finds its environment only if it is started by its full path.
+        with open(os.open(f"{_VENV}/by-name/{name}", os.O_WRONLY | os.O_CREAT, 0o755), "w") as file:
+            file.write(f'#!/bin/sh\nexec {_VENV}/bin/{name} "$@"\n')
     with open(f"{_VENV}/pyvenv.cfg", "w") as file:
         file.write(f"home = {os.path.dirname(python)}\ninclude-system-site-packages = false\n")
     folders = [f"{_VENV}/projects", packages, *site.getsitepackages(), site.getusersitepackages()]
-    path, tasks = f"{_VENV}/bin:{os.environ['PATH']}", os.environ.get("PYTHONPATH", "").split(":")
+    path, tasks = f"{_VENV}/by-name:{_VENV}/bin:{os.environ['PATH']}", os.environ.get("PYTHONPATH", "").split(":")
     with open(f"{own}/agent.pth", "w") as file:
         # The task's own PYTHONPATH goes last. `subprocess` searches `defpath` for a child that is given no PATH.
         file.write(

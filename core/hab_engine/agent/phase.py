@@ -149,7 +149,7 @@ class AgentPhase:
         elif isinstance(last, hab.Reply) and last.finish in _CUT_OFF and (not ending or stop.reason in _CRASHES):
             stop = hab.Stop(last.finish)
         if stop_handling(stop.reason) is not Handling.SCORED:
-            raise hab.Fault(stop.reason, f"{name} stopped for the reason {stop.reason}.")
+            raise hab.Fault(stop.reason, stop.message or f"{name} stopped for the reason {stop.reason}.")
         if self._agent.model and last is None and not self._folder.recorder.trajectory().turns:
             why = stop if ending else "A harness that uses none must set needs_model = False."
             raise hab.Fault(hab.Ending.HARNESS, f"{name} ended without one turn of its model. {why}")
