@@ -16,6 +16,10 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 gc.set_threshold(20_000)  # Each worker imports every SDK, which is faster with fewer collections.
 
+# No cloud's SDK may ask a metadata address for credentials. Google's reads its switch when it is imported.
+os.environ["NO_GCE_CHECK"] = "true"
+_CLOUD_VARIABLES = ("AWS_", "AZURE_", "GOOGLE_", "CLOUD_ML_", "BEDROCK_", "VERTEX_", "FOUNDRY_", "GEMINI_")
+
 CHECKOUT = Path(__file__).parent.parent
 
 
@@ -28,6 +32,12 @@ def _sealed_environment(tmp_path_factory):
         for name in list(os.environ):
             if name.startswith(("HAB_", "ANTHROPIC_", "OPENAI_", "LMNR_")) and not name.startswith("HAB_TEST_"):
                 patch.delenv(name)
+        for name in [name for name in os.environ if name.startswith(_CLOUD_VARIABLES)]:
+            patch.delenv(name)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG", "CLOUDSDK_CONFIG"):
+            patch.setenv(name, str(shared / "no-cloud-login"))
+        patch.setenv("AZURE_TOKEN_CREDENTIALS", "WorkloadIdentityCredential")  # It reads only variables.
         patch.setenv("HAB_HOME", os.environ.get("HAB_TEST_HOME") or str(shared / "hab-home"))
         patch.setenv("XDG_STATE_HOME", str(shared / "state"))  # For the key that signs runs.
         # An empty mirror turns an unintended download into an error.

@@ -115,6 +115,9 @@ class ModelSettings:
     extra_body: Annotated[Json, "Fields to set in every request. null removes a field."] = field(factory=dict)
     model_retries: Annotated[int, "How many times a failed call is retried."] = 6
     stall_timeout_sec: Annotated[float, "Seconds of silence after which a stream counts as stalled."] = 300
+    base_model: Annotated[
+        str | None, "The maker's name for the model, where a deployment's name or an ARN does not give it."
+    ] = None
 
     @property
     def id(self) -> str:

@@ -30,7 +30,8 @@ def redact[T](value: T) -> T:
     Secrets are the values given to `keep_secret`, and those of environment variables whose names end in KEY,
     TOKEN, SECRET, PASSWORD or CREDENTIALS. docs/reference/privacy.md lists the exceptions.
     """
-    candidates = {each.strip() for each in _declared} | _likely_secrets()
+    # A copy, since another thread may add a renewed token meanwhile.
+    candidates = {each.strip() for each in _declared.copy()} | _likely_secrets()
     secrets = sorted((each for each in candidates if len(each) >= _MIN_CHARS), key=len, reverse=True)
 
     def clean(item: Any) -> Any:

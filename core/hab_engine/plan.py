@@ -257,7 +257,7 @@ class Plan:
         if "base_url" in self.judge_options:
             return evolve(self, judge=judge)
         options = next((agent.options for agent in self.agents if agent.model == judge), {})
-        connection = {key: value for key, value in options.items() if key in (*CONNECTION, "api")}
+        connection = {key: value for key, value in options.items() if key in (*CONNECTION, "api", "base_model")}
         return evolve(self, judge=judge, judge_options={**connection, **self.judge_options})
 
     def check_address(self, model: hab.ModelSettings, tasks: Iterable[hab.Task]) -> None:

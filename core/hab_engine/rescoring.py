@@ -91,7 +91,7 @@ def _admitted(run: hab.Run, attempts: Sequence[hab.Attempt], changes: Changes) -
     plan = read_plan(run.path)
     unused = {trust.AGENTS, trust.SANDBOX, trust.TASKS, *(f"{trust.JUDGE} {name}" for name in changes.judge_options)}
     if changes.judge and changes.judge != plan.judge:
-        unused |= {f"{trust.JUDGE} {name}" for name in plan.judge_options}
+        unused |= {trust.JUDGE, *(f"{trust.JUDGE} {name}" for name in plan.judge_options)}
     given = {trust.SOURCES: changes.sources, trust.INDEX: changes.index}
     unused |= {part for part in trust.SELECTION if given.get(part) or not _rebuilds(attempts, changes)}
     # A judge takes the address of an agent with its model, so theirs count only in the user's run.

@@ -118,7 +118,7 @@ def with_model(agent: Agent, model: str | None) -> Agent:
     if not agent.run.is_absolute() or agent.model in (None, model):
         return attrs.evolve(agent, model=model)
     is_same_provider = str(agent.model).partition("/")[0] == str(model).partition("/")[0]
-    dropped = ("price",) if is_same_provider else (*CONNECTION, "api")
+    dropped = ("price", "base_model", *(() if is_same_provider else (*CONNECTION, "api")))
     return attrs.evolve(agent, model=model, options={k: v for k, v in agent.options.items() if k not in dropped})
 
 

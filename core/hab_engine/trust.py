@@ -30,7 +30,12 @@ SIGNATURE = "signature"
 AGENTS, JUDGE, SANDBOX, TASKS = "<agents>", "<judge>", "<sandbox>", "<tasks>"
 SELECTION = SOURCES, INDEX, SUITE_OPTIONS = "<sources>", "<index>", "<suite options>"
 
-_MODEL_OPTIONS = {"api", "reasoning_effort", "max_tokens", "temperature", "price", "model_retries", "stall_timeout_sec"}
+_MODEL_OPTIONS = {
+    *("api", "base_model", "reasoning_effort", "max_tokens", "temperature"),
+    *("price", "model_retries", "stall_timeout_sec"),
+}
+#: An ARN names an account, which may be the stranger's.
+_ARN = re.compile(r"/\s*arn:", re.IGNORECASE)
 _SANDBOXES = ("", "bubblewrap", "docker", "podman", "ray")
 _SANDBOX_OPTIONS = {"override_cpus", "override_memory_mb", "override_storage_mb", "max_processes", "relay", "offline"}
 #: A number, a version or a switch, which names no file, host or code.
@@ -119,6 +124,8 @@ def _links_out(run: Path, skipped: Collection[str] = ()) -> _Requests:
 def _requests(plan: Plan, run: Path) -> _Requests:
     for agent in plan.agents:
         yield from _of_agent(agent, run)
+    if _ARN.search(plan.judge or ""):
+        yield JUDGE, f"call the judge {plan.judge} with your AWS credentials"
     for name, value in plan.judge_options.items():
         if name not in _MODEL_OPTIONS:
             yield f"{JUDGE} {name}", f"give the judge the option {name}={_shown(value)}"
@@ -134,6 +141,8 @@ def _requests(plan: Plan, run: Path) -> _Requests:
 def _of_agent(agent: Agent, run: Path) -> _Requests:
     if not _is_plain_harness(agent.harness):
         yield AGENTS, f"load the harness {agent.harness}"
+    if _ARN.search(agent.model or ""):
+        yield AGENTS, f"call {agent.model} with your AWS credentials"
     for name, kept in agent.files.items():
         is_inside = kept.path.startswith("options/") and ".." not in Path(kept.path).parts
         if not (is_inside and name.endswith("prompt")):

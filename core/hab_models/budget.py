@@ -18,18 +18,9 @@ def cost(settings: hab.ModelSettings, usage: hab.Usage) -> float | None:
             + usage.output_tokens * price["output"]
         ) / 1e6
 
-    import genai_prices
+    from hab_models.price_table import listed_cost  # Late, since the table is slow to load.
 
-    tokens = genai_prices.Usage(
-        input_tokens=usage.input_tokens,
-        cache_read_tokens=usage.cached_tokens,
-        cache_write_tokens=usage.cache_write_tokens,
-        output_tokens=usage.output_tokens,
-    )
-    try:
-        return float(genai_prices.calc_price(tokens, settings.name, provider_id=settings.provider).total_price)
-    except LookupError:
-        return None
+    return listed_cost(settings, usage)
 
 
 class Meter:

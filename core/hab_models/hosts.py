@@ -3,6 +3,7 @@
 A host with no row also works: `NAME/MODEL` uses `NAME_BASE_URL`, `NAME_API_KEY` and the plain chat protocol.
 """
 
+import os
 import re
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,8 @@ from attrs import frozen
 
 import hab
 from hab.agents import Api
+from hab_models.clouds import addresses, credentials
+from hab_models.names import known_name
 
 OPENAI_URL = "https://api.openai.com/v1"
 
@@ -23,18 +26,30 @@ class Host:
 
     #: The default base URL. Without it, the user must set `url_variable` or the option `base_url`.
     url: str = ""
+    #: Gives the default base URL where that depends on the environment, as a cloud's does on the region.
+    find_url: Callable[[], str] | None = None
     #: Appended to a base URL that has no path.
     url_path: str = ""
+    #: Completes a base URL's path, given the model's name.
+    complete_path: Callable[[str, str], str] | None = None
     #: Defaults to `NAME_BASE_URL`.
     url_variable: str = ""
     #: Defaults to `NAME_API_KEY`.
     key_variable: str = ""
     #: A header that must carry the key, besides the protocol's standard header.
     key_header: str = ""
+    #: False if its messages API reads the standard header as a cloud's token, so a key goes in `key_header` alone.
+    takes_bearer_key: bool = True
     #: Defaults to `responses` at OpenAI's address, and to `chat` elsewhere.
     api: Api | None = None
     #: Used when the user names no model and this host's key is set. `hab doctor` checks the keys of these hosts.
     default_model: str = ""
+    #: Its credentials are used when `key_variable` is not set.
+    cloud: credentials.Cloud | None = None
+    #: How it wraps the messages protocol: a key of `clients.envelopes.ENVELOPES`.
+    envelope: str = ""
+    #: Its name in the table of prices, if that is not the provider's.
+    price_list: str = ""
 
     # The remaining fields apply to chat requests, both ours and those of an agent's client.
 
@@ -80,6 +95,33 @@ def _enable_claude_cache(settings: hab.ModelSettings, request: hab.Json) -> hab.
     return request
 
 
+def _sign_foreign_calls(settings: hab.ModelSettings, request: hab.Json) -> hab.Json:
+    """From version 3, Gemini refuses a turn of tool calls with no signature. It takes this in place of one."""
+    if not re.match(r"gemini-(?![12]\.)", known_name(settings)):
+        return request
+    unsigned = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
+
+    def signed(message: hab.Json) -> hab.Json:
+        calls = message.get("tool_calls")
+        if not calls or any(call.get("extra_content") for call in calls):
+            return message
+        return {**message, "tool_calls": [{**calls[0], **unsigned}, *calls[1:]]}
+
+    return {**request, "messages": [signed(message) for message in request["messages"]]}
+
+
+_GOOGLE_CHAT = Host(
+    unsupported_fields=(
+        "store",
+        "metadata",
+        "prompt_cache_key",
+        "prompt_cache_retention",
+        "frequency_penalty",
+        "top_k",
+    ),
+    adapt_request=_sign_foreign_calls,
+)
+
 #: By the `PROVIDER` in `PROVIDER/NAME`. When several keys are set, the earliest row gives the default model.
 HOSTS = {
     "anthropic": Host(url="https://api.anthropic.com", api="messages", default_model="claude-sonnet-5-5"),
@@ -90,7 +132,41 @@ HOSTS = {
         key_variable="AZURE_OPENAI_API_KEY",
         key_header="api-key",
         api="responses",
+        cloud=credentials.entra("https://cognitiveservices.azure.com"),
         max_tokens_field="max_completion_tokens",
+    ),
+    "bedrock": Host(
+        find_url=addresses.bedrock_url,
+        url_variable="ANTHROPIC_BEDROCK_BASE_URL",
+        key_variable="AWS_BEARER_TOKEN_BEDROCK",
+        api="messages",
+        cloud=credentials.AWS,
+        envelope="bedrock",
+        price_list="aws",
+    ),
+    "vertex": attrs.evolve(
+        _GOOGLE_CHAT,
+        find_url=addresses.vertex_url,
+        complete_path=addresses.vertex_path,
+        url_variable="ANTHROPIC_VERTEX_BASE_URL",
+        key_variable="VERTEX_ACCESS_TOKEN",
+        api="messages",
+        cloud=credentials.GOOGLE,
+        envelope="vertex",
+    ),
+    "foundry": Host(
+        find_url=addresses.foundry_url,
+        url_path="/anthropic",
+        url_variable="ANTHROPIC_FOUNDRY_BASE_URL",
+        key_variable="ANTHROPIC_FOUNDRY_API_KEY",
+        key_header="x-api-key",
+        takes_bearer_key=False,
+        api="messages",
+        cloud=credentials.entra("https://ai.azure.com"),
+        price_list="azure",
+    ),
+    "gemini": attrs.evolve(
+        _GOOGLE_CHAT, url="https://generativelanguage.googleapis.com/v1beta/openai", domain="googleapis.com"
     ),
     "deepseek": Host(domain="deepseek.com", adapt_message=_require_reasoning),
     "groq": Host(domain="groq.com", adapt_message=_rename_reasoning),
@@ -104,9 +180,14 @@ HOSTS = {
 }
 
 
-def host_named(provider: str) -> Host:
-    """The provider's row, or a generic host, with the names of its environment variables filled in."""
+def host_named(provider: str, *, is_own_server: bool = False) -> Host:
+    """The provider's row, or a generic host, with the names of its environment variables filled in.
+
+    Users also name their own servers after a cloud. What they meant for such a server must not go to the cloud.
+    """
     host, prefix = HOSTS.get(provider) or Host(), re.sub(r"\W", "_", provider).upper()
+    if host.find_url and (is_own_server or os.environ.get(f"{prefix}_BASE_URL") or os.environ.get(f"{prefix}_API_KEY")):
+        host = Host()
     return attrs.evolve(
         host,
         url_variable=host.url_variable or f"{prefix}_BASE_URL",
@@ -116,7 +197,8 @@ def host_named(provider: str) -> Host:
 
 def host_variables() -> set[str]:
     """The environment variables that hold the listed hosts' addresses and keys."""
-    return {variable for host in map(host_named, HOSTS) for variable in (host.url_variable, host.key_variable)}
+    hosts = (host_named(name, is_own_server=is_own) for name in HOSTS for is_own in (False, True))
+    return {*addresses.VARIABLES, *(name for host in hosts for name in (host.url_variable, host.key_variable))}
 
 
 def host_serving(settings: hab.ModelSettings) -> Host:

@@ -9,6 +9,7 @@ from urllib.parse import parse_qsl, urlsplit
 import attrs
 
 import hab
+from hab_models.clouds.credentials import AWS, Cloud
 from hab_models.hosts import HOSTS, OPENAI_URL, Host, host_named
 
 SETTINGS = frozenset(attrs.fields_dict(hab.ModelSettings)) - {"provider", "name"}
@@ -47,9 +48,10 @@ def resolve(model: str, options: hab.Json | None = None) -> hab.ModelSettings:
     if given.get("api", "chat") not in _APIS:
         raise hab.unknown("api", str(given["api"]), _APIS)
 
-    host = host_named(provider)
-    base_url = _base_url(provider, host, str(given.pop("base_url", "")).strip())
+    host = host_named(provider, is_own_server="base_url" in given and given.get("api", "messages") != "messages")
+    base_url = _base_url(provider, name, host, str(given.pop("base_url", "")).strip())
     api = host.api or ("responses" if base_url == OPENAI_URL else "chat")
+    api = "chat" if base_url.endswith("/endpoints/openapi") else api  # Google's own models on Vertex
     fields = {"provider": provider, "name": name, "api": api, "base_url": base_url, "api_key_var": ""}
     try:
         settings = hab.configure(hab.ModelSettings, fields | given, owner=model)
@@ -64,12 +66,24 @@ def resolve(model: str, options: hab.Json | None = None) -> hab.ModelSettings:
 
 
 def require_key(settings: hab.ModelSettings) -> None:
-    """Raise `HabError` unless the key, and each variable that a header names, is set."""
+    """Raise `HabError` unless the key is set or a cloud's SDK can look for credentials, and headers can be filled."""
     credentials(settings)
 
 
+def signing_cloud(settings: hab.ModelSettings) -> Cloud | None:
+    """The cloud whose credentials are used, since the host's key is not set and the user has named no other."""
+    host = host_named(settings.provider)
+    return host.cloud if settings.api_key_var == host.key_variable and not _variable(host.key_variable) else None
+
+
 def credentials(settings: hab.ModelSettings) -> tuple[str, dict[str, str]]:
-    """The key, and the headers with their variables expanded. From this call on, `hab.redact` removes these secrets."""
+    """The key, and the headers with their variables expanded. From this call on, `hab.redact` removes these secrets.
+
+    The key is empty if a cloud's credentials are used.
+    """
+    cloud = signing_cloud(settings)
+    if settings.api == "messages" and host_named(settings.provider).envelope == "bedrock" and not AWS.is_installed():
+        raise hab.HabError(f"{settings.id} needs botocore, which is not installed.", f"Run {AWS.install_command}.")
 
     def secret(name: str) -> str:
         value = _variable(name)
@@ -81,18 +95,30 @@ def credentials(settings: hab.ModelSettings) -> tuple[str, dict[str, str]]:
             raise hab.HabError(f"{name} holds a line break or a character outside ASCII.", "Copy the key again.")
         return value
 
-    headers = {name: _VARIABLE.sub(lambda match: secret(match[1]), text) for name, text in settings.headers.items()}
-    return secret(settings.api_key_var), headers
+    if cloud and not cloud.is_installed():
+        cause = f"{settings.id} needs {settings.api_key_var}, which is not set, or {cloud.name} credentials"
+        raise hab.HabError(f"{cause}, whose SDK is not installed.", f"Run {cloud.install_command}, or export the key.")
+    headers = {
+        name: _VARIABLE.sub(lambda match: secret(match[1]), text)
+        for name, text in settings.headers.items()
+        if not (cloud and f"${{{settings.api_key_var}}}" in text)
+    }
+    return "" if cloud else secret(settings.api_key_var), headers
 
 
 def providers_with_own_address() -> tuple[str, ...]:
     """The providers whose default address is overridden by an environment variable."""
-    return tuple(name for name, host in HOSTS.items() if host.url and _variable(host_named(name).url_variable))
+    with_default = (name for name, host in HOSTS.items() if host.url or host.find_url)
+    return tuple(name for name in with_default if _variable(host_named(name).url_variable))
 
 
 def has_default_address(settings: hab.ModelSettings) -> bool:
     host = host_named(settings.provider)
-    return settings.base_url == host.url and not _variable(host.url_variable)
+    try:
+        default = _base_url(settings.provider, settings.name, host, "")
+    except hab.HabError:  # It has none, or the cloud's region is not set.
+        return False
+    return settings.base_url == default and not _variable(host.url_variable)
 
 
 def key_checks() -> Iterator[hab.Check]:
@@ -114,10 +140,10 @@ def _default_models() -> dict[str, str]:
     return {host.key_variable: f"{name}/{host.default_model}" for name, host in hosts.items() if host.default_model}
 
 
-def _base_url(provider: str, host: Host, given: str) -> str:
-    url = given or _variable(host.url_variable) or host.url
+def _base_url(provider: str, model: str, host: Host, given: str) -> str:
+    url = given or _variable(host.url_variable) or (host.find_url() if host.find_url else host.url)
     if not url:
-        with_default = " and ".join(name for name in HOSTS if HOSTS[name].url)
+        with_default = ", ".join(name for name in HOSTS if HOSTS[name].url or HOSTS[name].find_url)
         fix = f"Set {host.url_variable} or add --option base_url=URL. Only {with_default} have a default."
         raise hab.HabError(f"The provider {provider!r} has no address.", fix)
     try:
@@ -129,7 +155,7 @@ def _base_url(provider: str, host: Host, given: str) -> str:
         where = "The option base_url" if given else host.url_variable
         raise hab.HabError(f"{where} is not an HTTP address.", "Give one such as http://localhost:8000/v1.")
     path = parts.path.rstrip("/") or host.url_path
-    return parts._replace(path=path).geturl()
+    return parts._replace(path=host.complete_path(path, model) if host.complete_path else path).geturl()
 
 
 def _with_key_variable(settings: hab.ModelSettings, host: Host) -> hab.ModelSettings:

@@ -1,7 +1,6 @@
 """Running Pi in the sandbox, with the gateway as its only provider."""
 
 import asyncio
-import json
 import re
 import shlex
 from pathlib import Path
@@ -11,6 +10,7 @@ import hab
 from hab.files import dump_json
 from hab.files.text import read_prompt
 from hab_pi.addons import copy_addons, find_addons
+from hab_pi.catalogue import built_in_traits, require_known
 from hab_pi.events import EventReader
 from hab_pi.models_json import ModelsJson, copy_models
 from hab_toolkits import npm_toolkit
@@ -85,16 +85,16 @@ class Pi(hab.Harness):
     def check(self, sandbox: str, model: hab.ModelSettings | None) -> None:
         if model and model.reasoning_effort and model.reasoning_effort not in _THINKING:
             raise hab.unknown("reasoning_effort of Pi", model.reasoning_effort, _THINKING)
+        if model and model.provider not in self._models_json.providers:
+            require_known(model)
 
     async def run(self, instruction: str, sandbox: hab.Sandbox, model: hab.Model, recorder: hab.Recorder) -> None:
         settings = model.settings
-        gateway, catalogue = await asyncio.gather(
-            model.gateway(sandbox), sandbox.get(f"{_CATALOGUES}/{settings.provider}.json")
-        )
+        gateway, traits = await asyncio.gather(model.gateway(sandbox), built_in_traits(settings, sandbox, _CATALOGUES))
         # The gateway retries and backs off, but only Pi can retry a stream that broke halfway.
         retry = {"maxRetries": settings.model_retries, "baseDelayMs": 1}
         files = {
-            "models.json": dump_json(self._models_json.for_sandbox(settings, gateway, json.loads(catalogue or "{}"))),
+            "models.json": dump_json(self._models_json.for_sandbox(settings, gateway, traits)),
             "settings.json": dump_json({**SETTINGS, "retry": retry, "compaction": {"enabled": self._compaction}}),
             # Sent on standard input, since an argument is limited in length and a leading "-" or "@" is special.
             "instruction.md": instruction.encode(),

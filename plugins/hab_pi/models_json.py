@@ -11,9 +11,9 @@ from attrs import frozen
 
 import hab
 from hab.files import dump_json, read_text
+from hab_pi.catalogue import PI_APIS
 
-_PI_APIS = {"messages": "anthropic-messages", "chat": "openai-completions", "responses": "openai-responses"}
-_APIS = {pi_name: our_name for our_name, pi_name in _PI_APIS.items()} | {"azure-openai-responses": "responses"}
+_APIS = {pi_name: our_name for our_name, pi_name in PI_APIS.items()} | {"azure-openai-responses": "responses"}
 _PRICES = {"input": "input", "output": "output", "cacheRead": "cached", "cacheWrite": "cache_write"}
 _TRAITS = (
     *("name", "reasoning", "thinkingLevelMap", "input", "inputLimits", "contextWindow", "maxTokens"),
@@ -67,15 +67,12 @@ class ModelsJson:
             raise hab.HabError(f"pi_models runs a command for a key of {provider}.", 'Name a variable: "$VARIABLE".')
         return options
 
-    def for_sandbox(self, settings: hab.ModelSettings, gateway: hab.Gateway, catalogue: hab.Json) -> hab.Json:
-        """The models.json that Pi reads. `catalogue` is Pi's built-in list of the provider's models, by protocol.
+    def for_sandbox(self, settings: hab.ModelSettings, gateway: hab.Gateway, built_in: hab.Json) -> hab.Json:
+        """The models.json that Pi reads. `built_in` is what Pi's catalogue says of the model.
 
         The model is always listed in full. Otherwise Pi picks a model with a similar name, or uses its default model's
         traits, and may let the provider fall back to another model.
         """
-        api = _PI_APIS[settings.api]
-        known = {name: m for name, models in catalogue.items() for m in models.values() if m["id"] == gateway.model}
-        built_in = known.get(api) or {**next(iter(known.values()), {}), "compat": {}}
         # Pi silently drops images for a model that is not declared to accept them.
         model = _traits([{"input": ["text", "image"]}, built_in, *self._layers(settings.provider, settings.name)])
         # The gateway sets these two in each request. Pi needs them to fit the rest of the request around them.
@@ -85,7 +82,7 @@ class ModelsJson:
             model["thinkingLevelMap"] = {**(model.get("thinkingLevelMap") or {}), **level}
         if settings.max_tokens:
             model["maxTokens"] = settings.max_tokens
-        route = {"api": api, "baseUrl": gateway.url}
+        route = {"api": PI_APIS[settings.api], "baseUrl": gateway.url}
         provider = {**route, "apiKey": gateway.token, "models": [{**model, **route, "id": gateway.model}]}
         return {"providers": {settings.provider: provider}}
 

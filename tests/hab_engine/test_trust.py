@@ -9,7 +9,7 @@ import hab
 from hab.testing import Call, Say, ScriptedModel
 from hab_engine import rescoring
 from hab_engine.run_folder import read_plan
-from support import commands
+from support import clouds, commands
 from support.reading import command
 from support.slipping import branch, locate, replay
 
@@ -129,6 +129,15 @@ def test_a_provider_of_my_own_is_reached_by_my_own_variables(run, mine, monkeypa
     assert {each.body["model"] for each in mine.requests} == {"ckpt"}
 
 
+@pytest.mark.parametrize("cloud", clouds.MODELS)
+def test_my_cloud_credentials_do_not_go_to_their_address(run, cloud, monkeypatch, tmp_path):
+    with clouds.serving(cloud, monkeypatch, tmp_path) as server:
+        edit(run, {"model": server.model, "options": {"base_url": server.url}})
+        with pytest.raises(hab.HabError, match=r"(?s)base_url.*--trust"):
+            hab.resume(run, attempts=2)
+    assert (server.received, server.tokens.issued) == ([], {})
+
+
 def kept(path, source=None):
     return {"path": path, "sha256": "0", "source": source}
 
@@ -149,6 +158,8 @@ UNBUILT = {"tasks": {"a": None}}
         ({"agent": {"files": {"system_prompt": kept("/notes.txt")}}}, "the file /notes.txt"),
         ({"agent": {"files": {"system_prompt": kept("options/../../notes.txt")}}}, "notes.txt"),
         ({"judge_options": {"base_url": "http://127.0.0.1:1"}}, "the judge the option base_url"),
+        ({"agent": {"model": f"bedrock/{clouds.PROFILE_ARN}"}}, "call bedrock/arn.* with your AWS credentials"),
+        ({"judge": f"bedrock/{clouds.PROFILE_ARN}"}, "call the judge bedrock/arn"),
         ({"sandbox": {"name": "planted:Sandbox"}}, "the sandbox planted:Sandbox"),
         ({"sandbox": {"name": "docker", "options": {"mounts": [{"source": "/home"}]}}}, "mounts="),
         ({"sandbox": {"name": "bubblewrap", "options": {"env": {"A": "${HOME}"}}}}, "env="),

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 from unittest import mock
@@ -7,6 +8,7 @@ import pytest
 import hab
 import hab_models
 from hab_pi.addons import Addon
+from hab_pi.catalogue import built_in_traits
 from hab_pi.harness import Pi
 from hab_pi.models_json import ModelsJson
 
@@ -79,7 +81,9 @@ def test_pi_is_told_a_known_models_traits_but_no_fallback():
     compat = {"forceAdaptiveThinking": True, "allowedFallbackModels": [{"model": "other"}]}
     known = {"id": "claude-x", "baseUrl": "https://example.invalid", "contextWindow": 5, "compat": compat}
     catalogue = {"anthropic-messages": {"a": {"id": "claude-x-2", "contextWindow": 9}, "b": known}}
-    config = ModelsJson.read(None).for_sandbox(hab_models.resolve("anthropic/claude-x"), GATEWAY, catalogue)
+    sandbox, settings = mock.AsyncMock(), hab_models.resolve("anthropic/claude-x")
+    sandbox.get.return_value = json.dumps(catalogue)
+    config = ModelsJson.read(None).for_sandbox(settings, GATEWAY, asyncio.run(built_in_traits(settings, sandbox, "")))
     (model,) = config["providers"]["anthropic"]["models"]
     assert (model["contextWindow"], model["baseUrl"]) == (5, GATEWAY.url)
     assert model["compat"] == {"forceAdaptiveThinking": True}

@@ -169,7 +169,7 @@ class _Handler(BaseHTTPRequestHandler):
             _, begun = replies.reply(request, Say("Interrupted."), self.server.model.usage)
             return self._send(step, [_event(next(begun)), _event(replies.error_event(request.api, body))], streamed)
         answer = step.answer if isinstance(step, Drop | Stall) else step
-        whole, events = replies.reply(request, answer, self.server.model.usage)
+        whole, events = replies.reply(request, answer, self.server.model.usage, self.server.model.host)
         if request.api == "responses" and request.body.get("store") is not False:
             self.server.stored[whole["id"]] = [*items, *whole["output"]]
             self.server.stored.update({item["id"]: [item] for item in whole["output"]})

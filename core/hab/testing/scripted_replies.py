@@ -9,7 +9,7 @@ from typing import Any
 
 from hab.agents import Api
 from hab.conversation import Json, Usage
-from hab.testing.scripted_requests import offered_tools, sign
+from hab.testing.scripted_requests import Host, offered_tools, sign, sign_call
 from hab.testing.scripted_steps import Answer, Call, Fail, Request, Say
 
 _ANTHROPIC_ERRORS: dict[int | str, tuple[int, str, str]] = {
@@ -56,7 +56,7 @@ def error_event(api: Api, body: Json) -> Json:
     return body
 
 
-def reply(request: Request, answer: Answer, usage: Usage) -> tuple[Json, Iterator[Json]]:
+def reply(request: Request, answer: Answer, usage: Usage, host: Host | None = None) -> tuple[Json, Iterator[Json]]:
     """A reply as one body, and as the events that stream it."""
     parts = [answer] if isinstance(answer, Say | Call) else answer
     say = next((part for part in parts if isinstance(part, Say)), Say())
@@ -66,6 +66,9 @@ def reply(request: Request, answer: Answer, usage: Usage) -> tuple[Json, Iterato
         return whole, _message_events(whole, [arguments for _, arguments in calls])
     if request.api == "chat":
         whole = _completion(request.body, say, calls, usage)
+        if host == "gemini" and calls:  # Of parallel calls, only the first is signed.
+            first = whole["choices"][0]["message"]["tool_calls"][0]
+            first["extra_content"] = {"google": {"thought_signature": sign_call(first)}}
         return whole, _completion_events(whole, request.body)
     whole = _response(request.body, say, calls, usage)
     return whole, _response_events(whole)

@@ -5,6 +5,7 @@ The per-host rules at the end come from the hosts' SDKs and their users' reports
 
 import base64
 import hashlib
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
@@ -187,7 +188,7 @@ def require(condition: object, message: str) -> None:
         raise Invalid(message)
 
 
-type Host = Literal["anthropic", "openai", "deepseek", "openrouter", "groq", "mistral"]
+type Host = Literal["anthropic", "openai", "deepseek", "openrouter", "groq", "mistral", "gemini"]
 
 
 def check_request(host: Host | None, body: Json) -> None:
@@ -203,9 +204,9 @@ def _anthropic(body: Json) -> None:
     if re.match(r"claude-[a-z]+-(4-[78]|5)(-|$)", model):
         require("temperature" not in body, "`temperature` is deprecated for this model.")
         require(thinking != "enabled", '"thinking.type.enabled" is not supported for this model.')
-    if re.match(r"claude-(fable|mythos|(sonnet|opus)-5-5)", model):
+    if re.match(r"claude-(fable|mythos|(sonnet|opus)-5-[56])", model):
         require(thinking != "disabled", '"thinking.type.disabled" is not supported for this model.')
-    is_supported = thinking != "between_tools" or model.startswith("claude-sonnet-5-5")
+    is_supported = thinking != "between_tools" or model.startswith(("claude-sonnet-5-5", "claude-sonnet-5-6"))
     require(is_supported, '"thinking.type.between_tools" is not supported for this model.')
 
 
@@ -246,6 +247,31 @@ def _mistral(body: Json) -> None:
     require("tool user" not in roles, "Unexpected role 'user' after role 'tool'")
 
 
+_GEMINI_FIELDS = {
+    *("model", "messages", "tools", "tool_choice", "parallel_tool_calls", "stream", "stream_options", "n", "stop"),
+    *("max_tokens", "max_completion_tokens", "temperature", "top_p", "presence_penalty", "reasoning_effort"),
+    *("response_format", "user", "extra_body"),
+}
+
+
+def _gemini(body: Json) -> None:
+    for name in body.keys() - _GEMINI_FIELDS:
+        require(False, f'Invalid JSON payload received. Unknown name "{name}": Cannot find field.')
+    for first, *_ in filter(None, (turn.get("tool_calls") for turn in _model_turns(body))):
+        signature = first.get("extra_content", {}).get("google", {}).get("thought_signature")
+        require(signature, "Function call is missing a thought_signature in functionCall parts.")
+        require(signature in (sign_call(first), "skip_thought_signature_validator"), "Corrupted thought signature.")
+
+
+def sign_call(call: Json) -> str:
+    """Gemini's signature of a call, which a client may send back with other spacing."""
+    try:
+        arguments = json.loads(call["function"]["arguments"])
+    except ValueError:
+        arguments = None
+    return sign(json.dumps([call["function"]["name"], arguments], sort_keys=True))
+
+
 def _model_turns(body: Json) -> list[Json]:
     return [message for message in body.get("messages", ()) if message["role"] == "assistant"]
 
@@ -257,4 +283,5 @@ _CHECKS: Mapping[Host, Callable[[Json], None]] = {
     "openrouter": _openrouter,
     "groq": _groq,
     "mistral": _mistral,
+    "gemini": _gemini,
 }

@@ -31,6 +31,7 @@ from hab_models.clients.dialect import (
     write_openai_usage,
 )
 from hab_models.hosts import host_serving
+from hab_models.names import known_name
 
 PATH = "/chat/completions"
 
@@ -52,7 +53,7 @@ _IMAGES_OF = "Images in the result of tool call "
 
 def write_request(settings: hab.ModelSettings, history: Sequence[hab.Event], tools: Sequence[hab.Tool]) -> hab.Json:
     host = host_serving(settings)
-    max_tokens_field = "max_completion_tokens" if _OPENAI_MODEL.match(settings.name) else host.max_tokens_field
+    max_tokens_field = "max_completion_tokens" if _OPENAI_MODEL.match(known_name(settings)) else host.max_tokens_field
     functions = [{"name": t.name, "description": t.description, "parameters": dict(t.parameters)} for t in tools]
     return non_empty(
         model=settings.name,

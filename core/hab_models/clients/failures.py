@@ -10,16 +10,18 @@ from attrs import frozen
 import hab
 from hab import Ending
 from hab.retry_after import retry_after
+from hab_models.settings import signing_cloud
 
 MALFORMED_CALL = "The model wrote a malformed tool call."
+GUARDRAIL = "A Bedrock guardrail replaced the prompt or the reply."
 _MAX_WAIT_SEC = 900
 _MAX_BODY_CHARS = 1 << 20
 # Providers agree on neither statuses nor codes for these errors, so the message text decides.
 _CREDIT = re.compile(
     r"insufficient.(quota|credit|balance)|credit balance|billing_(error|hard|not)|api usage limits|spend.limit"
-    r"|budget_exceeded|budget has been exceeded"
+    r"|budget_exceeded|budget has been exceeded|requires billing to be enabled"
 )
-_THROTTLED = re.compile(r"rate.?limit|tokens per (min|day)|in_flight_budget")
+_THROTTLED = re.compile(r"rate.?limit|tokens per (min|day)|in_flight_budget|servicequotaexceeded")
 _OVERFLOW = re.compile(
     r"context.?(length|window).?exceeded|exceed_context_size|maximum (context|prompt|model|input) length"
     r"|(exceed|longer than|greater than|larger than).{0,80}context.(length|window|size|limit)"
@@ -37,8 +39,16 @@ _FILTERED = re.compile(
 _OUTPUT_FILTERED = re.compile(r"output blocked|response was filtered")
 _MODERATED = re.compile(rf"{_POLICY_CODES}|requires moderation")
 _PROMPT_SIZE = re.compile(r"(\d{1,12}) (?:input tokens|in the messages|tokens from the input)")
-_NO_MODEL = re.compile(r"model_not_found|deploymentnotfound|(invalid|unknown|not a valid|no such) model\b")
-_BAD_KEY = re.compile(r"api key not valid|invalid.api.key|incorrect api key")
+_NO_MODEL = re.compile(
+    r"model_not_found|deploymentnotfound|(invalid|unknown|not a valid|no such) model\b|model identifier is invalid"
+    r"|on-demand throughput isn.t supported|not servable in region|not allowed to use publisher model"
+)
+_BAD_KEY = re.compile(
+    r"api key (not valid|expired)|invalid.api.key|(incorrect|pass a valid) api key"
+    r"|does not match resource (tenant|token)"
+)
+#: An AWS signature is as good as a key for its request. There are too many to give to `hab.keep_secret`.
+_SIGNATURE = re.compile(r"(?<=Signature=)[0-9a-f]{64}")
 _NO_ITEM = re.compile(r"previous.response|item with id")
 #: The messages of Groq, Ollama, llama.cpp and vLLM for a tool call that they cannot parse.
 _UNPARSED = re.compile(
@@ -59,7 +69,7 @@ _SETTING_WORDS = {
     "reasoning_effort": re.compile(
         r"effort|thinking\.(type|enabled|adaptive)|budget_tokens|reasoning.summar|support thinking"
     ),
-    "max_tokens": re.compile(r"max_?(completion_|output_?|new_)?tokens"),
+    "max_tokens": re.compile(r"max_?(completion_|output_?|new_)?tokens|maximum tokens you requested"),
 }
 #: An error inside a stream follows a 200, so only its code identifies it.
 _STATUSES = {
@@ -69,6 +79,8 @@ _STATUSES = {
     **dict.fromkeys(("rate_limit_error", "rate_limit_exceeded", "too_many_requests"), 429),
     "authentication_error": 401,
     "overloaded_error": 529,
+    "validationException": 400,
+    "throttlingException": 429,
 }
 
 
@@ -119,7 +131,7 @@ def classify(
     from_agent: bool = False,
 ) -> CallFailure:
     """`status` is None for an error inside a successful response. The last two arguments describe the request."""
-    body, is_api_error = _as_error(hab.redact(text[:_MAX_BODY_CHARS]))
+    body, is_api_error = _as_error(hab.redact(_SIGNATURE.sub("[redacted]", text[:_MAX_BODY_CHARS])))
     error = body["error"]
     # OpenRouter says only "Provider returned error", and puts the provider's error in the metadata.
     metadata = error["metadata"] if isinstance(error.get("metadata"), dict) else {}
@@ -129,10 +141,12 @@ def classify(
     codes = [
         str(each[name]) for each in (error, inner, metadata) for name in ("code", "type", "reason") if each.get(name)
     ]
+    codes += headers.get("x-amzn-errortype", "").split(":")[:1]
     is_in_stream, status = status is None, status or _status_of(codes)
     error_text = _one_line(": ".join(str(each["message"]) for each in (error, inner) if each))
     words = " ".join([*codes, error_text[:2000], f"param={inner.get('param') or error.get('param')}"]).lower()
-    wait = retry_after(headers)
+    wait = _retry_delay(error) if (asked := retry_after(headers)) is None else asked
+    cloud = signing_cloud(settings)
 
     def fault(kind: Ending, fix: str = "", *, fatal: bool = False, transient: bool = False) -> CallFailure:
         message = f"{settings.id} answered {status}: {error_text[:500].rstrip('.')}. {fix}".strip()
@@ -148,7 +162,7 @@ def classify(
     if (status == 402 and not is_throttled) or (_CREDIT.search(words) and "in_flight_budget" not in words):
         return fault(Ending.CREDIT, "Add credit or raise the account's limit.")
     if status == 401 or (status == 400 and _BAD_KEY.search(words)):
-        return fault(Ending.AUTH, f"Check {settings.api_key_var}.")
+        return fault(Ending.AUTH, f"{cloud.login}." if cloud else f"Check {settings.api_key_var}.")
     if status < 400:
         return fault(Ending.PROVIDER, "A key is never sent after a redirect: give the final base URL.", fatal=True)
     if is_api_error and not is_throttled:
@@ -159,6 +173,8 @@ def classify(
                 fix = f"The setting max_tokens={limit} leaves too little room for a prompt. Lower it, in a new run."
                 return fault(Ending.BAD_REQUEST if from_agent and not settings.max_tokens else Ending.BAD_SETTING, fix)
             return CallFailure(hab.Stop(Ending.CONTEXT_OVERFLOW), status, body)
+        if error_text == GUARDRAIL:
+            return fault(Ending.FILTERED)
         if (status == 400 and _FILTERED.search(words)) or (status == 403 and _MODERATED.search(words)):
             if (is_in_stream or _OUTPUT_FILTERED.search(words)) and not re.search("prompt|input", words):
                 return CallFailure(hab.Reply(finish="refusal"), status, body)
@@ -170,6 +186,8 @@ def classify(
             fix = f"Check the model's name, and that {settings.base_url} serves it by the API in use."
             return fault(Ending.UNKNOWN_MODEL, fix)
         if status == 403:
+            if cloud:
+                return fault(Ending.AUTH, f"Check that your {cloud.name} credentials are current and may use it.")
             return fault(Ending.AUTH, f"Check what {settings.api_key_var} may use.")
         if status < 500 and status not in (408, 409, 413, 424, 425, 498, 499):
             return fault(Ending.BAD_REQUEST)
@@ -201,6 +219,12 @@ def blame_model_output(failure: CallFailure, history: Sequence[hab.Event], tools
 def _status_of(codes: Collection[str]) -> int:
     numbered = (int(code) for code in codes if re.fullmatch(r"[45]\d\d", code))
     return next(numbered, None) or next((_STATUSES[code] for code in codes if code in _STATUSES), 500)
+
+
+def _retry_delay(error: hab.Json) -> float | None:
+    """Google gives the wait in the body, as `"retryDelay": "26s"`."""
+    found = re.search(r'"retryDelay": "(\d{1,9}(?:\.\d+)?)s"', json.dumps(error.get("details")))
+    return float(found[1]) if found else None
 
 
 def _oversized_limit(parameters: hab.Json, words: str) -> int | None:

@@ -24,15 +24,16 @@ from hab_models.clients.dialect import (
     text_of,
     with_ids,
 )
+from hab_models.names import known_name
 
 PATH = "/v1/messages"
 
 _MAX_TOKENS = 32_000
 #: Models that take a number of thinking tokens in place of an effort.
-_BUDGETED = re.compile(r"claude-(3|(opus|sonnet|haiku)-4(-[015])?([-@]\d{8}.*)?$)")
+_BUDGETED = re.compile(r"claude-(3|(opus|sonnet|haiku)-4(-[015])?$)")
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_384, "xhigh": 24_576, "max": 30_000}
 #: Models that turn thinking off with `between_tools`, and reject `disabled`.
-_BETWEEN_TOOLS = re.compile(r"claude-sonnet-5[-.]5")
+_BETWEEN_TOOLS = re.compile(r"claude-sonnet-5-[56]")
 #: `pause_turn`, `server_timeout` and `schema_enforcement_failed` are left out: the server ended those turns.
 _FINISHES = {
     **dict.fromkeys(("end_turn", "stop_sequence", "compaction"), "end"),
@@ -49,7 +50,7 @@ class SignedThinking:
     """Tracks the context of each reply. Newer models sign their thinking over it, and reject it if that changes."""
 
     def __init__(self, settings: hab.ModelSettings) -> None:
-        self._applies = settings.api == "messages" and not _BUDGETED.search(settings.name)
+        self._applies = settings.api == "messages" and not _BUDGETED.search(known_name(settings))
         self._written_after: dict[float, int] = {}
 
     def note(self, reply: hab.Reply, history: Sequence[hab.Event], tools: Sequence[hab.Tool]) -> None:
@@ -102,12 +103,12 @@ def write_request(settings: hab.ModelSettings, history: Sequence[hab.Event], too
 
 
 def _thinking(settings: hab.ModelSettings, max_tokens: int) -> hab.Json:
-    effort = settings.reasoning_effort
+    effort, model = settings.reasoning_effort, known_name(settings)
     if effort is None:
         return {}
     if effort == "none":
-        return {"thinking": {"type": "between_tools" if _BETWEEN_TOOLS.search(settings.name) else "disabled"}}
-    if _BUDGETED.search(settings.name) and effort in _BUDGETS:
+        return {"thinking": {"type": "between_tools" if _BETWEEN_TOOLS.search(model) else "disabled"}}
+    if _BUDGETED.search(model) and effort in _BUDGETS:
         return {"thinking": {"type": "enabled", "budget_tokens": min(_BUDGETS[effort], max_tokens - 1)}}
     return {"thinking": {"type": "adaptive", "display": "summarized"}, "output_config": {"effort": effort}}
 

@@ -28,6 +28,7 @@ from hab_models.clients.dialect import (
     with_ids,
     write_openai_usage,
 )
+from hab_models.names import known_name
 
 PATH = "/responses"
 
@@ -51,7 +52,7 @@ def write_request(settings: hab.ModelSettings, history: Sequence[hab.Event], too
             for t in tools
         ],
         store=False,
-        include=None if _NON_REASONING_MODEL.match(settings.name) else ["reasoning.encrypted_content"],
+        include=None if _NON_REASONING_MODEL.match(known_name(settings)) else ["reasoning.encrypted_content"],
         reasoning=non_empty(effort=effort, summary=None if effort in (None, "none") else "auto"),
         prompt_cache_key=hashlib.sha256(dump_json(items[:2])).hexdigest()[:32] if tools else None,
         max_output_tokens=settings.max_tokens,

@@ -1,6 +1,6 @@
-"""Sending a request once, through the provider's SDK.
+"""Sending a request once, and reading its reply.
 
-The SDK is only the transport: it authenticates, pools connections and follows proxy settings. Replies are parsed here,
+The provider's SDK is only the transport: it pools connections and follows proxy settings. Replies are parsed here,
 since compatible servers deviate from the SDKs' types.
 """
 
@@ -11,20 +11,18 @@ import math
 import socket
 import struct
 import time
-import urllib.request
 from collections.abc import AsyncIterator, Callable, Mapping
-from typing import Any
-from urllib.parse import parse_qsl, urlsplit
 
 import attrs
 import httpx2
 from attrs import define, field, frozen
 
 import hab
-from hab.files import dump_json
 from hab_models.budget import cost
 from hab_models.clients import DIALECTS, chat
+from hab_models.clients.connection import Connection
 from hab_models.clients.dialect import MALFORMED, Assembler, Incomplete, with_last_effort
+from hab_models.clients.envelopes import Post
 from hab_models.clients.failures import (
     MALFORMED_CALL,
     CallFailure,
@@ -34,13 +32,10 @@ from hab_models.clients.failures import (
     refused,
     transport_failure,
 )
-from hab_models.clients.sse import read_events
-from hab_models.settings import credentials
 
 MAX_REPLY_BYTES = 128 << 20
 #: A stream of only keep-alives, or the wait for a non-streamed reply, may last this many stall timeouts.
 _STALL_FACTOR = 3
-_CONNECT_SEC = 20
 #: `tcpi_last_data_sent` and `tcpi_last_data_recv` in `struct tcp_info`, in milliseconds ago.
 _TCP_AGES = struct.Struct("44xI4xI")
 #: The fields of a request that hold the conversation. The others are its parameters.
@@ -89,37 +84,12 @@ class Upstream:
 
     def __init__(self, settings: hab.ModelSettings) -> None:
         self._settings = settings
-        key, self._headers = credentials(settings)
-        url = urlsplit(settings.base_url)
-        self._sdk: Any
-        client: Any
-        if settings.api == "messages":
-            import anthropic
-
-            self._sdk, client = anthropic, anthropic.AsyncAnthropic
-        else:
-            import openai
-
-            self._sdk, client = openai, openai.AsyncOpenAI
-        try:
-            self._client = client(
-                api_key=key,
-                base_url=url._replace(query="").geturl(),
-                default_query=dict(parse_qsl(url.query)),
-                max_retries=0,
-                http_client=_direct_client(url.netloc),
-            )
-        except (ValueError, ImportError, httpx2.InvalidURL) as error:
-            # The error's own text may hold the proxy's password.
-            cause = (
-                f"The proxy in ALL_PROXY, HTTPS_PROXY, HTTP_PROXY or NO_PROXY cannot be used ({type(error).__name__})."
-            )
-            fix = f"Give an http, https or socks5 address, or add {url.hostname} to NO_PROXY."
-            raise hab.Fault(hab.Ending.PROVIDER, f"{cause} {fix}", fatal=True) from None
+        self._connection = Connection(settings)
+        self._sdk, self._envelope = self._connection.sdk, self._connection.envelope
         cost(settings, hab.Usage())  # Loads the table of prices.
 
     async def close(self) -> None:
-        await self._client.close()
+        await self._connection.close()
 
     async def receive(self, request: WireRequest, into: Received) -> None:
         """Fill `into` with a complete body, or raise `Failed`."""
@@ -191,22 +161,8 @@ class Upstream:
         self, request: WireRequest, into: Received, assembler: Assembler, deadline: asyncio.Timeout
     ) -> None:
         stall = self._settings.stall_timeout_sec
-        silence = stall if request.body.get("stream") else None
-        options = {
-            "headers": self._headers_for(request),
-            "params": dict(request.query),
-            "timeout": httpx2.Timeout(silence, connect=min(stall, _CONNECT_SEC), pool=None),
-            "follow_redirects": False,
-        }
-        stream = await self._client.post(
-            DIALECTS[request.api].PATH + request.subpath,
-            content=dump_json(request.body),
-            options=options,
-            cast_to=object,
-            stream=True,
-            stream_cls=self._sdk.AsyncStream[object],
-        )
-        response: httpx2.Response = stream.response
+        path = DIALECTS[request.api].PATH + request.subpath
+        response = await self._connection.post(Post(path, request.body, request.headers, request.query))
         try:
             # Simple servers ignore `stream` and send an arbitrary content type, so the first byte decides.
             first, chunks = await _peek(self._bounded(response, into))
@@ -215,10 +171,10 @@ class Upstream:
                     transport_failure(self._settings, f"not a reply of the {request.api} API (a web page)", no_api=True)
                 )
             if not request.body.get("stream") or first in (b"{", b"["):
-                into.body = {**json.loads(b"".join([chunk async for chunk in chunks]))}
+                into.body = self._envelope.unwrap({**json.loads(b"".join([chunk async for chunk in chunks]))})
                 return
             into.is_stream, clock, extended_at = True, asyncio.get_running_loop().time, 0.0
-            async for event in read_events(chunks):
+            async for event in self._envelope.events(chunks):
                 assembler.add(event)
                 self._check_for_error(request, event)
                 if into.on_event:
@@ -240,13 +196,6 @@ class Upstream:
                 what = f"The reply is over the limit of {MAX_REPLY_BYTES >> 20} MiB. Set max_tokens to end it sooner."
                 raise Failed(refused(hab.Fault(hab.Ending.BAD_REQUEST, what)))
             yield chunk
-
-    def _headers_for(self, request: WireRequest) -> dict[str, str]:
-        headers = dict(request.headers)
-        for name, value in self._headers.items():
-            agent_value = headers.pop(name.lower(), None)
-            headers[name] = f"{agent_value},{value}" if agent_value and name.lower().endswith("-beta") else value
-        return headers
 
     def _check_for_error(self, request: WireRequest, part: hab.Json) -> None:
         match part:
@@ -295,13 +244,6 @@ def _last_traffic(response: httpx2.Response) -> tuple[float, float] | None:
         ages = _TCP_AGES.unpack(connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_AGES.size))
         return time.monotonic() - ages[0] / 1000, time.monotonic() - ages[1] / 1000
     return None
-
-
-def _direct_client(address: str) -> httpx2.AsyncClient | None:
-    """A direct client if `NO_PROXY` names the address. The SDK's client would fail on an invalid, unused proxy."""
-    if not (urllib.request.getproxies() and urllib.request.proxy_bypass(address)):
-        return None
-    return httpx2.AsyncClient(transport=httpx2.AsyncHTTPTransport(limits=httpx2.Limits(max_connections=None)))
 
 
 async def _peek(chunks: AsyncIterator[bytes]) -> tuple[bytes, AsyncIterator[bytes]]:

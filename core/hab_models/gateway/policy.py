@@ -13,6 +13,7 @@ from hab_models.clients import DIALECTS
 from hab_models.clients.dialect import without, without_effort_changes
 from hab_models.clients.upstream import CONTENT_FIELDS
 from hab_models.hosts import adapt_chat_request
+from hab_models.names import known_name
 
 #: Tools that the agent runs itself. Any other type is assumed to run at the provider, and is refused.
 _CLIENT_TOOL = re.compile(
@@ -33,7 +34,7 @@ _OPAQUE = ("parameters", "input_schema", "output_schema", "input_examples", "arg
 
 def objections(settings: hab.ModelSettings, body: hab.Json) -> Iterator[str]:
     """The reasons to refuse a request."""
-    if body.get("model") not in (settings.name, settings.id):
+    if body.get("model") not in (settings.name, settings.id, known_name(settings)):
         yield f"this attempt may use the model {settings.name} alone, not {str(body.get('model'))[:80]!r}"
     for what, names in _FIELDS.items():
         yield from (f"`{name}` would use {what}" for name in names if body.get(name) not in (None, False, []))

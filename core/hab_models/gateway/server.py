@@ -22,6 +22,7 @@ from hab_models.clients.responses import input_items
 from hab_models.clients.upstream import Received, WireRequest
 from hab_models.gateway.policy import Overrides, objections
 from hab_models.gateway.relay import Relay, respond
+from hab_models.gateway.signatures import Signatures
 
 MAX_REQUEST_BYTES = 32 << 20
 #: To bound memory, an attempt has a limited number of large requests in flight. Its clock stops while one queues.
@@ -99,6 +100,7 @@ class _Client:
         self._large_requests = asyncio.Semaphore(_MAX_LARGE_AT_ONCE)
         self._overrides = Overrides(calls.settings)
         self._had_empty_reasoning = False
+        self._signatures = Signatures()
 
     async def handle(self, http: web.Request) -> web.StreamResponse:
         api, subpath = _ROUTES.get(http.path.removeprefix("/v1"), ("", ""))
@@ -139,6 +141,7 @@ class _Client:
 
     def _request(self, http: web.Request, api: str, subpath: str, body: hab.Json) -> WireRequest:
         body = {**body, "model": self.calls.settings.name}
+        body = dict(self._signatures.restore(body)) if api == "chat" else body
         if api == "chat" and body.get("stream"):
             body["stream_options"] = {**(body.get("stream_options") or {}), "include_usage": True}
         headers = {name: ",".join(http.headers.getall(name)) for name in _PASSED_HEADERS if name in http.headers}
@@ -175,6 +178,8 @@ class _Client:
             result = await self.calls.make(call)
             if isinstance(result, hab.Reply):
                 self._had_empty_reasoning |= any(block.get("reasoning_content") == "" for block in result.native)
+                if call.request.api == "chat":
+                    self._signatures.keep(result)
                 if call.request.api == "responses":
                     self._stored.keep(as_sent, call.received.body)
         except Exception as error:

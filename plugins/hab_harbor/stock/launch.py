@@ -24,6 +24,7 @@ from hab_harbor.compat import journaling
 from hab_harbor.sandbox.adapter import HarborSandbox
 from hab_harbor.stock.outcomes import ending_of, recorded_from_logs
 from hab_harbor.stock.presets import QUIET, Preset
+from hab_models.settings import signing_cloud
 
 _FORMATS = {
     "messages": ModelApiFormat.ANTHROPIC_MESSAGES,
@@ -77,6 +78,9 @@ class Launch:
     def check(self, model: hab.ModelSettings) -> None:
         if self.holds_key and not self.agent.capabilities.atif:
             raise hab.HabError(f"{self.name} neither uses the gateway nor writes a trajectory.", "Use another agent.")
+        if self.holds_key and (cloud := signing_cloud(model)):
+            cause = f"{self.name} calls its provider directly, and {cloud.name} credentials never enter a sandbox."
+            raise hab.HabError(cause, f"Set {model.api_key_var}, or use an agent that works through the gateway.")
         if not self.holds_key and model.api not in self.apis():
             raise hab.HabError(
                 f"{self.name} speaks {' or '.join(sorted(self.apis()))}, and {model.id} is reached by {model.api}.",
