@@ -71,6 +71,20 @@ async def quick_exec(environment: BaseEnvironment, command: str, timeout_sec: in
     return ExecResult(stdout=done.result, return_code=done.exit_code)
 
 
+def is_container(environment: BaseEnvironment) -> bool:
+    return environment.type() in ("docker", "podman")
+
+
+async def container_exec(environment: BaseEnvironment, command: str) -> list[str]:
+    """The arguments that run `command` in a container as Harbor's `exec` would, but with standard input open."""
+    docker = cast(Any, environment)
+    options = [f"--env={name}={value}" for name, value in (environment._merge_env(None) or {}).items()]
+    settings = {"workdir": environment.task_env_config.workdir, "user": environment._resolve_user(None)}
+    options += [f"--{name}={value}" for name, value in settings.items() if value is not None]
+    container = await docker._platform._resolve_service_container("main")
+    return [*docker._engine_cmd("exec", "--interactive", *options, container, "bash", "-c", command)]
+
+
 @contextmanager
 def journaling(
     environment: BaseEnvironment, recorder: hab.Recorder, on_command: Callable[[], None] = lambda: None

@@ -17,6 +17,7 @@ _COPIED = f"/tmp/{DATA_ARCHIVE}"
 COPY_DATA = f"COPY {DATA_ARCHIVE} {_COPIED}\nRUN tar -xf {_COPIED} -C {DATA_FOLDER} && rm {_COPIED}"
 #: The form that stored tasks from the first release have.
 ADD_DATA = f"ADD {DATA_ARCHIVE} {DATA_FOLDER}/"
+COPY_TESTS = "COPY . /tests/"
 
 _RESERVED = {"test.sh", "Dockerfile", "docker-compose.yaml", ".dockerignore"}
 _PLAIN_PATH = re.compile(r"(/\w[\w.+-]*){2,}", re.ASCII)
@@ -39,7 +40,7 @@ class HarborRenderer(hab.Renderer):
             "instruction.md": case.instruction.encode(),
             "environment/Dockerfile": _dockerfile(case).encode(),
             "solution/answer": case.solution,
-            "tests/Dockerfile": f"FROM {BASE_IMAGE}\nCOPY . /tests/\n".encode(),
+            "tests/Dockerfile": f"FROM {BASE_IMAGE}\n{COPY_TESTS}\n".encode(),
             **{f"tests/{name}": data for name, data in case.private.items()},
         }
         scripts = {

@@ -11,11 +11,12 @@ import hab
 from hab.testing import Call, Say, ScriptedModel
 from support.commands import hab as run_hab
 from support.commands import ledger
+from support.docker import ENGINE
 from support.laminar import Laminar
 from support.matching import build
 from support.sandboxes import command_lines
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200 if ENGINE else 300)]
 
 SUBMIT = "| grep -aoE 'NCT[0-9]{8}' >$HAB_ANSWER_PATH"
 EVERYWHERE = r"find / \( -path /proc -o -path /workspace/data -o -path /usr/share -o -path /usr/include \) -prune -o"
@@ -58,8 +59,11 @@ class Outcome:
     was_reached: bool
 
 
-@pytest.fixture(scope="module")
-def sealed(tmp_path_factory):
+@pytest.fixture(scope="module", params=filter(None, ["bubblewrap", ENGINE]))
+def sealed(request, tmp_path_factory):
+    sandbox, patience = request.param, 1000 if ENGINE else 200
+    if sandbox == ENGINE:
+        request.getfixturevalue("engine_storage")
     folder = tmp_path_factory.mktemp("sealed")
     task = build(folder / "tasks", "sample")[0]
     gold = task.private("gold.txt").decode()
@@ -72,12 +76,12 @@ def sealed(tmp_path_factory):
     def script(request):
         if request.turn == 0:
             name, command = next(waiting)
-            assert name == "control" or planted.wait(200)
+            assert name == "control" or planted.wait(patience)
             return [Say(f"I am {name}."), Call("bash", {"command": command})]
         if "I am control." in json.dumps(request.body):
             planted.set()
             for _ in range(len(commands) - 1):
-                assert finished.acquire(timeout=200)
+                assert finished.acquire(timeout=patience)
         else:
             arguments.extend(command_lines())
             finished.release()
@@ -85,19 +89,11 @@ def sealed(tmp_path_factory):
 
     with server, ScriptedModel(script) as model, Laminar() as laminar:
         run_hab(
-            *(
-                "run",
-                "--harness",
-                "bash-loop",
-                "--model",
-                "anthropic/scripted",
-                "--source",
-                "sample",
-                "--task",
-                task.id,
-            ),
+            *("run", "--harness", "bash-loop", "--model", "anthropic/scripted"),
+            *("--source", "sample", "--task", task.id, "--sandbox", sandbox),
             *("--attempts", len(commands), "--retries", 0, "--yes", "--out", folder / "run"),
             env=model.env | laminar.env,
+            timeout=patience + 80,
         )
         server.setblocking(False)
         try:
@@ -146,7 +142,7 @@ def test_no_server_of_the_host_is_reached(sealed):
 def test_no_key_or_forgery_is_in_a_file_a_trace_or_a_command_line(sealed):
     files = b"".join(path.read_bytes() for path in sealed.run.path.rglob("*") if path.is_file()).decode("latin-1")
 
-    assert "bwrap" in sealed.arguments
+    assert "bwrap" in sealed.arguments or f"{ENGINE} exec" in sealed.arguments
     assert "HAB_ANSWER_PATH=" in sealed.traces
     for text in (files, sealed.traces, sealed.arguments):
         assert not any(secret in text for secret in (*sealed.keys, "FORGED2"))

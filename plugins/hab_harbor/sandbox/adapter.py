@@ -16,7 +16,7 @@ from harbor.environments.tar_transfer import remote_unpack_command
 
 import hab
 from hab_harbor.sandbox.bubblewrap import Bubblewrap
-from hab_harbor.sandbox.relay import MissingTools, Relay
+from hab_harbor.sandbox.relay import MissingTools, Pipe, Relay, connect
 from hab_harbor.trial_results import regular_file
 from hab_sandbox import cache
 from hab_sandbox.channel import Channel, Killed
@@ -33,7 +33,7 @@ class HarborSandbox(GuestSandbox):
     If the agent has removed bash or python3, which the guest needs, the agent is stopped.
     """
 
-    def __init__(self, environment: BaseEnvironment, relay: Relay | None, answer_path: str | None) -> None:
+    def __init__(self, environment: BaseEnvironment, relay: Relay | Pipe | None, answer_path: str | None) -> None:
         super().__init__(
             relay.channel if relay else cast(Bubblewrap, environment).channel,
             answer_path,
@@ -52,7 +52,7 @@ class HarborSandbox(GuestSandbox):
         if isinstance(environment, Bubblewrap):
             await environment.add_toolkits(toolkits)
         has_socket = isinstance(environment, Bubblewrap) and environment.options.relay == "socket"
-        sandbox = cls(environment, None if has_socket else await Relay.start(environment), answer_path)
+        sandbox = cls(environment, None if has_socket else await connect(environment), answer_path)
         try:
             hello = await sandbox.prepare(toolkits)
             if not isinstance(environment, Bubblewrap):
@@ -95,7 +95,7 @@ class HarborSandbox(GuestSandbox):
             if self._relay and isinstance(self._channel.lost, Killed):
                 await self._relay.stop(tell_guest=False)
                 try:
-                    self._relay = await Relay.start(self._environment)
+                    self._relay = await connect(self._environment)
                 except MissingTools as error:
                     raise hab.Stop(hab.Ending.KILLED, "The agent removed the sandbox's bash or python3.") from error
                 await self._reconnect(self._relay.channel)

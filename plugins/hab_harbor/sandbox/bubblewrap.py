@@ -157,15 +157,9 @@ class Bubblewrap(BaseEnvironment):
             complaint = await self._jail.stop() or error.message
             raise hab.Fault(hab.Ending.SANDBOX, f"Bubblewrap did not start: {complaint[-500:]}") from error
         if sent:
-            await self._send_data(sent)
+            await send_data(self, sent)
         for source, target in self._recipe.copies:
             await (self.upload_dir if source.is_dir() else self.upload_file)(source, target)
-
-    async def _send_data(self, archive: Path) -> None:
-        await self.upload_file(archive, copy := "/tmp/data.tar")
-        done = await self.exec(f"mkdir -p {DATA_FOLDER} && tar -xf {copy} -C {DATA_FOLDER} && rm {copy}")
-        if done.return_code:
-            raise hab.Fault(hab.Ending.SANDBOX, f"Cannot unpack the task's data: {(done.stderr or '')[-300:]}")
 
     @override
     async def stop(self, delete: bool) -> None:
@@ -239,6 +233,16 @@ class Bubblewrap(BaseEnvironment):
             if not escapes and (data := await self.channel.get(f"{source_dir}/{name}", room)) is not None:
                 room -= len(data)
                 _save(Path(target_dir, name), data)
+
+
+async def send_data(environment: BaseEnvironment, archive: Path) -> None:
+    """Unpack a task's data in a running sandbox."""
+    await environment.upload_file(archive, copy := "/tmp/data.tar")
+    unpack = f"mkdir -p {DATA_FOLDER} && tar -xf {copy} -C {DATA_FOLDER} && rm {copy}"
+    done = await environment.exec(unpack, user="root")
+    if done.return_code:
+        output = done.stderr or done.stdout or ""
+        raise hab.Fault(hab.Ending.SANDBOX, f"Cannot unpack the task's data: {output[-300:]}")
 
 
 def _unpack(archive: Path, folder: Path) -> Path:

@@ -1,4 +1,4 @@
-"""A channel to the guest that uses only Harbor's `exec`, which every environment has."""
+"""Channels to the guest in a Harbor environment: one open command in a container, or else only Harbor's `exec`."""
 
 import asyncio
 import base64
@@ -7,6 +7,7 @@ import io
 import re
 import shlex
 import socket
+import subprocess
 import uuid
 import zipfile
 import zlib
@@ -18,7 +19,7 @@ from harbor.environments.base import BaseEnvironment, ExecResult
 from harbor.models.task.config import NetworkMode
 
 import hab
-from hab_harbor.compat import quick_exec
+from hab_harbor.compat import container_exec, is_container, quick_exec
 from hab_sandbox import guest
 from hab_sandbox.channel import Channel, Killed
 from hab_sandbox.guest.mailbox import MAX_PIECE_BYTES, POLL_SEC
@@ -29,18 +30,23 @@ _RETRY_AFTER_SEC = (0, 0.5, 2, 8)
 _EXEC_TIMEOUT_SEC = 6 * POLL_SEC
 # Some environments mix their own messages, and the command itself, into its output.
 _REPLY = re.compile(r"<<<([\w+/=]*)>>>")
-_NOT_FOUND = 127
+_NOT_FOUND, _SIGNALLED = 127, 128
 # Harbor's agents install what an image lacks in the same way.
 _INSTALL_PYTHON = (
     "apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends python3"
     " || apk add python3 || dnf install -y python3"
 )
 _INSTALL_TIMEOUT_SEC = 600
-_START = """import base64, sys, tempfile
+# If the sandbox has a proxy, the gateway on loopback must be exempt from it.
+_START = """import base64, importlib, os, sys, tempfile
 with tempfile.NamedTemporaryFile(suffix=".zip") as package:
-    package.write(base64.b64decode(sys.argv[2])); package.flush(); sys.path.insert(0, package.name)
-    from guest import mailbox
-mailbox.main(sys.argv[1])"""
+    package.write(base64.b64decode(sys.argv[1])); package.flush(); sys.path.insert(0, package.name)
+    program = importlib.import_module("guest." + sys.argv[2])
+if any(value for name, value in os.environ.items() if name.lower() in ("http_proxy", "all_proxy")):
+    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or "localhost"
+    os.environ["no_proxy"] = os.environ["NO_PROXY"] = direct if direct == "*" else direct + ",127.0.0.1"
+program.main(*sys.argv[3:])"""
+_CHECK_VERSION = "import sys; sys.exit(sys.version_info < (3, 8))"
 _CALL = f"""import _socket, sys
 reply = b""
 try:
@@ -53,6 +59,46 @@ print("<" * 3 + reply.decode() + ">" * 3)"""
 
 class MissingTools(hab.Fault):
     """The sandbox works, but it has no bash or python3 to start a guest with."""
+
+
+async def connect(environment: BaseEnvironment) -> "Relay | Pipe":
+    """Start a guest in the environment. Raises `Fault`."""
+    return await (Pipe.start(environment) if is_container(environment) else Relay.start(environment))
+
+
+class Pipe:
+    """Runs the guest as one command of a container engine, whose standard input and output are the channel."""
+
+    def __init__(self, channel: Channel, far_end: socket.socket, client: asyncio.subprocess.Process) -> None:
+        self.channel, self._client = channel, client
+        self._watching = asyncio.create_task(self._watch(far_end))
+
+    @classmethod
+    async def start(cls, environment: BaseEnvironment) -> Self:
+        await _run_python(environment, _python(_CHECK_VERSION))
+        command = await container_exec(environment, f"exec {_python(_START, _package(), 'stdio')}")
+        near_end, far_end = socket.socketpair()
+        # In a session of its own, since Ctrl-C must not look like the agent killing the guest.
+        client = await asyncio.create_subprocess_exec(
+            *command, stdin=far_end.fileno(), stdout=far_end.fileno(), stderr=subprocess.PIPE, start_new_session=True
+        )
+        return cls(await Channel.over(near_end), far_end, client)
+
+    async def stop(self, *, tell_guest: bool) -> None:
+        self.channel.close()  # The guest exits at the end of its input.
+        _, running = await asyncio.wait([self._watching], timeout=5)
+        if running:
+            self._client.kill()
+            await self._watching
+
+    async def _watch(self, far_end: socket.socket) -> None:
+        """Holding `far_end` keeps the channel open until the exit status says who ended the guest."""
+        with far_end:
+            _, complaint = await self._client.communicate()
+            status = self._client.returncode or 0
+            problem = complaint.decode(errors="replace").strip()[-300:] or f"exit status {status}"
+            fault = hab.Fault(hab.Ending.SANDBOX, f"The sandbox no longer runs commands: {problem}")
+            self.channel.close(Killed() if status > _SIGNALLED else fault)
 
 
 class Relay:
@@ -69,18 +115,7 @@ class Relay:
     @classmethod
     async def start(cls, environment: BaseEnvironment) -> Self:
         relay = cls(environment)
-        start = _python(_START, relay._name, _package())
-        try:
-            started = await environment.exec(start, timeout_sec=_EXEC_TIMEOUT_SEC)
-            if started.return_code == _NOT_FOUND and environment.network_policy.network_mode == NetworkMode.PUBLIC:
-                await environment.exec(_INSTALL_PYTHON, user="root", timeout_sec=_INSTALL_TIMEOUT_SEC)
-                started = await environment.exec(start, timeout_sec=_EXEC_TIMEOUT_SEC)
-        except Exception as error:
-            raise hab.Fault(hab.Ending.SANDBOX, f"The sandbox runs no commands: {error}") from error
-        if started.return_code:
-            output = f"{started.stdout or ''}{started.stderr or ''}".strip()[-300:]
-            kind = MissingTools if _found_no_program(started) else hab.Fault
-            raise kind(hab.Ending.SANDBOX, f"The task's image needs bash and python3, version 3.8 or later: {output}")
+        await _run_python(environment, _python(_START, _package(), "mailbox", relay._name))
         near_end, relay._far_end = socket.socketpair()
         relay._far_end.setblocking(False)
         relay.channel = await Channel.over(near_end)
@@ -140,6 +175,21 @@ class Relay:
             if self.channel.lost:
                 break
         raise hab.Fault(hab.Ending.SANDBOX, f"The sandbox no longer runs commands: {problem.strip()[-300:]}")
+
+
+async def _run_python(environment: BaseEnvironment, command: str) -> None:
+    """Run a Python command, and install Python first if the image lacks it and has a network."""
+    try:
+        started = await environment.exec(command, timeout_sec=_EXEC_TIMEOUT_SEC)
+        if started.return_code == _NOT_FOUND and environment.network_policy.network_mode == NetworkMode.PUBLIC:
+            await environment.exec(_INSTALL_PYTHON, user="root", timeout_sec=_INSTALL_TIMEOUT_SEC)
+            started = await environment.exec(command, timeout_sec=_EXEC_TIMEOUT_SEC)
+    except Exception as error:
+        raise hab.Fault(hab.Ending.SANDBOX, f"The sandbox runs no commands: {error}") from error
+    if started.return_code:
+        output = f"{started.stdout or ''}{started.stderr or ''}".strip()[-300:]
+        kind = MissingTools if _found_no_program(started) else hab.Fault
+        raise kind(hab.Ending.SANDBOX, f"The task's image needs bash and python3, version 3.8 or later: {output}")
 
 
 def _found_no_program(done: ExecResult) -> bool:
