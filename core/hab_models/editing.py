@@ -16,9 +16,8 @@ def with_matching_native(reply: hab.Reply, api: str) -> hab.Reply:
     if not reply.native:
         return reply
     if api == "chat":
-        added = {name: value for name, value in reply.native[0].items() if name != "content"}
-        if len(added.get("tool_calls", reply.tool_calls)) != len(reply.tool_calls):
-            del added["tool_calls"]
+        # Gemini signs each call, and must not get its signature on one that it did not write.
+        added = {name: value for name, value in reply.native[0].items() if name not in ("content", "tool_calls")}
         return attrs.evolve(reply, native=(added,) if added else ())
     body = DIALECTS[api].write_reply(attrs.evolve(reply, native=(), reasoning=""), "")
     written = body["content" if api == "messages" else "output"]
