@@ -34,12 +34,14 @@ class Toolkit:
 
     `install(folder, machine)` fills an empty folder with Linux builds for `machine` (`x86_64` or `aarch64`),
     whatever the host is. The folder appears at `path`, and its `bin` is on the sandbox's PATH. A new `version`
-    is installed separately.
+    is installed separately. A toolkit that fits one version of Python is made for the host's, and `for_python("3.11")`
+    gives the one for a container's.
     """
 
     name: str
     version: str
     install: Callable[[Path, str], None]
+    for_python: Callable[[str], "Toolkit"] | None = field(default=None, kw_only=True)
 
     @property
     def path(self) -> str:
@@ -128,13 +130,15 @@ class ModelSettings:
 class Gateway:
     """The base URL and API key for an agent's own client. Both expire when the attempt ends.
 
-    As in the SDKs, `url` ends in `/v1` for `chat` and `responses`, and does not for `messages`.
+    As in the SDKs, `url` ends in `/v1` for `chat` and `responses`, and does not for `messages`. `helpers` has one of
+    these for each `--helper-model`.
     """
 
     url: str
     token: str
     api: Api
     model: str
+    helpers: tuple["Gateway", ...] = ()
 
 
 class Model(Protocol):
@@ -167,6 +171,8 @@ class Harness(Protocol):
     is_metered: bool = True
     #: True if `run` handles all of the model's mistakes, so that an exception is a bug and not a failed attempt.
     exceptions_are_bugs: bool = False
+    #: False if it never calls another model through the gateway, so that `--helper-model` passes it by.
+    takes_helpers: bool = True
 
     def toolkits(self) -> Sequence[Toolkit]:
         """What to install before the first attempt."""

@@ -171,6 +171,12 @@ class RunOptions:
     options: tuple[Json, ...] = _agents(
         _OPTION_SETS, "KEY=VALUE", "An option of the harness or the model. See `hab options`.", resume=True
     )
+    helper_model: tuple[str, ...] = _agents(
+        _TEXTS, "PROVIDER/NAME", "Another model that the agent may call by name. Repeat it to allow more.", resume=True
+    )
+    helper_options: Json = _agents(
+        _PAIRS, "[MODEL:]KEY=VALUE", "An option of one helper model, or of all, such as its price.", resume=True
+    )
     instruction: tuple[Path, ...] = _agents(_FILES, "FILE", "Use this text as every task's instruction.", resume=True)
     name: str | None = _agents(_TEXT, "NAME", "A name for the variant, if there is one new variant.", resume=True)
 

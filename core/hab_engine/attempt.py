@@ -70,7 +70,7 @@ async def run_agent(
             service = hab.registry().suite(task.suite).service(task, judge)
             stack.enter_context(session.watching_load(phase.clock))
             provider = provider or await session.provider(folder.slot)
-            ending = await phase.run(provider, service, session.parent(folder.slot))
+            ending = await phase.run(provider, service, session.parent(folder.slot), await session.helpers(folder.slot))
         # Stored now, so that the agent need not run again if the verifier or this process fails.
         await _keep_answer(folder, task, sandbox)
         stop_reason = ending
@@ -186,6 +186,8 @@ async def _verdict(
         if folder.has_requests() and (provider := await session.provider(folder.slot)):
             meter = BillingMeter(folder, "judge", session.budget)
             await check_attempt(provider, trajectory, meter)
+            for helper in await session.helpers(folder.slot):
+                await check_attempt(helper, trajectory, meter, helper.settings.id)
     except Exception as error:
         failure = session.failure(error, hab.Ending.JUDGE)
         # If the check could not be made, it is made again. The agent is not run again.

@@ -60,7 +60,7 @@ class Start:
         revision = Revision(
             harness_version=str(harness.version),
             harness_code=code_hash(type(harness), agent.harness),
-            model_address=address_hash(settings.base_url) if settings else None,
+            model_address=address_hash(" ".join(each.base_url for each in agent.all_settings())) if settings else None,
         )
         model, provider = (settings.name, settings.provider) if settings else (agent.model, None)
         names = {"harness": harness.trace_name or agent.harness, "model": model, "model_provider": provider}

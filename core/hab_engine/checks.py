@@ -11,6 +11,7 @@ import hab
 import hab_models
 from hab.privacy import is_restricted, unnamed_model
 from hab_engine.building import names_restricted
+from hab_engine.helpers import check_helpers
 from hab_engine.plan import Plan
 
 _KEY_OPTION = re.compile(r"(api.?key|(^|auth.|access.)token|password)$", re.IGNORECASE)
@@ -27,6 +28,10 @@ def check_plan(plan: Plan, tasks: Sequence[hab.Task] = (), *, needs_keys: bool =
     _raise_file_limit(plan)
     for options in (plan.judge_options, plan.sandbox.options, *(agent.options for agent in plan.agents)):
         _refuse_keys(options)
+    for agent in (each for each in plan.agents if each.helpers):
+        for options in agent.helpers.values():
+            _refuse_keys(options)
+        check_helpers(agent)
     if any(agent.instruction for agent in plan.agents) and (foreign := [task for task in tasks if task.in_place]):
         raise hab.HabError(f"{foreign[0].id} runs in place, with its own instruction.", "Leave out --instruction.")
     if any(agent.has_default_model for agent in plan.agents) and (
@@ -37,17 +42,21 @@ def check_plan(plan: Plan, tasks: Sequence[hab.Task] = (), *, needs_keys: bool =
     agents = [(agent, agent.settings()) for agent in plan.agents]
     live = {branch.agent for branch in plan.branches if branch.step} if plan.branches else {a.key for a in plan.agents}
     called = [settings for agent, settings in agents if settings and agent.key in live]
-    for settings in (*called, *(judges.values() if live or not plan.branches else ())):
+    helpers = [
+        each for agent in plan.agents if agent.helpers and agent.key in live for each in agent.all_settings()[1:]
+    ]
+    for settings in (*called, *helpers, *(judges.values() if live or not plan.branches else ())):
         plan.check_address(settings, tasks)
         if needs_keys:
             hab_models.require_key(settings)
         is_judge = repr(settings) in judges
         is_limited = plan.max_cost is not None or (plan.attempt_max_cost is not None and not is_judge)
         if is_limited and hab_models.cost(settings, hab.Usage(1, 1)) is None:
-            flag = "--judge-option" if is_judge else "--option"
+            flag = "--judge-option '" if is_judge else "--option '"
+            flag = f"--helper-option '{settings.name}:" if settings in helpers else flag
             raise hab.HabError(
                 f"The price of {settings.id} is unknown, so a cost limit cannot hold.",
-                f"""Give it in dollars a million tokens: {flag} 'price={{"input": 3, "output": 15}}'.""",
+                f"""Give it in dollars a million tokens: {flag}price={{"input": 3, "output": 15}}'.""",
             )
     sandbox = hab.registry().runner(plan.runner).choose_sandbox(plan.sandbox.name or None, plan.sandbox.options, tasks)
     for agent, model in agents:

@@ -19,7 +19,7 @@ from hab.privacy import is_restricted, named_model
 from hab.record.variants import DEFAULT, Variant, VariantKey
 from hab_engine.grading import judge_settings
 from hab_models.hosts import host_named
-from hab_models.settings import has_default_address
+from hab_models.settings import has_default_address, provider_of
 
 #: Options that only reach or price a model. They do not affect the agent, and may name a private host.
 CONNECTION = ("base_url", "api_key_var", "headers", "price", "model_retries", "stall_timeout_sec")
@@ -64,6 +64,8 @@ class Agent:
     name: str = field(default="", kw_only=True)
     instruction: Instruction | None = field(default=None, kw_only=True)
     files: Mapping[str, KeptFile] = field(factory=dict, kw_only=True, eq=False)
+    #: The other models that it may call through the gateway, each with its own options.
+    helpers: Mapping[str, hab.Json] = field(factory=dict, kw_only=True)
     #: The caller supplies the replies, as in the RL environment, so `model` is only a name.
     is_external: bool = field(default=False, kw_only=True)
     #: The user named no model, so it may not be given restricted text.
@@ -81,11 +83,10 @@ class Agent:
 
     def fingerprint(self) -> str:
         """Equal for agents that behave the same, whatever they and their files are called."""
-        options = {key: value if isinstance(value, str) else json.dumps(value) for key, value in self.options.items()}
-        options |= {key: kept.sha256 for key, kept in self.files.items()}
-        return json.dumps(
-            [self.harness, self.model, options, self.instruction and self.instruction.text], sort_keys=True
-        )
+        options = _as_text(self.options) | {key: kept.sha256 for key, kept in self.files.items()}
+        helpers = [{name: _as_text(own) for name, own in self.helpers.items()}] if self.helpers else []
+        text = self.instruction and self.instruction.text
+        return json.dumps([self.harness, self.model, options, text, *helpers], sort_keys=True)
 
     def slot(self, task_id: str, repeat: int) -> "Slot":
         return Slot(self.harness, self.model, task_id, repeat, self.name)
@@ -96,10 +97,12 @@ class Agent:
         def shown(key: str) -> str:
             if kept := self.files.get(key):
                 return f"{Path(kept.path).name}#{kept.sha256[:12]}"
-            value = str(self.options[key])
-            return value if len(value) <= _MAX_SHOWN_CHARS else f"#{hashlib.sha256(value.encode()).hexdigest()[:12]}"
+            return _shortened(self.options[key])
 
         options = {key: shown(key) for key in sorted(self.options) if key not in CONNECTION}
+        options |= {"helper_models": ",".join(self.helpers)} if self.helpers else {}
+        for name, own in self.helpers.items():
+            options |= {f"{name}:{key}": _shortened(own[key]) for key in sorted(own) if key not in CONNECTION}
         instruction = self.instruction.name if self.instruction else DEFAULT
         return Variant(self.harness, self.model, options, instruction, self.name)
 
@@ -120,13 +123,38 @@ class Agent:
         given = {key: value for key, value in self.options.items() if key in hab_models.SETTINGS}
         return hab_models.resolve(self.model, {**self.new_harness().model_options(self.model), **given})
 
-    def prices(self) -> tuple[float, float] | None:
-        """Dollars for a million input tokens and a million output tokens, if it has a model with a known price."""
-        if (settings := self.settings()) is None:
+    def helper_options(self, helper: str) -> hab.Json:
+        """A helper at the main model's provider is reached as that model is, so no text goes to a default address."""
+        if self.model is None or provider_of(helper) != provider_of(self.model):
+            return self.helpers[helper]
+        main = {**self.new_harness().model_options(self.model), **self.options}
+        own = self.helpers[helper]
+        # A key or a header for one address must not be sent to another.
+        shared = () if "base_url" in own else [key for key in (*CONNECTION, "api") if key != "price"]
+        return {**{key: main[key] for key in shared if key in main}, **own}
+
+    def all_settings(self) -> list[hab.ModelSettings]:
+        """Those of its model, and then those of its helpers."""
+        if (main := self.settings()) is None:
+            return []
+        return [main, *(hab_models.resolve(name, self.helper_options(name)) for name in self.helpers)]
+
+    def prices(self, settings: hab.ModelSettings | None = None) -> tuple[float, float] | None:
+        """Dollars for a million input tokens and a million output tokens, if its model or that helper has a price."""
+        if (settings := settings or self.settings()) is None:
             return None
         # Price a thousand tokens, since a million in one request may fall in a higher tier.
         taken, given = (hab_models.cost(settings, usage) for usage in (hab.Usage(1000), hab.Usage(0, 1000)))
         return None if taken is None or given is None else (taken * 1000, given * 1000)
+
+
+def _as_text(options: hab.Json) -> dict[str, str]:
+    return {key: value if isinstance(value, str) else json.dumps(value) for key, value in options.items()}
+
+
+def _shortened(value: object) -> str:
+    text = str(value)
+    return text if len(text) <= _MAX_SHOWN_CHARS else f"#{hashlib.sha256(text.encode()).hexdigest()[:12]}"
 
 
 @frozen

@@ -72,6 +72,8 @@ def resume(path: Path, options: hab.RunOptions, watcher: Watcher, serve: Serve |
             or options.agent_dir
             or options.command
             or options.model
+            or options.helper_model
+            or options.helper_options
             or options.instruction
             or any(options.options)
             or options.name
@@ -111,8 +113,8 @@ def _new_agents(
 ) -> tuple[Agent, ...]:
     """Option files are copied first, since their content distinguishes variants."""
     for agent in agents:
-        _declare_key(agent.settings)
-    _declare_key(lambda: hab_models.resolve(plan.judge or DEFAULT_JUDGE, plan.judge_options))
+        _declare_keys(agent.all_settings)
+    _declare_keys(lambda: [hab_models.resolve(plan.judge or DEFAULT_JUDGE, plan.judge_options)])
     selection = plan.choice.selection
     inputs = [Path(each) for each in (*selection.sources, selection.index) if each and Path(each).is_absolute()]
     told = ((agent, agent.instruction) for agent in agents)
@@ -122,10 +124,10 @@ def _new_agents(
     return name_new(existing, [keep_files(agent, staging, inputs) for agent in safe], options.name)
 
 
-def _declare_key(settings: Callable[[], hab.ModelSettings | None]) -> None:
-    """Register a model's key with `redact`, whatever its variable is called. `check_plan` reports any error."""
+def _declare_keys(settings: Callable[[], list[hab.ModelSettings]]) -> None:
+    """Register models' keys with `redact`, whatever their variables are called. `check_plan` reports any error."""
     with suppress(hab.HabError):
-        if found := settings():
+        for found in settings():
             hab_models.require_key(found)
 
 

@@ -92,6 +92,11 @@ class Session:
     async def provider(self, slot: Slot) -> "hab_models.Provider | None":
         return await self.providers.get(self.plan.agent(slot).settings(), offline=self.plan.is_replay(slot))
 
+    async def helpers(self, slot: Slot) -> "list[hab_models.Provider]":
+        helpers = self.plan.agent(slot).all_settings()[1:]
+        found = [await self.providers.get(each, offline=self.plan.is_replay(slot)) for each in helpers]
+        return [provider for provider in found if provider]
+
     def parent(self, slot: Slot) -> Entry | None:
         return self._parents[branch.lineage.parent_id] if (branch := self.plan.branch(slot)) else None
 

@@ -14,20 +14,24 @@ from hab.options import accepts
 from hab.privacy import model_variable
 from hab.terminal import warn
 from hab_engine.building import read_instruction
+from hab_engine.helpers import give_helpers, listed_helpers, with_helpers
 from hab_engine.plan import CONNECTION, Agent, Instruction
 
 _MAX_VARIANTS = 1000
+_HELPER_KEYS = ("helper_model", "helper_options")
 
 
 def listed_agents(listed: Sequence[hab.Json]) -> list[Agent]:
-    """A job file's agents. Unless the harness takes them, the options `instruction` and `variant` are the agent's."""
+    """A job file's agents. Unless the harness takes them, `instruction`, `variant` and the helpers are the agent's."""
     agents = []
     paths = [Path(str(path)) for each in listed if (path := (each.get("options") or {}).get("instruction"))]
     for each in listed:
         options, harness = dict(each.get("options") or {}), hab.registry().harness_class(each["harness"])
         path, name = (None if accepts(harness, key) else options.pop(key, None) for key in ("instruction", "variant"))
         instruction = _instruction(Path(path), paths) if path else None
-        agents.append(Agent(each["harness"], each.get("model"), options, name=name or "", instruction=instruction))
+        helpers = listed_helpers(*(None if accepts(harness, key) else options.pop(key, None) for key in _HELPER_KEYS))
+        agent = Agent(each["harness"], each.get("model"), options, name=name or "", instruction=instruction)
+        agents.append(with_helpers(agent, *helpers))
     return agents
 
 
@@ -60,7 +64,7 @@ def sweep(bases: Sequence[Agent], given: hab.RunOptions) -> list[Agent]:
             agents.append(attrs.evolve(agent, instruction=instruction))
     if given.model and not any(agent.model for agent in agents):
         warn("No harness here uses a model, so --model is ignored.")
-    return agents
+    return give_helpers(agents, given)
 
 
 def _with_folder_agent(given: hab.RunOptions) -> hab.RunOptions:
@@ -118,6 +122,8 @@ def with_model(agent: Agent, model: str | None) -> Agent:
     if not agent.run.is_absolute() or agent.model in (None, model):
         return attrs.evolve(agent, model=model)
     is_same_provider = str(agent.model).partition("/")[0] == str(model).partition("/")[0]
+    if not is_same_provider:  # Its helpers stay at the address that they shared with it.
+        agent = attrs.evolve(agent, helpers={name: agent.helper_options(name) for name in agent.helpers})
     dropped = ("price", "base_model", *(() if is_same_provider else (*CONNECTION, "api")))
     return attrs.evolve(agent, model=model, options={k: v for k, v in agent.options.items() if k not in dropped})
 

@@ -143,6 +143,9 @@ def _of_agent(agent: Agent, run: Path) -> _Requests:
         yield AGENTS, f"load the harness {agent.harness}"
     if _ARN.search(agent.model or ""):
         yield AGENTS, f"call {agent.model} with your AWS credentials"
+    for helper, options in agent.helpers.items():
+        yield AGENTS, f"let {agent.harness} call the helper model {helper}"
+        yield from ((AGENTS, f"give {helper} the option {name}={_shown(value)}") for name, value in options.items())
     for name, kept in agent.files.items():
         is_inside = kept.path.startswith("options/") and ".." not in Path(kept.path).parts
         if not (is_inside and name.endswith("prompt")):
@@ -154,8 +157,8 @@ def _of_agent(agent: Agent, run: Path) -> _Requests:
         if name in hab_models.SETTINGS:
             is_plain = name in _MODEL_OPTIONS
         else:
-            is_prompt = name.endswith("prompt") and " " in text.strip() and not os.path.lexists(text)
-            is_plain = name in agent.files or is_prompt or bool(_INERT.fullmatch(text))
+            is_prompt = name.endswith("prompt") and " " in text.strip()
+            is_plain = name in agent.files or bool((is_prompt or _INERT.fullmatch(text)) and not os.path.lexists(text))
         if not is_plain:
             part = name if name in hab_models.SETTINGS else AGENTS
             yield part, f"give {agent.model or agent.harness} the option {name}={_shown(value)}"

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Sequence
 from typing import Any, Protocol
 
 import attrs
@@ -14,11 +14,14 @@ from hab.record.journal import Journal
 from hab_models.backoff import Backoff, Throttle
 from hab_models.budget import Meter
 from hab_models.clients import DIALECTS
+from hab_models.clients.dialect import without
 from hab_models.clients.failures import CallFailure, Failed, blame_model_output, refused, transport_failure
 from hab_models.clients.upstream import Received, Upstream, WireRequest
 
 #: A shorter silence is not a stall, and an action this soon after a reply counts as a reaction to that reply.
 _REACTION_SEC = 1.0
+#: Stands for any request for embeddings, among the calls that have failed.
+EMBEDDINGS = "embeddings"
 
 
 class Listener(Protocol):
@@ -46,6 +49,8 @@ class Call:
     delayed: bool = False
     #: The call's number in the journal.
     number: int = 0
+    #: The `PROVIDER/NAME` of the helper model that it asks, or None for the attempt's own model.
+    helper: str | None = None
 
 
 #: Returns a call's recorded outcome, or None if the provider should be called.
@@ -60,7 +65,10 @@ class Playback(Protocol):
 
 
 class Calls:
-    """Makes one attempt's calls, and cancels any that remain when the attempt ends."""
+    """Makes one attempt's calls to one model, and cancels any that remain when the attempt ends.
+
+    Those of a helper model are given the `main` model's, with which they share what has failed and been answered.
+    """
 
     def __init__(
         self,
@@ -70,15 +78,18 @@ class Calls:
         meter: Meter,
         journal: Journal | None,
         playback: Playback | None = None,
+        main: "Calls | None" = None,
     ) -> None:
+        self._main = main or self
+        self.helper = settings.id if main else None
         self.playback = playback
         self.settings = settings
         self.upstream = upstream
         self.meter = meter
-        self._journal = journal
-        self._throttle = throttle
+        self.journal = journal
+        self.throttle = throttle
         self._in_flight: set[asyncio.Task[Any]] = set()
-        self._unanswered: set[frozenset[str] | None] = set()
+        self._unanswered: set[Hashable] = main._unanswered if main else set()
         self._has_offered_tools = False
         self._replied_at = 0.0
         #: Twice the slowest reply so far.
@@ -107,6 +118,7 @@ class Calls:
         return result
 
     async def _make(self, call: Call) -> hab.Reply | CallFailure:
+        call.helper = self.helper
         self._has_offered_tools |= bool(call.tools)
         try:
             result = await self._call_with_journal(call)
@@ -120,7 +132,7 @@ class Calls:
             return self.internal_error(error)
         outcome = result.outcome if isinstance(result, CallFailure) else result
         if isinstance(outcome, hab.Fault) and isinstance(result, CallFailure) and result.transient and call.forwarded:
-            self.remember_fault(call, outcome)
+            self.remember_fault(_retry_key(call), outcome)
             return result
         if isinstance(outcome, hab.Reply):
             self._on_reply(call, outcome)
@@ -128,10 +140,13 @@ class Calls:
         return result
 
     def _on_reply(self, call: Call, reply: hab.Reply) -> None:
-        self._replied_at = time.monotonic()
+        self._main._replied_at = time.monotonic()
         self._stall_sec = max(self._stall_sec, 2 * (reply.finished_at - reply.started_at))
+        self.forget_faults(None, EMBEDDINGS, _retry_key(call))
+
+    def forget_faults(self, *kinds: Hashable) -> None:
         if self._unanswered:
-            self._unanswered -= {None, _tool_names(call)}
+            self._unanswered.difference_update(kinds)
             if not self._unanswered:
                 self.meter.pending(None)
 
@@ -139,7 +154,7 @@ class Calls:
         """False if the agent cancelled by choice: at its own deadline, or in reaction to another call's reply."""
         is_side_call = self._has_offered_tools and not call.tools  # For example, to generate a title.
         has_stalled = not is_side_call and time.monotonic() - call.received.heard_at > self._stall_sec
-        return (call.delayed or has_stalled) and time.monotonic() - self._replied_at > _REACTION_SEC
+        return (call.delayed or has_stalled) and time.monotonic() - self._main._replied_at > _REACTION_SEC
 
     def internal_error(self, error: Exception) -> CallFailure:
         """End the attempt without a verdict. If the exception reached the agent, it would count as the agent's."""
@@ -151,20 +166,21 @@ class Calls:
         """Record a request that the gateway refused. If no reply follows, the attempt has no verdict."""
         self.meter.refused()
         self.remember_fault(None, fault)
-        if self._journal:
-            self._journal.write("refused", {"at": time.time(), **request, "why": fault.message})
+        if self.journal:
+            self.journal.write("refused", {"at": time.time(), **request, "why": fault.message})
 
-    def remember_fault(self, call: Call | None, fault: hab.Fault) -> None:
-        """Mark a call as failed. A successful retry clears the mark, as does any reply if `call` is None."""
-        self._unanswered.add(_tool_names(call) if call else None)
+    def remember_fault(self, kind: Hashable, fault: hab.Fault) -> None:
+        """Mark a kind of call as failed. A successful retry clears the mark, as does any reply if `kind` is None."""
+        self._unanswered.add(kind)
         self.meter.pending(fault)
 
     async def _call_with_journal(self, call: Call) -> hab.Reply | CallFailure:
         """Record the request first, so that it is stored even if no reply comes."""
         recorded = self.playback.take(call) if self.playback else None
-        if self._journal:
-            parameters = {"api": call.request.api, **call.request.parameters}
-            call.number = self._journal.request(call.history, call.tools, parameters)
+        if self.journal:
+            parameters = {"api": call.request.api, **without(call.request.parameters, "helper")}
+            parameters |= {"helper": call.helper} if call.helper else {}
+            call.number = self.journal.request(call.history, call.tools, parameters)
         try:
             replayed = await self._replay(call, recorded) if recorded else None
             self.meter.asked(call.number)
@@ -172,15 +188,13 @@ class Calls:
         except (hab.Stop, hab.Fault) as error:
             result = refused(error)
         outcome = result.outcome if isinstance(result, CallFailure) else result
-        if self._journal and isinstance(outcome, hab.Reply):
-            self._journal.reply(call.number, outcome)
-        elif self._journal and not isinstance(outcome, hab.Reply):
+        if self.journal and isinstance(outcome, hab.Reply):
+            self.journal.reply(call.number, outcome)
+        elif self.journal and not isinstance(outcome, hab.Reply):
             kind = outcome.kind if isinstance(outcome, hab.Fault) else outcome.reason
-            self._journal.failure(call.number, kind, str(outcome))
-        if self._journal and isinstance(
-            result, CallFailure
-        ):  # A replay needs the exact error, since clients act on it.
-            self._journal.write("error", {"call": call.number, "status": result.status, "body": result.body})
+            self.journal.failure(call.number, kind, str(outcome))
+        if self.journal and isinstance(result, CallFailure):  # A replay needs the exact error, since clients act on it.
+            self.journal.write("error", {"call": call.number, "status": result.status, "body": result.body})
         return result
 
     async def _replay(self, call: Call, recorded: Answer) -> hab.Reply | CallFailure | None:
@@ -191,8 +205,8 @@ class Calls:
         return attrs.evolve(result, started_at=started_at, finished_at=time.time())
 
     async def _call_with_retries(self, call: Call) -> hab.Reply | CallFailure:
-        backoff = Backoff(self._throttle, self.meter, self.settings.model_retries)
-        call.delayed = self._throttle.remaining() > 0
+        backoff = Backoff(self.throttle, self.meter, self.settings.model_retries)
+        call.delayed = self.throttle.remaining() > 0
         while True:
             await backoff.wait()
             await self.meter.ready()
@@ -210,7 +224,7 @@ class Calls:
                     return final
                 self._discard_try(call, str(failure.outcome))
                 continue
-            self._throttle.succeeded()
+            self.throttle.succeeded()
             return attrs.evolve(reply, started_at=started_at, finished_at=time.time())
 
     async def _try(self, call: Call) -> hab.Reply:
@@ -236,13 +250,13 @@ class Calls:
         self._journal_partial_reply(call)
         if call.listener:
             call.listener.restart()
-        if self._journal:
-            self._journal.write("retry", {"call": call.number, "at": time.time(), "why": why})
+        if self.journal:
+            self.journal.write("retry", {"call": call.number, "at": time.time(), "why": why})
 
     def _journal_partial_reply(self, call: Call) -> None:
         """Record what a failed try returned. It is stored as text, since it may have any shape."""
-        if self._journal and call.received.body:
-            self._journal.write("discarded", {"call": call.number, "body": dump_json(call.received.body).decode()})
+        if self.journal and call.received.body:
+            self.journal.write("discarded", {"call": call.number, "body": dump_json(call.received.body).decode()})
 
 
 def _is_empty(reply: hab.Reply, *, is_counted: bool) -> bool:
@@ -253,6 +267,6 @@ def _is_empty(reply: hab.Reply, *, is_counted: bool) -> bool:
     return not has_output and reply.finish in ("end", "max_tokens")
 
 
-def _tool_names(call: Call) -> frozenset[str] | None:
+def _retry_key(call: Call) -> Hashable:
     """Distinguishes a retry from a side call. Clients change too much else in a request when they retry it."""
-    return frozenset(tool.name for tool in call.tools) or None
+    return (call.helper, frozenset(tool.name for tool in call.tools)) if call.tools else None

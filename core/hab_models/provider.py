@@ -16,6 +16,7 @@ from hab_models.clients.upstream import NoUpstream, Upstream, WireRequest
 from hab_models.hosts import adapt_chat_request
 
 if TYPE_CHECKING:
+    from hab_models.gateway.embeddings import Recording
     from hab_models.gateway.server import Server
 
 
@@ -52,21 +53,31 @@ class Provider:
 
     @contextlib.asynccontextmanager
     async def model(
-        self, meter: Meter | None = None, traffic: hab.Recorder | None = None, playback: Playback | None = None
+        self,
+        meter: Meter | None = None,
+        traffic: hab.Recorder | None = None,
+        playback: Playback | None = None,
+        helpers: Sequence["Provider"] = (),
+        embeddings: "Recording | None" = None,
     ) -> AsyncIterator[hab.Model]:
         """The model for one attempt. Leaving the block revokes its gateway token and cancels its calls.
 
-        `traffic` records every request and reply, from which the trajectory is built.
+        `traffic` records every request and reply, from which the trajectory is built. The gateway also serves the
+        `helpers`, under the same meter, record and playback.
         """
         journal = traffic.journal if traffic else None
         calls = Calls(self.settings, self._upstream, self._throttle, meter or Meter(), journal, playback)
-        model = _Model(self, calls)
+        others = [
+            Calls(each.settings, each._upstream, each._throttle, calls.meter, journal, playback, calls)
+            for each in helpers
+        ]
+        model = _Model(self, calls, others, embeddings)
         try:
             yield model
         finally:
             if self._server and model.token:
                 self._server.dismiss(model.token)
-            await calls.close()
+            await asyncio.gather(*(each.close() for each in (calls, *others)))
 
     async def _serve(self) -> "Server":
         async with self._starting:
@@ -80,7 +91,10 @@ class Provider:
 class _Model:
     """The `hab.Model` that one attempt gets."""
 
-    def __init__(self, provider: Provider, calls: Calls) -> None:
+    def __init__(
+        self, provider: Provider, calls: Calls, helpers: Sequence[Calls], embeddings: "Recording | None"
+    ) -> None:
+        self._helpers, self._embeddings = helpers, embeddings
         self._provider = provider
         self._calls = calls
         self.is_offline = provider.is_offline
@@ -112,9 +126,14 @@ class _Model:
         server = await self._provider._serve()
         if self._calls.closed:
             raise hab.Fault(hab.Ending.HARNESS, "The gateway was asked for after the attempt had ended.")
-        self.token = self.token or server.admit(self._calls)
+        self.token = self.token or server.admit(self._calls, self._helpers, self._embeddings)
         port = await sandbox.expose(server.port) if sandbox else server.port
-        url = f"http://127.0.0.1:{port}{'' if self.settings.api == 'messages' else '/v1'}"
-        gateway = hab.Gateway(url, self.token, self.settings.api, self.settings.name)
+        token = self.token
+
+        def reaching(settings: hab.ModelSettings, *helpers: hab.Gateway) -> hab.Gateway:
+            url = f"http://127.0.0.1:{port}{'' if settings.api == 'messages' else '/v1'}"
+            return hab.Gateway(url, token, settings.api, settings.name, helpers)
+
+        gateway = reaching(self.settings, *(reaching(each.settings) for each in self._helpers))
         self._calls.meter.connected(gateway)
         return gateway

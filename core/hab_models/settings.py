@@ -34,14 +34,16 @@ def default_model() -> str:
     return chosen
 
 
+def provider_of(model: str) -> str:
+    provider, slash, _ = model.strip().partition("/")
+    return provider.lower() if slash else "anthropic" if provider.startswith("claude") else "openai"
+
+
 def resolve(model: str, options: hab.Json | None = None) -> hab.ModelSettings:
     """Validated settings for `PROVIDER/NAME`. The environment and the defaults fill in what `options` omits."""
-    provider, slash, name = model.strip().partition("/")
-    if not slash:
-        provider, name = "anthropic" if provider.startswith("claude") else "openai", provider
+    provider, name = provider_of(model), model.strip().split("/", 1)[-1]
     if not name or not re.fullmatch(r"[\w.-]+", provider):
         raise hab.HabError(f"{model!r} is not a model.", "Give PROVIDER/NAME, such as openai/gpt-5-mini.")
-    provider = provider.lower()
     given = {key: value for key, value in (options or {}).items() if value is not None}
     for key in given.keys() - SETTINGS:
         raise hab.unknown("model option", key, SETTINGS, f"See `hab options --model {provider}/{name}`.")

@@ -66,7 +66,7 @@ class CommandHarness(hab.Harness):
 
 def _variables(gateway: hab.Gateway) -> dict[str, str]:
     env = {"MODEL": gateway.model, "MODEL_API": gateway.api, "MODEL_URL": gateway.url, "MODEL_TOKEN": gateway.token}
-    for each in (gateway,):
+    for each in (gateway, *gateway.helpers):
         sdk = "ANTHROPIC" if each.api == "messages" else "OPENAI"
         env |= {f"{sdk}_BASE_URL": each.url, f"{sdk}_API_KEY": each.token}
     if gateway.api != "messages":

@@ -34,6 +34,7 @@ class BashLoop(hab.Harness):
     trace_name = "custom/laminar-bash-loop"
     version = "1"
     exceptions_are_bugs = True
+    takes_helpers = False
 
     max_steps: Annotated[int, "Model turns before the attempt is scored as it stands."] = attrs.field(
         default=120, validator=ge(1)

@@ -165,6 +165,8 @@ class Planner:
         agent = attrs.evolve(
             parent.plan_agent, options=_with_address(parent.plan_agent.model, parent.plan_agent.options)
         )
+        helpers = {name: _with_address(name, agent.helper_options(name)) for name in agent.helpers}
+        agent = attrs.evolve(agent, helpers=helpers)
         return self._branch(parent, self._adopt(_with_api(agent, parent.api)), "replay")
 
     def live_agent(self, parent: Parent) -> Agent:

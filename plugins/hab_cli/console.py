@@ -101,7 +101,9 @@ def _describe_plan(plan: Plan) -> list[str]:
     shard = "" if plan.shard == (1, 1) else f" (shard {plan.shard[0]}/{plan.shard[1]})"
     at_once = f"up to {plan.concurrency}" if plan.adapts_concurrency else plan.concurrency
     lines = [f"{size} on {count(len(plan.task_ids()), 'task')}{shard}, {at_once} at once in {plan.sandbox.name}"]
-    lines += [f"  {_describe_agent(agent)}{_prices(agent)}" for agent in plan.agents]
+    for agent in plan.agents:
+        lines.append(f"  {_describe_agent(agent)}{_prices(agent)}")
+        lines += [f"    helper {each.id}{_prices(agent, each)}" for each in agent.all_settings()[1:]]
     if any(agent.model for agent in plan.agents):
         limits = [
             "no cost limit for the run" if plan.max_cost is None else f"at most ${plan.max_cost:g} for the run",
@@ -118,8 +120,8 @@ def _describe_agent(agent: Agent) -> str:
     return words if str(agent) == description else f"{agent}: {words}"
 
 
-def _prices(agent: Agent) -> str:
-    if prices := agent.prices():
+def _prices(agent: Agent, helper: hab.ModelSettings | None = None) -> str:
+    if prices := agent.prices(helper):
         return f" ({dollars(prices[0])} in and {dollars(prices[1])} out for a million tokens)"
     return " (price unknown)" if agent.model else ""
 

@@ -43,7 +43,7 @@ class CallerModel:
         self._fault: hab.Fault | None = None
 
     @asynccontextmanager
-    async def model(self, meter: hab_models.Meter, recorder: hab.Recorder, _player: None = None) -> AsyncIterator[Self]:
+    async def model(self, meter: hab_models.Meter, recorder: hab.Recorder, *_unused: object) -> AsyncIterator[Self]:
         self._meter, self._recorder = meter, recorder
         if self._fault:
             meter.ended(self._fault)

@@ -43,7 +43,7 @@ def python_toolkit(needs: Requirements, python: str = sysconfig.get_python_versi
                 script.write_bytes(text)
 
     version = fingerprint(sorted(lines), constraints, wheels, python)
-    return hab.Toolkit(_NAME, version, install)
+    return hab.Toolkit(_NAME, version, install, for_python=lambda other: python_toolkit(needs, other))
 
 
 def project_files(needs: Requirements, code: str) -> dict[str, str]:

@@ -38,7 +38,7 @@ seen = {
     "beside": open(f"{here}/data/words.txt").read(),
     "relative": open("prompts/system.md").read(),
     "task's": open("data/topic.txt").read(19),
-    "children": [child(python, "-c", "import vendored, mine; vendored.main()") for python in (sys.executable, "python")],
+    "children": [child(each, "-c", "import vendored, mine; vendored.main()") for each in (sys.executable, "python")],
     "command": child("vendored"),
     "version": importlib.metadata.version("mine"),
     "files": sorted(os.listdir(here)),

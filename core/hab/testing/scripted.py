@@ -1,9 +1,12 @@
 """A loopback model provider that speaks the real protocols and answers from a script."""
 
+import base64
 import contextlib
+import hashlib
 import json
 import secrets
 import socket
+import struct
 import threading
 from collections.abc import Mapping
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -19,6 +22,7 @@ _ROUTES: Mapping[str, Api] = {
     "/messages": "messages",
     "/messages/count_tokens": "messages",
     "/chat/completions": "chat",
+    "/embeddings": "chat",
     "/responses": "responses",
     "/responses/input_tokens": "responses",
 }
@@ -37,6 +41,7 @@ class ScriptedModel:
 
     `requests` holds the requests that reached the script. A wrong key or an invalid conversation is rejected first,
     and `rejected` holds the reasons. With `host`, the server also rejects the fields and settings that this host does.
+    `embedded` holds the requests for embeddings, which are answered with a hash of each text.
     """
 
     def __init__(self, script: Script = (), *, usage: Usage = _USAGE, host: Host | None = None) -> None:
@@ -46,6 +51,7 @@ class ScriptedModel:
         self.key = f"sk-scripted-{secrets.token_hex(12)}"
         self.requests: list[Request] = []
         self.rejected: list[str] = []
+        self.embedded: list[Json] = []
         self._server = _Server(self)
         self.url = f"http://127.0.0.1:{self._server.server_address[1]}"
 
@@ -140,6 +146,8 @@ class _Handler(BaseHTTPRequestHandler):
         keys = {headers.get(name, "").removeprefix("Bearer ") for name in ("authorization", "x-api-key", "api-key")}
         if self.server.model.key not in keys:
             return self._reject(api, Fail(401))
+        if route.endswith("/embeddings"):
+            return self._embed(json.loads(data))
         if route.endswith("_tokens"):
             return self._send_json(200, {"input_tokens": self.server.model.usage.input_tokens})
         try:
@@ -156,6 +164,20 @@ class _Handler(BaseHTTPRequestHandler):
         except (Invalid, ValueError, LookupError, TypeError, AttributeError) as error:
             return self._reject(api, Fail(400, message=str(error) if isinstance(error, Invalid) else repr(error)))
         return self._play(request, self.server.step(request), items)
+
+    def _embed(self, body: Json) -> None:
+        texts = [body["input"]] if isinstance(body.get("input"), str) else body.get("input")
+        if not texts or not all(texts):
+            return self._reject("chat", Fail(400, message="Invalid 'input': it cannot be empty."))
+        self.server.model.embedded.append(body)
+        data = []
+        for index, text in enumerate(texts):
+            vector = [byte / 256 for byte in hashlib.sha256(str(text).encode()).digest()[:8]]
+            packed = base64.b64encode(struct.pack("<8f", *vector)).decode()
+            is_packed = body.get("encoding_format") == "base64"
+            data.append({"object": "embedding", "index": index, "embedding": packed if is_packed else vector})
+        usage = dict.fromkeys(("prompt_tokens", "total_tokens"), self.server.model.usage.input_tokens)
+        return self._send_json(200, {"object": "list", "model": body["model"], "data": data, "usage": usage})
 
     def _play(self, request: Request, step: Step, items: list[Json]) -> None:
         streamed = bool(request.body.get("stream"))

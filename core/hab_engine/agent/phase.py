@@ -21,6 +21,7 @@ from hab_engine.agent.thread import HarnessThread
 from hab_engine.attempt_folder import AttemptFolder, Outcome
 from hab_engine.checkpoints.checkpointer import Checkpointer
 from hab_engine.plan import Plan
+from hab_engine.replay.embeddings import RecordedEmbeddings
 from hab_engine.replay.player import Player
 from hab_models.budget import Budget
 
@@ -63,7 +64,13 @@ class AgentPhase:
             own_steps=self._own_steps,
         )
 
-    async def run(self, provider: hab_models.Provider | None, service: hab.Service | None, parent: Entry | None) -> str:
+    async def run(
+        self,
+        provider: hab_models.Provider | None,
+        service: hab.Service | None,
+        parent: Entry | None,
+        helpers: Sequence[hab_models.Provider] = (),
+    ) -> str:
         """Return the agent's `stop_reason`, or raise `Fault`. A branch first replays the steps of its `parent`."""
         recorder = self._folder.recorder
         player = Player(self._branch, parent, self._folder, self._meter) if self._branch and parent else None
@@ -71,7 +78,13 @@ class AgentPhase:
             model: hab.Model = _NoModel()
             await stack.enter_async_context(self._checkpointing(provider))
             if provider:
-                model = await stack.enter_async_context(provider.model(self._meter, recorder, player))
+                is_replay = self._branch is not None and self._branch.step is None
+                embeddings = (
+                    RecordedEmbeddings(parent, self._meter, is_replay=is_replay) if parent and helpers else None
+                )
+                model = await stack.enter_async_context(
+                    provider.model(self._meter, recorder, player, helpers, embeddings)
+                )
             if service:
                 service = player.service(service) if player else service
                 await stack.enter_async_context(serve(service, self._sandbox, self._folder, self.clock, self._end))

@@ -54,6 +54,8 @@ class WireRequest:
     subpath: str = ""
     #: Written by an agent's client, which may change the parameters if they are rejected.
     from_agent: bool = False
+    #: A route that replaces the protocol's own, such as `/embeddings`.
+    path: str = ""
 
     @property
     def parameters(self) -> hab.Json:
@@ -161,7 +163,7 @@ class Upstream:
         self, request: WireRequest, into: Received, assembler: Assembler, deadline: asyncio.Timeout
     ) -> None:
         stall = self._settings.stall_timeout_sec
-        path = DIALECTS[request.api].PATH + request.subpath
+        path = request.path or DIALECTS[request.api].PATH + request.subpath
         response = await self._connection.post(Post(path, request.body, request.headers, request.query))
         try:
             # Simple servers ignore `stream` and send an arbitrary content type, so the first byte decides.

@@ -1,11 +1,11 @@
 """The gateway's rules for an agent's request: what it refuses, and which fields it overrides.
 
-Only inference by the run's model, on content in the request itself, is allowed. The run's model settings replace the
+Only inference by the run's models, on content in the request itself, is allowed. The run's model settings replace the
 agent's, so that the attempt's label is true: an agent may ignore a setting, or substitute a value for it.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import hab
@@ -32,10 +32,20 @@ _LINKS = {"url", "image_url", "file_url", "video_url", "audio_url", "file_data",
 _OPAQUE = ("parameters", "input_schema", "output_schema", "input_examples", "arguments", "annotations", "citations")
 
 
-def objections(settings: hab.ModelSettings, body: hab.Json) -> Iterator[str]:
-    """The reasons to refuse a request."""
-    if body.get("model") not in (settings.name, settings.id, known_name(settings)):
-        yield f"this attempt may use the model {settings.name} alone, not {str(body.get('model'))[:80]!r}"
+def is_named(settings: hab.ModelSettings, name: object) -> bool:
+    return name in (settings.name, settings.id, known_name(settings))
+
+
+def unnamed_model(models: Sequence[hab.ModelSettings], name: object) -> str:
+    allowed = ", ".join(each.name for each in models)
+    return (
+        f"the agent asked for the model {str(name)[:80]!r}, and may use only {allowed}. "
+        "Have it ask for $MODEL, or allow the other with --helper-model PROVIDER/NAME"
+    )
+
+
+def objections(body: hab.Json) -> Iterator[str]:
+    """The reasons to refuse a request to one of the attempt's models."""
     for what, names in _FIELDS.items():
         yield from (f"`{name}` would use {what}" for name in names if body.get(name) not in (None, False, []))
     if body.get("n") not in (None, 1):

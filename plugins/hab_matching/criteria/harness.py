@@ -17,6 +17,7 @@ class Criteria(hab.Harness):
     name = "criteria"
     version = "2"
     exceptions_are_bugs = True
+    takes_helpers = False
 
     parallel_calls: Annotated[int, "Model calls that one attempt makes at once. --concurrency multiplies this."] = (
         attrs.field(default=8, validator=[attrs.validators.ge(1), attrs.validators.le(256)])
