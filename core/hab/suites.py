@@ -231,6 +231,13 @@ class Suite(Protocol):
         """Say where an answer went wrong, from the record alone."""
         return ()
 
+    def answer_text(self, answer: bytes) -> str | None:
+        """A description of an answer that is not text, such as an archive. None means that it is text.
+
+        Pages and exports show it in the answer's place, and a replay's answer may differ as long as this does not.
+        """
+        return None
+
     def assessments(self, answer: bytes) -> Sequence[Assessment]:
         """The agent's verdicts on individual criteria, if the answer states any."""
         return ()

@@ -79,7 +79,14 @@ def check_same_ending(parent: Entry, submission: hab.Submission) -> None:
     if submission.stop_reason != original.stop_reason:
         raise _diverged(f"The agent ended with {submission.stop_reason}, and had ended with {original.stop_reason}.")
     if submission.answer != original.answer:
-        old, new = ((each.answer or b"").decode(errors="backslashreplace") for each in (original, submission))
+        suite, answers = hab.registry().suite(parent.attempt.suite), (original.answer, submission.answer)
+        described = [each and suite.answer_text(each) for each in answers]
+        if described[0] and described[0] == described[1]:
+            return
+        old, new = (
+            text or (answer or b"").decode(errors="backslashreplace")
+            for text, answer in zip(described, answers, strict=True)
+        )
         if old == new or drift.mask(old) != drift.mask(new):
             raise _diverged(f"The answer differs. {drift.contrast(old, new)}")
 

@@ -79,6 +79,15 @@ def read_attempt(entry: Entry) -> AttemptFiles:
     )
 
 
+def answer_text(entry: Entry, answer: bytes) -> str:
+    """The answer as text, or the suite's description of it."""
+    suite = installed_suite(entry.attempt.suite)
+    try:
+        return (suite and suite.answer_text(answer)) or answer.decode(errors="replace")
+    except Exception as error:
+        return f"It cannot be described: {error}"
+
+
 def reference(entry: Entry) -> Mapping[str, str]:
     """The suite's reference answer as texts by title, or the reason that it cannot be shown."""
     suite = installed_suite(entry.attempt.suite)

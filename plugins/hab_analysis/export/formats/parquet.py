@@ -15,6 +15,7 @@ from hab.record.attempt_columns import FINDING_TYPES, USAGE_TYPES
 from hab.terminal import count
 from hab_analysis.export.format import DatasetRow, Format
 from hab_analysis.export.sample import ExportSample, arrow_types, image_path, images_in
+from hab_analysis.results.attempt_files import answer_text
 from hab_models import chat_messages as chat
 
 _GROUP_BYTES = 4 << 20
@@ -115,7 +116,7 @@ def _columns(sample: ExportSample) -> hab.Json:
     usage = sum((turn.reply.usage for turn in trajectory.turns), hab.Usage())
     return {
         **{name: getattr(usage, name) for name in USAGE_TYPES},
-        "answer": None if submission.answer is None else submission.answer.decode("utf-8", "replace"),
+        "answer": None if submission.answer is None else answer_text(sample, submission.answer),
         "messages": messages,
         "steps": [
             {
