@@ -192,5 +192,5 @@ def test_a_right_answer_gets_full_marks_with_a_byte_order_mark_and_crlf(tmp_path
 
 
 def test_automd_keeps_its_cores_busy(tmp_path):
-    [case] = cases_of("automd", choose("sample", cpus=3)).values()
+    [case] = cases_of("automd", choose("sample", cpus=3), "automd_sample").values()
     assert registry().suite("automd").cpus(render(case, tmp_path)) == 3

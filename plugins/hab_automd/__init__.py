@@ -1,4 +1,4 @@
-"""The suite `automd`, which runs Auto-MD-bench's prediction tasks, and its baseline harness `cox`."""
+"""The suite `automd`, which runs Auto-MD-bench's prediction tasks, and the baselines `cox` and `classifier`."""
 
 import hab
 
@@ -12,6 +12,6 @@ def hab_suites() -> list[hab.Suite]:
 
 @hab.hookimpl
 def hab_harnesses() -> list[type[hab.Harness]]:
-    from hab_automd.cox_harness import Cox
+    from hab_automd.harnesses import Classifier, Cox
 
-    return [Cox]
+    return [Classifier, Cox]

@@ -2,7 +2,6 @@
 
 import hashlib
 import itertools
-import math
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -13,12 +12,11 @@ from attrs import frozen
 import hab
 from hab_automd.cohorts import COHORTS
 from hab_automd.packages import Package, as_csv
+from hab_automd.splits import TEST_ID_SEED, held_out, opaque_ids
 from hab_automd.tables import DataFile
 from hab_automd.task.survival import KaplanMeier, Outcome
 from hab_automd.task.verify import AnswerKey
 
-_TEST_SHARE = 0.2
-_SPLIT_SEED = 42
 _SIZE_CLASSES = {"<=20": 1.0, "20-50": 2.0, ">50": 3.0}
 _BREAST_FEATURES = ("age", "meno", "sizecat", "grade", "nodes", "pgr", "er", "hormon")
 
@@ -40,7 +38,7 @@ def build(name: str, tables: Mapping[str, Path], test_rows: Path | None = None) 
     chosen = chosen or split(name, [bool(row[-1]) for row in tested_on.rows])
     test = {patient: tested_on.rows[row] for row, patient in chosen.items()}
     count = len(trained_on.rows)
-    ids = _opaque_ids("r", count, 7) if cohort.tables[0] == "rotterdam" else list(map(str, range(count)))
+    ids = opaque_ids("r", count, 7) if cohort.tables[0] == "rotterdam" else list(map(str, range(count)))
     train_rows = [row for row in range(count) if others or row not in chosen]
     train = {
         ids[row]: trained_on.rows[row]
@@ -76,33 +74,20 @@ def build(name: str, tables: Mapping[str, Path], test_rows: Path | None = None) 
 def split(name: str, events: Sequence[bool]) -> dict[int, str]:
     """The test patients' rows in their source table and their ids, in order of id."""
     if name == "rotterdam_gbsg":
-        ids = dict(enumerate(_opaque_ids("g", len(events), 11)))
+        ids = dict(enumerate(opaque_ids("g", len(events), 11)))
     elif name == "rotterdam":
-        named = _opaque_ids("r", len(events), 7)
+        named = opaque_ids("r", len(events), 7)
         ids = {row: named[row] for row in held_out(len(events), events)}
     else:
         rows = held_out(len(events))
         prefix, rows = ("m", rows) if name == "metabric" else ("t", sorted(rows))
-        ids = dict(zip(rows, _opaque_ids(prefix, len(rows), 1042), strict=True))
+        ids = dict(zip(rows, opaque_ids(prefix, len(rows), TEST_ID_SEED), strict=True))
     return dict(sorted(ids.items(), key=lambda pair: pair[1]))
-
-
-def held_out(count: int, strata: Sequence[bool] | None = None) -> list[int]:
-    """The rows that scikit-learn's `train_test_split` holds out. Without `strata`, their order matches too."""
-    random, size = np.random.RandomState(_SPLIT_SEED), math.ceil(_TEST_SHARE * count)
-    if strata is None:
-        return [int(row) for row in random.permutation(count)[:size]]
-    groups = (random.permutation(np.flatnonzero(np.asarray(strata) == stratum)) for stratum in (False, True))
-    return [int(row) for group in groups for row in group[round(len(group) * (count - size) / count) :]]
 
 
 def time_grid(outcomes: Sequence[Outcome]) -> list[float]:
     times = [duration for duration, event in outcomes if event]
     return sorted({0.0, *map(float, np.quantile(times, np.linspace(0, 1, 100)))}) if times else []
-
-
-def _opaque_ids(prefix: str, count: int, seed: int) -> list[str]:
-    return [f"{prefix}{number:04d}" for number in np.random.default_rng(seed).permutation(count)]
 
 
 def _listed_test_rows(path: Path, name: str, count: int) -> dict[int, str]:

@@ -24,7 +24,15 @@ class DataFile:
 
     @classmethod
     def read(cls, path: Path) -> "DataFile":
-        rows = {".parquet": _parquet_rows, ".h5": _deepsurv_rows}.get(path.suffix.lower(), _csv_rows)(path)
+        reader = {".parquet": _parquet_rows, ".h5": _deepsurv_rows}.get(path.suffix.lower())
+        return cls._of_rows(path, reader(path)) if reader else cls.of_text(path, read_text(path))
+
+    @classmethod
+    def of_text(cls, path: Path, text: str) -> "DataFile":
+        return cls._of_rows(path, rows_of(text.encode()))
+
+    @classmethod
+    def _of_rows(cls, path: Path, rows: _Rows) -> "DataFile":
         try:
             (_, header), *body = list(rows) or [(0, [])]
         except (Invalid, OSError, ValueError, KeyError) as error:
@@ -34,7 +42,7 @@ class DataFile:
         for line, cells in body:
             if len(cells) != len(header):
                 raise hab.HabError(f"{path}, line {line}: {len(cells)} cells under {len(header)} names.", "Fix it.")
-        columns = {name.lower(): [cells[index] for _, cells in body] for index, name in enumerate(header)}
+        columns = dict(zip(map(str.lower, header), zip(*(cells for _, cells in body), strict=True), strict=True))
         return cls(path, columns, [line for line, _ in body])
 
     def text(self, name: str, among: Collection[str] = ()) -> Sequence[str]:
@@ -53,6 +61,16 @@ class DataFile:
                 raise self._bad_cell(name, row, "a number" if minimum else "a number that is not negative")
         return numbers
 
+    def whole_numbers(self, name: str, *, unique: bool = False) -> list[int]:
+        numbers, seen = self.numbers(name, minimum=0), set()
+        for row, number in enumerate(numbers):
+            if not number.is_integer() or number >= 1 << 53:
+                raise self._bad_cell(name, row, "a whole number of at most 15 digits")
+            if unique and number in seen:
+                raise self._bad_cell(name, row, "different in every row")
+            seen.add(number)
+        return list(map(int, numbers))
+
     def times(self, name: str) -> list[float]:
         return self.numbers(name, minimum=0)
 
@@ -65,10 +83,6 @@ class DataFile:
     def _bad_cell(self, name: str, row: int, wanted: str) -> hab.HabError:
         cell = self.columns[name.lower()][row]
         return hab.HabError(f"{self.path}, line {self.lines[row]}: {name} is {cell[:40]!r}.", f"It must be {wanted}.")
-
-
-def _csv_rows(path: Path) -> _Rows:
-    yield from rows_of(read_text(path).encode())
 
 
 def _parquet_rows(path: Path) -> _Rows:

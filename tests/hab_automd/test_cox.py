@@ -31,3 +31,10 @@ def test_features_may_be_text_missing_or_constant():
     table = pd.DataFrame({"patient_id": list("abcde"), "n": [1, None, 3, 9, None], "t": list("uvuvw"), "c": 1})
     train, test = design(table[:4].assign(duration=1, event=1), table[4:])
     assert np.isfinite(test).all() and train.std(axis=0) == approx(np.ones(test.shape[1]))
+
+
+@pytest.mark.slow
+def test_cox_fits_every_kind_of_task_in_the_sample(tmp_path):
+    hab("run", "--suite", "automd", "--source", "sample", "--harness", "cox", "--out", tmp_path / "run")
+    rewards = {line["metadata"]["primary_metric"]: line["reward"] for line in ledger(tmp_path / "run")}
+    assert rewards.keys() == {"ctd", "auroc", "min_se_ppv"} and min(rewards.values()) > 0.2

@@ -16,7 +16,7 @@ from sklearn.model_selection import train_test_split
 
 import hab
 from hab_automd.catalog import catalog
-from hab_automd.survival_tasks import held_out
+from hab_automd.splits import held_out
 from hab_automd.task.verify import KEY_FILE, AnswerKey, grade
 from support.suites import cases_of, choose, render
 
@@ -78,7 +78,7 @@ def test_downloads_in_the_publishers_formats_give_the_same_tasks(real, real_data
     with pytest.raises(hab.HabError, match="do not give the published task"):
         cases_of("automd", choose(), "automd_rotterdam_gbsg")
     gbsg.to_csv(mirror / "gbsg.csv")
-    assert cases_of("automd", choose()) == real
+    assert cases_of("automd", choose(), *real) == real
     shutil.rmtree(mirror)
     assert cases_of("automd", choose(), "automd_metabric")["automd_metabric"] == real["automd_metabric"]
 
@@ -205,7 +205,7 @@ def test_a_damaged_package_is_refused(packages, damage, message):
 
 @pytest.mark.slow
 def test_the_checker_runs_alone_beside_the_data(tmp_path):
-    for name, data in cases_of("automd", choose("sample"))["automd_sample"].inputs.items():
+    for name, data in cases_of("automd", choose("sample"), "automd_sample")["automd_sample"].inputs.items():
         (tmp_path / name).write_bytes(data)
 
     def check(name):
