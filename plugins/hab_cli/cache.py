@@ -39,6 +39,7 @@ _KINDS = (
     Kind("unpacked task data", "sandbox/v1/data/[!.]*", needs_network=False),
     Kind("task files that runs share", "task-files/" + "[0-9a-f]" * 64, needs_network=False),
     Kind("indexes of your own records", "studies/v1/[!.]*", needs_network=False),
+    Kind("tasks' pass marks", "pass-marks/v1/[!.]*", needs_network=False),
     Kind("agents' programs", "sandbox/v1/toolkits/[!.]*"),
     Kind("Python packages of tasks", "sandbox/v1/packages/[!.]*"),
     Kind("trial records", "corpus/v1/[!.]*"),

@@ -5,4 +5,6 @@ import hab
 
 @hab.hookimpl
 def hab_suites() -> list[hab.Suite]:
-    return []
+    from hab_ehr.events.suite import EhrEvents
+
+    return [EhrEvents()]
