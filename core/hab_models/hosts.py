@@ -111,6 +111,7 @@ def _sign_foreign_calls(settings: hab.ModelSettings, request: hab.Json) -> hab.J
 
 
 _GOOGLE_CHAT = Host(
+    domain="googleapis.com",
     unsupported_fields=(
         "store",
         "metadata",
@@ -165,9 +166,7 @@ HOSTS = {
         cloud=credentials.entra("https://ai.azure.com"),
         price_list="azure",
     ),
-    "gemini": attrs.evolve(
-        _GOOGLE_CHAT, url="https://generativelanguage.googleapis.com/v1beta/openai", domain="googleapis.com"
-    ),
+    "gemini": attrs.evolve(_GOOGLE_CHAT, url="https://generativelanguage.googleapis.com/v1beta/openai"),
     "deepseek": Host(domain="deepseek.com", adapt_message=_require_reasoning),
     "groq": Host(domain="groq.com", adapt_message=_rename_reasoning),
     "mistral": Host(

@@ -89,7 +89,8 @@ def _model_section(name: str) -> _Section:
     try:
         settings, notes = hab_models.resolve(name), []
     except hab.HabError as error:  # The provider has no usable address. Any other error is raised again here.
-        settings, notes = hab_models.resolve(name, {"base_url": "http://localhost"}), [str(error)]
+        # Vertex's address must name a project.
+        settings, notes = hab_models.resolve(name, {"base_url": "http://localhost/projects/any"}), [str(error)]
     defaults = attrs.asdict(settings) | ({"base_url": None} if notes else {})
     # A thousand tokens, since a million in one request may fall in a dearer tier.
     costs = [hab_models.cost(settings, usage) for usage in (hab.Usage(1000), hab.Usage(0, 1000))]

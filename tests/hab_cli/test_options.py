@@ -81,6 +81,7 @@ def test_a_models_defaults_follow_its_provider_and_the_environment(monkeypatch):
     assert (listed["api"]["default"], listed["api_key_var"]["default"]) == ("responses", "OPENAI_API_KEY")
     assert listed["price"]["default"] == {"input": 0.25, "output": 2}
     assert "base_url (text; required)" in options("--model", "ward/m")
+    assert "CLOUD_ML_REGION" in options("--model", "vertex/claude-sonnet-5-5")
     monkeypatch.setenv("WARD_BASE_URL", "http://localhost:8000/v1")
     assert rows("--model", "ward/m")["base_url"]["default"] == "http://localhost:8000/v1"
 

@@ -1,12 +1,15 @@
 """The clouds' addresses, and the model behind a host's id. Nothing here makes a call."""
 
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import hab
+from hab_engine.plan import Agent
+from hab_engine.sweeps import with_model
 from hab_models import cost, require_key, resolve
 from hab_models.clients.envelopes import ENVELOPES, Post
 from hab_models.clouds.addresses import aws_region
@@ -113,6 +116,17 @@ def test_the_model_and_its_price_under_a_hosts_id(model, base_model, name, dolla
     settings = resolve(model, {**LOOPBACK, "base_model": base_model})
     assert (settings.id, known_name(settings)) == (model, name)
     assert cost(settings, hab.Usage(1000)) == (dollars and pytest.approx(dollars / 1000))
+
+
+def test_another_model_does_not_inherit_the_base_model():
+    stored = Agent("pi", "foundry/a", {"base_model": "claude-opus-5", **LOOPBACK}, run=Path("/run"))
+    assert with_model(stored, "foundry/b").options == LOOPBACK
+
+
+@pytest.mark.slow
+def test_an_agent_that_holds_the_key_gets_no_cloud_credentials():
+    with pytest.raises(hab.HabError, match="Entra credentials never enter a sandbox"):
+        hab.registry().harness("harbor:cursor-cli").check("docker", resolve("azure/m", LOOPBACK))
 
 
 @given(st.sampled_from(["bedrock", "vertex"]), st.text("a.:@/?#%;\\ \n\u00e9", min_size=1))
