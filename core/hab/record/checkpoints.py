@@ -28,6 +28,7 @@ ARCHIVE = "checkpoints.tar"
 #: Contents are stored in pieces, so a log that grows at every step costs only its last piece each time.
 PIECE_BYTES = 64 << 10
 MAX_FILE_BYTES, MAX_BYTES = 128 << 20, 512 << 20
+NONE_TAKEN = "The attempt has no checkpoints."
 _BLOCK = tarfile.BLOCKSIZE
 
 
@@ -172,7 +173,7 @@ class Checkpoints:
         """None if this checkpoint was taken."""
         if call in self.taken:
             return None
-        return self.stopped or ("That checkpoint was not taken." if self.taken else "The attempt has no checkpoints.")
+        return self.stopped or ("That checkpoint was not taken." if self.taken else NONE_TAKEN)
 
     def why_not(self, call: int | None) -> str | None:
         """None if this checkpoint was taken, and holds the contents of all its files."""

@@ -36,6 +36,8 @@ class StepState:
 
     step: int
     changes: tuple[Change, ...] | None = None
+    #: Whether the answer's file existed after the step, and whether the step changed what it holds.
+    has_answer: bool = False
     answer_changed: bool = False
     #: The verdict if the agent had stopped after this step.
     score: Score | None = None
@@ -95,6 +97,8 @@ def timeline(run: Run, attempt: Attempt) -> Timeline:
     try:
         scores = _scores(run, attempt, task, checkpoints, {step: answer for step, (_, answer) in known.items()})
         steps = [attrs.evolve(each, score=scores.get(each.step)) for each in steps]
+        if steps and attempt.status == "scored":
+            steps[-1] = attrs.evolve(steps[-1], has_answer=attempt.answer is not None)
         if unknown := sorted(known.keys() - scores.keys()):
             notes.append(f"The answer after step {unknown[0]} has no score: it was past the size limit, or linked.")
     except _NoScores as reason:
@@ -125,6 +129,7 @@ def _step_changes(checkpoints: Checkpoints, answer_path: str | None) -> Iterator
             state = StepState(
                 step=step,
                 changes=changes,
+                has_answer=answer is not None,
                 answer_changed=answer_path in before and _contents(before[answer_path]) != _contents(answer),
                 started=tuple(command for command in checkpoint.processes if command not in running),
             )

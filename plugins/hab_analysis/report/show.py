@@ -8,9 +8,10 @@ import click
 
 import hab
 from hab.record.query import Entry, spell
+from hab.record.timeline import Timeline
 from hab.terminal import count, dollars, one_line, print_table, printable, say
 from hab_analysis.report.explain import describe
-from hab_analysis.results import formatting
+from hab_analysis.results import formatting, timelines
 from hab_analysis.results.attempt_files import AttemptFiles, read_attempt, reference, warnings
 from hab_analysis.results.by_task import is_own_time, seconds
 from hab_analysis.results.threads import (
@@ -29,6 +30,8 @@ _MAX_THREADS = 10
 _FOLD_LINES = 12
 _FOLD_CHARS = 1500
 _COLOURS = {"pass": "green", "fail": "red", "error": "yellow"}
+_PASS_COLOURS = {True: "green", False: "red", None: None}
+_MAX_SPANS = 8
 
 
 def choose(entries: Sequence[Entry], name: str) -> list[Entry]:
@@ -56,7 +59,7 @@ def print_list(entries: Sequence[Entry]) -> None:
 
 def print_attempt(entry: Entry, *, steps: Sequence[int] = (), full: bool = False) -> None:
     """With `steps`, print only those steps, unabridged, each after its latest input."""
-    files = read_attempt(entry)
+    files, timeline = read_attempt(entry), timelines.read_timeline(entry)
     for problem in files.problems:
         say(problem)
     tree = threads(files.trajectory) if files.trajectory else []
@@ -67,13 +70,14 @@ def print_attempt(entry: Entry, *, steps: Sequence[int] = (), full: bool = False
         raise hab.HabError(f"There is no step {beyond[0]}.", fix)
     lines = [*_header(entry, entry.attempt.metadata.get("num_steps", 0) if is_damaged else len(by_number))]
     lines += [click.style(one_line(note), fg="magenta") for note in files.label_notes]
+    lines += _answer_history(timeline)
     for step in (by_number[number] for number in sorted(set(steps))):
         latest = answered(step)
         rewritten = [event for event in step.added if event not in latest]
         lines += _input(step, step.shown if full else [*rewritten, *latest], True)
-        lines += _step(entry, step, files, True)
+        lines += _step(entry, step, files, timeline, True)
     if not steps:
-        lines += [*_tree(entry, tree, files, full), *_outcome(entry, files, full)]
+        lines += [*_tree(entry, tree, files, timeline, full), *_outcome(entry, files, full)]
     click.echo("\n".join(lines))
 
 
@@ -99,7 +103,7 @@ def _header(entry: Entry, n_turns: int) -> Iterator[str]:
     yield from (click.style(one_line(warning), fg="yellow") for warning in warnings(attempt))
 
 
-def _tree(entry: Entry, tree: Sequence[Thread], files: AttemptFiles, full: bool) -> Iterator[str]:
+def _tree(entry: Entry, tree: Sequence[Thread], files: AttemptFiles, timeline: Timeline, full: bool) -> Iterator[str]:
     missed = {finding.step for finding in files.findings or () if finding.kind == "miss"}
     is_brief = not full and len(tree) > _MAX_THREADS
     printed = [thread for thread in tree if not is_brief or len(thread.steps) > 1 or thread.steps[0].number in missed]
@@ -113,7 +117,7 @@ def _tree(entry: Entry, tree: Sequence[Thread], files: AttemptFiles, full: bool)
             yield _rule(_title(thread), "=")
         for step in thread.steps:
             yield from _input(step, step.added, full)
-            yield from _step(entry, step, files, full)
+            yield from _step(entry, step, files, timeline, full)
     yield from _events(files.trajectory.unanswered if files.trajectory else (), full)
 
 
@@ -138,16 +142,42 @@ def _events(events: Iterable[hab.Event], full: bool) -> Iterator[str]:
             yield from (_rule(event.role), _quote(event.text, full), *_images(event.images))
 
 
-def _step(entry: Entry, step: hab.Step, files: AttemptFiles, full: bool) -> Iterator[str]:
+def _step(entry: Entry, step: hab.Step, files: AttemptFiles, timeline: Timeline, full: bool) -> Iterator[str]:
     yield _rule(f"step {step.number}")
     if entry.attempt.lineage and step.number in entry.attempt.lineage.edited_steps:
         yield click.style("Edited: this reply was given with `hab branch --reply`, not by the model.", fg="yellow")
     yield from _turn(step.turn, full)
     if note := result_note(step, entry.attempt):
         yield click.style(one_line(note), fg="yellow")
+    yield from _changes(timeline, step.number, full)
     for finding in files.findings or ():
         if finding.step == step.number and finding.kind == "miss":
             yield click.style(one_line(f"missed {finding.item}: {finding.cause}"), fg="magenta")
+
+
+def _answer_history(timeline: Timeline) -> Iterator[str]:
+    if len(spans := timelines.spans(timeline)) > 1:
+        texts = [click.style(f"{span.steps}: {span.verdict}", fg=_PASS_COLOURS[span.passed]) for span in spans]
+        yield "The answer after " + "; ".join(["...", *texts[-_MAX_SPANS:]] if len(texts) > _MAX_SPANS else texts)
+    if downturn := timelines.downturn(timeline):
+        yield click.style(downturn[1], fg="red", bold=True)
+    if timeline.note:
+        yield click.style(one_line(timeline.note), dim=True)
+
+
+def _changes(timeline: Timeline, number: int, full: bool) -> Iterator[str]:
+    if number > len(timeline.steps):
+        return
+    state = timeline.steps[number - 1]
+    lines = timelines.change_lines(state)
+    shown = lines if full else lines[:_FOLD_LINES]
+    yield from (click.style(f"{verb:8}{_visible(text.replace(chr(10), r'\n'))}", fg="blue") for verb, text in shown)
+    if len(shown) < len(lines):
+        yield f"  ... {count(len(lines) - len(shown), 'more file')} (--full shows them)"
+    verdict, earlier = timelines.verdict(state), timelines.verdict(timeline.steps[max(number - 2, 0)])
+    if verdict and state.score and (state.answer_changed or verdict != earlier):
+        was = f" (was {earlier})" if earlier not in (None, verdict, "no answer") else ""
+        yield click.style(f"answer now: {verdict}{was}", fg=_PASS_COLOURS[state.score.passed], bold=True)
 
 
 def _turn(turn: hab.Turn, full: bool) -> Iterator[str]:

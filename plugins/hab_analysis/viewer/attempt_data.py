@@ -8,6 +8,7 @@ import attrs
 import hab
 from hab.record.history import EventNumbers
 from hab.record.query import Entry, installed_suite, split
+from hab_analysis.results import timelines
 from hab_analysis.results.attempt_files import AttemptFiles, reference, warnings
 from hab_analysis.results.threads import (
     call_text,
@@ -21,6 +22,7 @@ from hab_analysis.results.threads import (
 )
 
 _MAX_ANSWER_BYTES = 1 << 20
+_MAX_CHANGES = 100
 
 
 def detail(entry: Entry, files: AttemptFiles, metadata: hab.Json) -> hab.Json:
@@ -57,6 +59,7 @@ def detail(entry: Entry, files: AttemptFiles, metadata: hab.Json) -> hab.Json:
             for thread in tree
         ],
         "systems": distinguishing_prefixes([" ".join(system.split()) for system in systems]),
+        "timeline": _timeline(entry),
         "unanswered": writer.refer(trajectory.unanswered),
         "events": writer.events,
         "histories": writer.histories,
@@ -91,6 +94,25 @@ def detail_without_text(entry: Entry, files: AttemptFiles, metadata: hab.Json) -
         for pairs in (entry.attempt.metrics, metadata)
     )
     return {"hasFindings": files.findings is not None, "findings": findings, "metrics": metrics, "metadata": figures}
+
+
+def _timeline(entry: Entry) -> hab.Json:
+    timeline, steps = timelines.read_timeline(entry), {}
+    for state in timeline.steps:
+        if lines := timelines.change_lines(state):
+            shown = lines[:_MAX_CHANGES]
+            steps[state.step] = {
+                "lines": shown,
+                "nMore": len(lines) - len(shown),
+                "answerChanged": state.answer_changed,
+            }
+    downturn = timelines.downturn(timeline)
+    return {
+        "steps": steps,
+        "spans": list(map(attrs.asdict, timelines.spans(timeline))),
+        "downturn": downturn and {"step": downturn[0], "text": downturn[1]},
+        "note": timeline.note,
+    }
 
 
 class _StepWriter:

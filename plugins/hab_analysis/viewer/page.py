@@ -31,6 +31,7 @@ _SCRIPTS = (
     "reader.js",
     "marks.js",
     "labels.js",
+    "timeline.js",
     "trajectory.js",
     "branches.js",
     "align.js",

@@ -34,7 +34,8 @@ class Reader {
     this.toolbar.hidden = !hasText;
     const cards = this.cards.length ? this.cards.map((card) => card.element) : none;
     const steps = h("div.steps", { onfold: () => this.rememberFolds() }, this.tree.element, this.toolbar, cards);
-    const known = labelCard(attempt, detail, (step) => inPlace(() => this.focus(this.stepCard(step))));
+    const goTo = (step) => inPlace(() => this.focus(this.stepCard(step)));
+    const known = [labelCard(attempt, detail, goTo), timelineCard(attempt, detail, goTo)];
     this.element = h("div.reader", null, steps, h("div.beside", null, known, this.panel.element));
   }
 

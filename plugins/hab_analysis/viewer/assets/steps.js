@@ -83,6 +83,7 @@ function stepCard(thread, step, attempt, detail, title, misses, shown) {
       null,
       h("h3", null, title),
       stepBadges(attempt, detail, step.number),
+      answerBadge(detail, step.number),
       misses,
       h("span.hint", null, facts.filter(Boolean).join(" · ")),
       marks.button,
@@ -90,6 +91,7 @@ function stepCard(thread, step, attempt, detail, title, misses, shown) {
     marks.element,
     shown,
     blocks.map((block) => block.element),
+    changesView(detail, step.number),
   );
   return Object.assign(new Card(thread, step.number, blocks, element), {
     isStep: true,
