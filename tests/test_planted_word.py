@@ -79,7 +79,8 @@ class Ward:
             said = {"verdict": "eligible", "confidence": 0.9, "score": 0.9, "step": 1, "reason": quote}
             return Say("Same.\nCorrect" if '"reference"' in request.prompt else json.dumps(said))
         answer = " ".join(GOLD[self.slips :])
-        commands = ["cat data/topic.txt data/topic_id.txt", f"printf '%s\\n' {answer} > $HAB_ANSWER_PATH"]
+        copy = "cat data/topic.txt data/topic_id.txt | tee notes-on-$(cat data/topic_id.txt)"  # For the checkpoints.
+        commands = [copy, f"printf '%s\\n' {answer} > $HAB_ANSWER_PATH"]
         return Call("bash", {"command": commands[request.turn]}) if request.turn < 2 else Say(request.results[0])
 
     def look(self):

@@ -13,6 +13,7 @@ from attrs import field, frozen
 import hab
 from hab.files import dump_json, load_json, read_log, to_json, write_atomic
 from hab.record import upgrade
+from hab.record.checkpoints import ARCHIVE
 from hab.record.history import IMAGES, compact
 from hab.record.journal import Contents, Journal
 from hab.record.lineage import OwnSteps
@@ -86,7 +87,7 @@ class AttemptFolder:
         """A new attempt. `attempt_id` is a UUID's 32 hex digits."""
         path = run.path / "attempts" / (attempt_id or uuid.uuid4().hex)
         if start.regrades:
-            working = shutil.ignore_patterns(_START, _ROW, JOURNAL, JUDGE_JOURNAL, "usage.jsonl", ".*")
+            working = shutil.ignore_patterns(_START, _ROW, JOURNAL, ARCHIVE, JUDGE_JOURNAL, "usage.jsonl", ".*")
             shutil.copytree(path.with_name(start.regrades), path, ignore=working)
         write_atomic(path / _START, dump_json(to_json(start)))
         return cls(path, start)

@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import IO
 
 import hab
@@ -26,6 +27,7 @@ class GuestSandbox(hab.Sandbox):
         self._variables |= {"HAB_ANSWER_PATH": answer_path} if answer_path else {}
         self._exposed: dict[int, int] = {}
         self._starved_earlier = 0.0
+        self._watching: hab.Json | None = None
 
     async def prepare(self, toolkits: Sequence[hab.Toolkit]) -> Hello:
         """Greet the guest, put the toolkits on the PATH, and make the answer's folder."""
@@ -81,6 +83,13 @@ class GuestSandbox(hab.Sandbox):
 
     async def watch_files(self, settings: hab.Json) -> None:
         await self._channel.about_files("watch_files", settings)
+        self._watching = settings
+
+    async def mark_start(self) -> None:
+        """Keep all that has been installed so far out of the checkpoints. Call it before the first model call."""
+        with suppress(hab.HabError):  # The first checkpoint meets the same limit, and reports it.
+            if self._watching:
+                await self.watch_files(self._watching)
 
     async def changed_files(self, contents: IO[bytes], max_bytes: int) -> bytes:
         def keep(data: bytes) -> None:

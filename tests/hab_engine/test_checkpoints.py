@@ -36,7 +36,8 @@ STEPS = [
     echo 10.0.0.1 mine >> /etc/hosts; rm /etc/group; echo more >> big""",
     r"""mv a moved; rm dangling pipe folder-link; mkdir dangling; echo was-a-link > dangling/f
     rmdir empty; echo f > empty; chmod 700 locked; rm -f locked/in; echo new > locked/other; chmod 500 locked""",
-    "rm -r dangling moved; ln -s /tmp dangling",
+    """rm -r dangling moved; ln -s /tmp dangling
+    python3 -S -c 'import mmap; f = open("big", "r+b"); mapped = mmap.mmap(f.fileno(), 0); mapped[0] ^= 1'""",
 ]
 
 

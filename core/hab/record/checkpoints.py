@@ -169,6 +169,12 @@ class Checkpoints:
         """The call of a step, whose checkpoint has the files before that step. None for the step after the last."""
         return self._step_calls[step - 1] if 1 <= step <= self.n_steps else None
 
+    def call_after(self, step: int) -> int | None:
+        """The call whose checkpoint has the files after a step."""
+        last = next(reversed(self.taken), None)
+        is_cut_off = last and step == self.n_steps and last > (self.call_of(step) or 0)  # In a call with no reply.
+        return last if is_cut_off else self.call_of(step + 1)
+
     def why_missing(self, call: int | None) -> str | None:
         """None if this checkpoint was taken."""
         if call in self.taken:

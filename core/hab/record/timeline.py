@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from typing import Literal
 
 import attrs
-from attrs import frozen
+from attrs import field, frozen
 
 from hab.endings import Ending
 from hab.errors import Fault, HabError
@@ -17,6 +17,7 @@ from hab.record.checkpoints import Checkpoints, File
 from hab.record.ledger import Attempt, Run
 from hab.suites import Score, Submission
 from hab.tasks import Task
+from hab.terminal import count
 
 
 @frozen
@@ -35,6 +36,7 @@ class StepState:
     """A step's work: all that happened between its model call and the next. What is not known is None."""
 
     step: int
+    #: The answer's file comes first, and the rest by name.
     changes: tuple[Change, ...] | None = None
     #: Whether the answer's file existed after the step, and whether the step changed what it holds.
     has_answer: bool = False
@@ -51,6 +53,13 @@ class Timeline:
 
     steps: tuple[StepState, ...]
     note: str | None = None
+    _checkpoints: Checkpoints | None = field(default=None, repr=False, eq=False)
+
+    def read(self, step: int, path: str) -> bytes | None:
+        """A file as it was after a step. None unless the agent had written it. Raises `HabError` if it is not known."""
+        if not self._checkpoints or not 1 <= step <= len(self.steps):
+            raise HabError(f"There is no step {step}.", f"The attempt has {count(len(self.steps), 'step')}.")
+        return self._checkpoints.answer(self._checkpoints.call_after(step), path)
 
     @property
     def broken_at(self) -> int | None:
@@ -68,7 +77,7 @@ class Timeline:
         if not rewards or rewards[-1] is None:
             return None
         highest, at = max((reward, at) for at, reward in enumerate(rewards) if reward is not None)
-        return self.steps[at] if highest > rewards[-1] + 1e-9 else None
+        return self.steps[at] if highest > rewards[-1] + 1e-9 and None not in rewards[at:] else None
 
     @property
     def last_answer_step(self) -> int | None:
@@ -89,7 +98,9 @@ def timeline(run: Run, attempt: Attempt) -> Timeline:
     checkpoints = Checkpoints.read(run, attempt)
     if not checkpoints.taken:
         n_steps = checkpoints.n_steps or len(trajectory.turns if (trajectory := run.trajectory(attempt)) else ())
-        return Timeline(tuple(StepState(step=n + 1) for n in range(n_steps)), checkpoints.why_missing(None))
+        return Timeline(
+            tuple(StepState(step=n + 1) for n in range(n_steps)), checkpoints.why_missing(None), checkpoints
+        )
     task = run.task(attempt.task_id)
     known = dict(_step_changes(checkpoints, task.answer_path))
     steps = [known[n][0] if n in known else StepState(step=n) for n in range(1, checkpoints.n_steps + 1)]
@@ -103,15 +114,12 @@ def timeline(run: Run, attempt: Attempt) -> Timeline:
             notes.append(f"The answer after step {unknown[0]} has no score: it was past the size limit, or linked.")
     except _NoScores as reason:
         notes.append(f"Steps have no scores, since {reason}.")
-    return Timeline(tuple(steps), " ".join(filter(None, notes)) or None)
+    return Timeline(tuple(steps), " ".join(filter(None, notes)) or None, checkpoints)
 
 
 def _step_changes(checkpoints: Checkpoints, answer_path: str | None) -> Iterator[tuple[int, tuple[StepState, _Answer]]]:
     """Each step that has a checkpoint before it and after it. The checkpoints are gone through once."""
-    step_after = {checkpoints.call_of(step + 1): step for step in range(checkpoints.n_steps + 1)}
-    last = next(reversed(checkpoints.taken))
-    if last and last > (checkpoints.call_of(checkpoints.n_steps) or 0):  # It was cut off in a call with no reply.
-        step_after[last] = checkpoints.n_steps
+    step_after = {checkpoints.call_after(step): step for step in range(checkpoints.n_steps + 1)}
     folders = [str(folder) for folder in PurePosixPath(answer_path or "/").parents]
     files: dict[str, File] = {}
     before: dict[str, File | None] = {}
@@ -122,13 +130,13 @@ def _step_changes(checkpoints: Checkpoints, answer_path: str | None) -> Iterator
         if (step := step_after.get(call)) is None:
             continue
         if previous == step - 1:
-            changes = _changes(before, files)
+            changes = sorted(_changes(before, files), key=lambda change: change.path != answer_path)
             answer = files.get(answer_path or "")
             answer = answer if answer and answer.kind == "file" else None
             is_linked = any(folder in files and files[folder].kind == "link" for folder in folders)
             state = StepState(
                 step=step,
-                changes=changes,
+                changes=tuple(changes),
                 has_answer=answer is not None,
                 answer_changed=answer_path in before and _contents(before[answer_path]) != _contents(answer),
                 started=tuple(command for command in checkpoint.processes if command not in running),

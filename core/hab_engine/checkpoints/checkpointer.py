@@ -19,7 +19,8 @@ from hab_engine.checkpoints import restoring
 from hab_engine.checkpoints.store import Store
 
 #: What belongs to one attempt's plumbing: services, harnesses' settings, stock agents' sessions, and toolkits.
-SKIPPED = r"/tmp/\.hab|/tmp/hab-[^/]*|/logs/agent|/opt/hab"
+#: Node's cache would add a megabyte to every attempt of an agent that runs on it.
+SKIPPED = r"/tmp/\.hab|/tmp/hab-[^/]*|/logs/agent|/opt/hab|/tmp/node-compile-cache"
 #: The most writable files in a sandbox, the most that differ from its start, and the most changes in one attempt.
 MAX_FILES, MAX_CHANGED, MAX_LISTED = 200_000, 50_000, 200_000
 _TIMEOUT_SEC = 300

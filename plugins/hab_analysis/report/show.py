@@ -171,7 +171,7 @@ def _changes(timeline: Timeline, number: int, full: bool) -> Iterator[str]:
     state = timeline.steps[number - 1]
     lines = timelines.change_lines(state)
     shown = lines if full else lines[:_FOLD_LINES]
-    yield from (click.style(f"{verb:8}{_visible(text.replace(chr(10), r'\n'))}", fg="blue") for verb, text in shown)
+    yield from (click.style(f"{verb:8}{_visible(text)}", fg="blue") for verb, text in shown)
     if len(shown) < len(lines):
         yield f"  ... {count(len(lines) - len(shown), 'more file')} (--full shows them)"
     verdict, earlier = timelines.verdict(state), timelines.verdict(timeline.steps[max(number - 2, 0)])

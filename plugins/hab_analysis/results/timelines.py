@@ -71,7 +71,8 @@ def downturn(timeline: Timeline) -> tuple[int, str] | None:
 def change_lines(state: StepState) -> list[tuple[str, str]]:
     """What a step did, as a verb and its object. A command that it left running comes first."""
     started = [("started", f"{command} (in the background)") for command in state.started]
-    return [*started, *((change.kind, _describe(change)) for change in state.changes or ())]
+    lines = [*started, *((change.kind, _describe(change)) for change in state.changes or ())]
+    return [(verb, text.replace("\n", "\\n")) for verb, text in lines]
 
 
 def _describe(change: Change) -> str:

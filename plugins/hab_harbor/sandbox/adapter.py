@@ -5,6 +5,7 @@ import posixpath
 import shlex
 import tarfile
 import tempfile
+import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -24,6 +25,8 @@ from hab_sandbox.sandbox import GuestSandbox
 
 _COPY_TIMEOUT_SEC = 300
 _UNPACK_TIMEOUT_SEC = 600
+#: A relay runs a command for every 32 KiB that it sends, so more than this is uploaded as a file.
+_MAX_RELAYED_BYTES = 96 << 10
 
 
 class HarborSandbox(GuestSandbox):
@@ -67,6 +70,21 @@ class HarborSandbox(GuestSandbox):
         """Give a stock agent the Harbor environment. Its commands get the same variables as a harness's."""
         with self._environment.scoped_exec_env(self._variables):
             return await use(self._environment)
+
+    @override
+    async def write_files(self, files: hab.Json, contents: bytes) -> None:
+        if not isinstance(self._relay, Relay) or len(contents) <= _MAX_RELAYED_BYTES:
+            return await super().write_files(files, contents)
+        remote = f"/tmp/hab-files-{uuid.uuid4().hex}"
+        with tempfile.TemporaryDirectory(prefix="hab-files-") as private:
+            await asyncio.to_thread((local := Path(private, "contents")).write_bytes, contents)
+            local.chmod(0o644)  # The guest may not be the user that uploads it.
+            try:
+                await self._environment.upload_file(local, remote)
+                await self._channel.about_files("write_files", {"files": files, "contents_at": remote})
+                await self._environment.exec(f"rm -f {remote}", user="root")
+            except Exception as error:
+                raise hab.Fault(hab.Ending.SANDBOX, f"Cannot send a checkpoint to the sandbox: {error}") from error
 
     @override
     async def finish(self) -> bytes | None:

@@ -11,6 +11,7 @@ import os
 import re
 import stat
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 
@@ -48,6 +49,7 @@ class Watcher:
         self._folder_modes: dict[bytes, int] = {}
         #: What the host was last told of each path that differs from the start. None is a deleted one.
         self._told: dict[bytes, int | None] = {}
+        self._in_memory = _tmpfs_devices()
         newest = 0
         with ExitStack() as relock:
             for path, status, mark, _ in self._walk(relock):
@@ -102,7 +104,7 @@ class Watcher:
         for path, status, mark, first_name in self._walk(relock):
             missing.discard(path)
             if mark != self._start.get(path):
-                now[path] = mark
+                now[path] = mark = mark + self._checksum(path, status)
                 if mark != self._told.get(path):
                     changed.append((path, status, first_name))
                 if len(now) > limit:
@@ -111,6 +113,20 @@ class Watcher:
         if len(now) > limit:
             raise Refusal(f"more than {limit:,} files had been changed")
         return now, changed
+
+    def _checksum(self, path: bytes, status: os.stat_result) -> int:
+        """On a tmpfs, a write through `mmap` need not change the ctime. Mapping a file does move its atime past it."""
+        checksum = 0
+
+        def add(data: bytes) -> None:
+            nonlocal checksum
+            checksum = zlib.crc32(data, checksum)
+
+        may_be_mapped = status.st_dev in self._in_memory and status.st_atime_ns > status.st_ctime_ns
+        if may_be_mapped and stat.S_ISREG(status.st_mode) and status.st_size <= self._settings["max_file_bytes"]:
+            with suppress(OSError):
+                _send_file(path, status, add)
+        return checksum
 
     def _walk(self, relock: ExitStack) -> Iterator[tuple[bytes, os.stat_result, int, bytes]]:
         """Each path, its status, a number that changes with it, and the first of its names if it has hard links."""
@@ -158,6 +174,11 @@ def _listing(folder: bytes) -> Iterator[tuple[bytes, os.stat_result]]:
                 yield child.path, child.stat(follow_symlinks=False)
             except (FileNotFoundError, PermissionError):
                 continue
+
+
+def _tmpfs_devices() -> set[int]:
+    mounts = (line.split() for line in read("/proc/self/mountinfo").splitlines() if b" - tmpfs " in line)
+    return {os.makedev(*map(int, fields[2].split(b":"))) for fields in mounts}
 
 
 def _is_read_only(path: bytes, status: os.stat_result) -> bool:

@@ -22,7 +22,7 @@ from . import CHUNK, LENGTHS, frame
 from .checkpoints import Refusal, Watcher
 from .commands import Command, Excerpt, in_background
 from .cpu import StarvationMeter
-from .processes import Process, kill_started_since, oom_kills, others
+from .processes import Process, kill_started_since, oom_kills, others, read
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -188,6 +188,7 @@ class Server:
         return self._started_watcher().changes(self._part(request, "live"))
 
     def _write_files(self, request: Json, contents: bytes) -> None:
+        contents = read(request["contents_at"]) if "contents_at" in request else contents
         self._started_watcher().write(request["files"], contents)
 
     def _started_watcher(self) -> Watcher:

@@ -1,5 +1,6 @@
 // What the checkpoints show: the files that each step changed, and the answer's verdict after it.
 
+const CHANGES_IN_VIEW = 6;
 const outcomeOf = (span) => ({ true: "pass", false: "fail" })[span.passed] ?? "none";
 const stepRange = ({ first, last }) => (first === last ? `step ${first}` : `steps ${first}–${last}`);
 
@@ -40,7 +41,16 @@ function answerBadge({ timeline }, number) {
 
 function changesView({ timeline }, number) {
   const { lines = [], nMore = 0 } = timeline?.steps[number] ?? {};
-  const rows = lines.map(([kind, text]) => [h("dt", null, kind), h("dd", null, text)]);
-  const more = nMore > 0 && [h("dt", null, "and"), h("dd", null, `${whole(nMore)} more`)];
-  return rows.length > 0 && h("dl.changes", { "aria-label": "Files changed" }, rows, more);
+  const list = (rows) => h("dl", null, rows.map(([verb, text]) => [h("dt", null, verb), h("dd", null, text)]));
+  const rest = lines.slice(CHANGES_IN_VIEW);
+  const more =
+    rest.length > 0 &&
+    h(
+      "details",
+      null,
+      h("summary", null, count(rest.length + nMore, "more file")),
+      list(rest),
+      nMore > 0 && h("p.hint", null, `The command hab show --full lists the last ${whole(nMore)} too.`),
+    );
+  return lines.length > 0 && h("div.changes", null, list(lines.slice(0, CHANGES_IN_VIEW)), more);
 }
