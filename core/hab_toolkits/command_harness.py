@@ -1,15 +1,18 @@
 """A base class for harnesses that run an agent's program in the sandbox."""
 
 import asyncio
+import functools
 import json
 from urllib.parse import urlsplit
 
 import hab
 from hab.files import write_atomic
+from hab.terminal import warn
 from hab_toolkits.failures import HOSTS_FILE, WATCH_NODE, Cause, find_cause
 
 _INSTRUCTION, _STDOUT, _NODE_HOOK = "/tmp/hab-instruction.md", "/tmp/hab-stdout", "/tmp/hab-hosts.cjs"
 _KEPT_BYTES, _SHOWN_CHARS = 1 << 20, 700
+_STUCK_SEC = 15.0
 # The result is standard error alone. `tail` writes at the end of its input, which a background process may delay.
 _SCRIPT = f"""\
 : >{HOSTS_FILE}; exec <{_INSTRUCTION} 3> >(exec tail -c {_KEPT_BYTES} >{_STDOUT} 2>/dev/null); tail=$!
@@ -21,6 +24,8 @@ for ((i = 0; i < 50; i++)); do kill -0 $tail 2>/dev/null && sleep 0.01 || break;
 exit $status"""
 #: These libraries would wait for hosts of their own, which a sandbox cannot reach.
 _OFFLINE = {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+#: Every attempt of an agent would say the same.
+warn_once = functools.cache(warn)
 
 
 class CommandHarness(hab.Harness):
@@ -41,20 +46,22 @@ class CommandHarness(hab.Harness):
             sandbox.put(_INSTRUCTION, instruction.encode()), sandbox.put(_NODE_HOOK, WATCH_NODE.encode())
         )
         env = _variables(gateway)
-        errors = await sandbox.run(_SCRIPT.format(command=self.command), env=env)
+        watching = asyncio.create_task(self._warn_if_stuck(sandbox, gateway, recorder))
+        try:
+            errors = await sandbox.run(_SCRIPT.format(command=self.command), env=env)
+        finally:
+            watching.cancel()
         printed = (await sandbox.get(_STDOUT) or b"").decode(errors="replace")
         for name, text in (("stdout.txt", printed), ("stderr.txt", errors.text)):
             if text:
                 write_atomic(recorder.journal.path.with_name(name), hab.redact(text).encode(errors="replace"))
-        replies = [turn.reply for turn in recorder.trajectory().turns]
-        if replies and not errors.exit_code:
+        if not errors.exit_code and _has_reply(recorder):
             return
 
+        replies = [turn.reply for turn in recorder.trajectory().turns]
         # Redact first, since the cut could fall inside a key.
         output = hab.redact(errors.text.strip() or printed.strip())
-        tried = (await sandbox.get(HOSTS_FILE) or b"").decode(errors="replace").split()
-        tried = [line for line in tried if line != urlsplit(gateway.url).netloc]
-        cause = find_cause(output, tried, self.missing_package_fix)
+        cause = find_cause(output, await _hosts_tried(sandbox, gateway), self.missing_package_fix)
         why = cause.text if cause else "" if replies else _other_protocol(output, env)
         ending = "" if not output else f"Its output ends:\n{_last_lines(output)}"
         message = " ".join(filter(None, (f"Exit status {errors.exit_code}.", why, ending)))
@@ -62,6 +69,21 @@ class CommandHarness(hab.Harness):
             # Not a `Fault`, so that a failed model call still takes precedence as the true cause.
             raise hab.Stop(hab.Ending.HARNESS, message)
         raise hab.Stop(hab.Stop.exited(errors.exit_code, "").reason, message)
+
+    async def _warn_if_stuck(self, sandbox: hab.Sandbox, gateway: hab.Gateway, recorder: hab.Recorder) -> None:
+        """An agent that keeps retrying a host would otherwise be silent until its time limit."""
+        await asyncio.sleep(_STUCK_SEC)
+        if not _has_reply(recorder) and (cause := find_cause("", await _hosts_tried(sandbox, gateway), "")):
+            warn_once(f"{self.name} has had no reply from its model in {_STUCK_SEC:g} s. {cause.text}")
+
+
+def _has_reply(recorder: hab.Recorder) -> bool:
+    return any(kind == "response" and "reply" in line for kind, line in recorder.journal.lines())
+
+
+async def _hosts_tried(sandbox: hab.Sandbox, gateway: hab.Gateway) -> list[str]:
+    lines = (await sandbox.get(HOSTS_FILE) or b"").decode(errors="replace").split()
+    return [line[:300] for line in lines if line != urlsplit(gateway.url).netloc]
 
 
 def _variables(gateway: hab.Gateway) -> dict[str, str]:

@@ -46,6 +46,8 @@ _UNREACHABLE = re.compile(
     re.IGNORECASE,
 )
 _NAMED_HOST = re.compile(r"(?:Could not resolve host:|getaddrinfo E\w+) ([\w.-]+)")
+_INSTALLERS = ("uv", "uvx", "poetry", "pipenv", "pdm", "pip", "pnpm", "yarn", "bun")
+_IS_INSTALLED = "Its packages are installed already, so start it with plain `python`, `node` or `npm`."
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 #: The first line of an error that Python, Node, bash or curl ends on. Tracebacks indent the lines around it.
 _ERROR = re.compile(r"^(?:[\w.]*(?:Error|Exception|error)\b.*|\S+: .*)$", re.MULTILINE)
@@ -67,7 +69,8 @@ def find_cause(output: str, tried: Sequence[str], package_fix: str) -> Cause | N
     for text, is_fatal in ((last, True), (output, False)):
         if missing := [name for groups in _MISSING.findall(text) for name in groups if name]:
             name = missing[-1].rpartition("/")[2] if missing[-1].startswith("/") else missing[-1]
-            return Cause(f"The agent needs {name}, which is missing. {package_fix}".strip(), (name,), is_fatal)
+            needs = f"The agent {'needs' if is_fatal else 'may need'} {name}, which is missing."
+            return Cause(f"{needs} {_IS_INSTALLED if name in _INSTALLERS else package_fix}", (name,), is_fatal)
         if _UNREACHABLE.search(text) and (hosts := _hosts(tried) or _NAMED_HOST.findall(output)[-1:]):
             return _unreachable(hosts, is_fatal)
     remote = [host for host in _hosts(tried) if not host.startswith(_LOOPBACK)]

@@ -18,7 +18,7 @@ import hab
 from hab_toolkits.failures import WATCH_PYTHON
 
 _HOST_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
-_IMAGE_PYTHON = "3.12"
+IMAGE_PYTHON = "3.12"
 _INSTALL_FIX = "Check the name, the version, and that this machine reaches the package registry."
 # The launcher sets the path itself, since PYTHONPATH would be inherited by every command that an agent starts.
 _LAUNCHER = """\
@@ -38,7 +38,7 @@ runpy.run_path(os.path.join(packages, "bin", os.path.basename(__file__)), run_na
 def pip_toolkit(name: str, *requirements: str) -> hab.Toolkit:
     """A toolkit with the commands of these pinned requirements, which run on the sandbox's python3."""
     # Bubblewrap has the host's Python and a container has the image's, and compiled wheels fit one version only.
-    pythons = sorted({_HOST_PYTHON, _IMAGE_PYTHON})
+    pythons = sorted({_HOST_PYTHON, IMAGE_PYTHON})
 
     def install(folder: Path, machine: str) -> None:
         for python in pythons:
@@ -46,7 +46,7 @@ def pip_toolkit(name: str, *requirements: str) -> hab.Toolkit:
             for file, text in WATCH_PYTHON.items():
                 (folder / f"python{python}" / file).write_text(text)
         (folder / "bin").mkdir()
-        for script in folder.glob(f"python{_IMAGE_PYTHON}/bin/*"):
+        for script in folder.glob(f"python{IMAGE_PYTHON}/bin/*"):
             if script.is_file() and is_python_script(script):
                 (folder / "bin" / script.name).write_text(_LAUNCHER)
                 (folder / "bin" / script.name).chmod(0o755)
@@ -56,7 +56,7 @@ def pip_toolkit(name: str, *requirements: str) -> hab.Toolkit:
     return hab.Toolkit(name, fingerprint(requirements, pythons, WATCH_PYTHON), install)
 
 
-def pip_install(target: Path, machine: str, requirements: Sequence[str], python: str = _IMAGE_PYTHON) -> None:
+def pip_install(target: Path, machine: str, requirements: Sequence[str], python: str = IMAGE_PYTHON) -> None:
     """Fill `target`, a folder for `sys.path`, with Linux wheels for `machine` and that version of Python."""
     _uv_install(target, requirements, *_platform(machine, python))
 

@@ -11,8 +11,9 @@ from pathlib import Path
 import hab
 from hab.files import home
 from hab.files.text import place
-from hab.terminal import listed, warn
+from hab.terminal import listed
 from hab_folder.ignoring import Rule, inherited_rules, is_ignored, rules_in
+from hab_toolkits.command_harness import warn_once
 
 MAX_BYTES, MAX_FILES = 100 << 20, 10_000
 _GENERATED = re.compile(r"\.(git|hg|svn|DS_Store)|node_modules|__pycache__|.*\.(pyc|egg-info)")
@@ -21,8 +22,11 @@ _SECRET = re.compile(
     r"|.*\.(pem|key|p12|pfx)|id_(rsa|ecdsa|ed25519)|\.?(credentials|secrets?)(\.(json|toml|ya?ml|txt|ini))?",
     re.IGNORECASE,
 )
-#: A folder with one of these is a virtual environment or a cache, or is a run, a task or a source, which hold gold.
-_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "attempts.jsonl", "task.toml", "source.toml", "qrels.txt")
+#: A folder with one of these is a virtual environment or a cache, or else a run, job, task or source, which hold gold.
+_MARKERS = (
+    *("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"),
+    *("attempts.jsonl", "job.log", "task.toml", "source.toml", "qrels.txt"),
+)
 #: Keys that are known by their form. A placeholder such as sk-xxxx... lacks a digit or a capital.
 _KEY = re.compile(
     rb"(?<![\w+/-])(?:sk-|ghp_|github_pat_|hf_|gsk_|AIza)(?=[\w-]{0,99}\d)(?=[\w-]{0,99}[A-Z])[\w-]{32}"
@@ -44,7 +48,7 @@ def copy_folder(source: Path, target: Path) -> None:
         _refuse_key((target / name).read_bytes(), path)
     for reason, names in (("may hold keys", listing.secrets), ("link to what is not copied", listing.lost_links)):
         if names:
-            warn(f"Left out of the copy of {source.name}, since such files {reason}: {listed(names)}")
+            warn_once(f"Left out of the copy of {source.name}, since such files {reason}: {listed(names)}")
 
 
 class _Listing:

@@ -21,7 +21,7 @@ def make_venv(packages: str) -> None:
             file.write(f'#!/bin/sh\nexec {_VENV}/bin/{name} "$@"\n')
     with open(f"{_VENV}/pyvenv.cfg", "w") as file:
         file.write(f"home = {os.path.dirname(python)}\ninclude-system-site-packages = false\n")
-    folders = [f"{_VENV}/projects", packages, *site.getsitepackages(), site.getusersitepackages()]
+    folders = [packages, f"{_VENV}/projects", *site.getsitepackages(), site.getusersitepackages()]
     path, tasks = f"{_VENV}/by-name:{_VENV}/bin:{os.environ['PATH']}", os.environ.get("PYTHONPATH", "").split(":")
     with open(f"{own}/agent.pth", "w") as file:
         # The task's own PYTHONPATH goes last. `subprocess` searches `defpath` for a child that is given no PATH.

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Annotated, override
 
 import hab
-from hab.terminal import listed, warn
+from hab.terminal import listed
 from hab_folder import node_packages, python_packages
 from hab_folder.copying import copy_folder
 from hab_folder.node_packages import NodeProject
 from hab_folder.python_packages import VENV, project_files, python_toolkit
 from hab_folder.requirements import Requirements
 from hab_toolkits import CommandHarness
+from hab_toolkits.command_harness import warn_once
 from hab_toolkits.failures import WATCH_PYTHON
 from hab_toolkits.packages import NODE
 
@@ -27,7 +28,6 @@ _WORD = re.compile(r"""'[^']*'|"[^"]*"|[^\s'";&|()<>]+""")
 _SCRIPT = re.compile(r".*\.(py|[cm]?[jt]s|sh)")
 #: Every file has this time, so that a replay sees the same listing.
 _MODIFIED_AT = 1_700_000_000
-_warn_once = functools.cache(warn)
 
 
 class FolderAgent(CommandHarness):
@@ -51,7 +51,9 @@ class FolderAgent(CommandHarness):
         self._folder = agent_dir.expanduser().resolve()
         if not self._folder.is_dir():
             raise hab.HabError(f"{agent_dir} is not a folder.", "Give --agent-dir the folder with the agent's code.")
-        self.command = f"export AGENT_DIR={_CODE} PATH={VENV}/bin:$PATH\n{_WORD.sub(self._anchored, command)}"
+        # After a `cd`, a relative path may mean any folder.
+        anchored = command if "cd" in _WORD.findall(command) else _WORD.sub(self._anchored, command)
+        self.command = f"export AGENT_DIR={_CODE} PATH={VENV}/bin:$PATH\n{anchored}"
         self._uses_node = bool(_USES_NODE.search(command)) or (self._folder / "package.json").is_file()
 
     def _anchored(self, word: re.Match[str]) -> str:
@@ -89,7 +91,7 @@ class FolderAgent(CommandHarness):
         if ready.exit_code:
             raise hab.Fault(hab.Ending.SANDBOX, f"Cannot put the agent's folder in the sandbox: {ready.text[-500:]}")
         if taken := ready.text.splitlines():
-            _warn_once(
+            warn_once(
                 f"The task's folder has {listed(taken)} too, so a relative path leads to the task's. "
                 "The agent's own is beside its script, in $AGENT_DIR."
             )

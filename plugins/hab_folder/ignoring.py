@@ -1,38 +1,29 @@
-"""The rules in .gitignore files, which apply whether or not git is installed or the folder is a repository.
+"""The rules in .gitignore files, which apply whether or not git is installed or the folder is a repository."""
 
-pathspec lets `!folder/` bring back every file in that folder, which git does not, so it could copy a private file.
-"""
-
-import fnmatch
+import io
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
-
-from attrs import frozen
+from typing import TYPE_CHECKING
 
 from hab.files.text import decode
 
+if TYPE_CHECKING:
+    from dulwich.ignore import Pattern
+
 #: `.habignore` comes last, so `!dist/` there brings back what git ignores.
 _FILES = (".git/info/exclude", ".gitignore", ".habignore")
-_TOKEN = re.compile(r"(?<![^/])\*\*(?:/|$)|\*+|\[[!^]?.[^\]]*\]|\\?.")
-_WILDCARDS = {"**/": "(?:.*/)?", "*": "[^/]*", "?": "[^/]"}
 
-
-@frozen
-class Rule:
-    """One line. `pattern` matches a whole path below `base`."""
-
-    base: Path
-    pattern: re.Pattern[str]
-    ignores: bool
-    is_for_folders: bool
+#: A pattern, and the folder that it is relative to.
+type Rule = tuple[Path, Pattern]
 
 
 def rules_in(folder: Path) -> list[Rule]:
-    files = (folder / name for name in _FILES)
-    lines = (line for file in files if file.is_file() for line in decode(file.read_bytes()).split("\n"))
-    return [_rule(folder, re.sub(r"(?<!\\) +$", "", line)) for line in lines if line.strip() and line[0] != "#"]
+    from dulwich.ignore import IgnoreFilter, read_ignore_patterns
+
+    texts = (decode(file.read_bytes()) for name in _FILES if (file := folder / name).is_file())
+    lines = read_ignore_patterns(io.BytesIO("\n".join(texts).encode()))
+    return [(folder, pattern) for pattern in IgnoreFilter(lines, path=str(folder)).patterns]
 
 
 def inherited_rules(folder: Path) -> list[Rule]:
@@ -48,23 +39,7 @@ def inherited_rules(folder: Path) -> list[Rule]:
 
 def is_ignored(path: Path, is_folder: bool, rules: Sequence[Rule]) -> bool:
     """The last rule that matches decides. The caller does not look inside an ignored folder."""
-    for rule in reversed(rules):
-        name = str(path)[len(str(rule.base)) :].lstrip("/")
-        if (is_folder or not rule.is_for_folders) and rule.pattern.fullmatch(name):
-            return rule.ignores
+    for base, pattern in reversed(rules):
+        if pattern.matches(bytes(path)[len(bytes(base)) :].lstrip(b"/"), is_folder):
+            return pattern.is_exclude
     return False
-
-
-def _rule(base: Path, line: str) -> Rule:
-    glob = line.removeprefix("!").removesuffix("/")
-    glob = glob.removeprefix("/") if "/" in glob else f"**/{glob}"
-    return Rule(base, re.compile(_TOKEN.sub(_translate, glob), re.DOTALL), line[0] != "!", line.endswith("/"))
-
-
-def _translate(found: re.Match[str]) -> str:
-    token = found[0]
-    if token == "**" and found.string[: found.start()].endswith("/") and found.end() == len(found.string):
-        return ".+"
-    if token[0] == "[" and len(token) > 1:
-        return "(?!/)" + fnmatch.translate(re.sub(r"^\[\^", "[!", token))[:-2]  # Without its end anchor.
-    return _WILDCARDS.get(token if token == "**/" else token[0]) or re.escape(token[-1])

@@ -50,7 +50,7 @@ def project_files(needs: Requirements, code: str) -> dict[str, str]:
     """What an editable install of each project would add to the environment, by path in it. `code` is the folder."""
     paths = [os.path.normpath(f"{code}/{path}") for project in needs.projects.values() for path in project.paths]
     files = {"projects/paths.pth": "".join(f"{path}\n" for path in paths)}
-    for project in needs.projects.values():
+    for project in (each for each in needs.projects.values() if each.name):
         about = f"Metadata-Version: 2.1\nName: {project.name}\nVersion: {project.version}\n"
         files[f"projects/{re.sub(r'\W', '_', project.name)}-0.dist-info/METADATA"] = about
         for name, call in project.scripts.items():

@@ -129,7 +129,7 @@ class Requirements:
         document, where = self._toml(folder / "pyproject.toml"), self._name(folder / "pyproject.toml")
         project, tool = document.get("project", {}), document.get("tool", {})
         poetry, setuptools = tool.get("poetry", {}), tool.get("setuptools", {})
-        about = {"name": folder.name, "version": "0", **poetry, **project}
+        about = {"name": "", "version": "0", **poetry, **project}
         places = ["src", setuptools.get("package-dir", {}).get(""), *_searched(setuptools), "."]
         paths = (self._name(self._inside(folder / each, where)) for each in places if each and (folder / each).is_dir())
         scripts = {name: call for name, call in about.get("scripts", {}).items() if isinstance(call, str)}
@@ -155,7 +155,7 @@ class Requirements:
             for member in folder.glob(f"{pattern}/pyproject.toml") if pattern[:1].isalnum() else ():
                 declared[self._toml(member)["project"]["name"]] = {"path": member.parent}
         for key, source in declared.items():
-            if isinstance(source, dict):
+            if key and isinstance(source, dict):
                 located = {"path": folder / source["path"]} if "path" in source else source
                 # The member of a workspace whose root is elsewhere is outside the folder.
                 located = {"path": self._root.parent / key} if source.get("workspace") else located

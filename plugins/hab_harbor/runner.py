@@ -38,11 +38,13 @@ class HarborRunner(hab.Runner):
     def prepare(self, sandbox: hab.SandboxSettings, tasks: Sequence[hab.Task], toolkits: Sequence[hab.Toolkit]) -> None:
         from hab_harbor.sandbox import choice
         from hab_sandbox import cache, hosts
+        from hab_toolkits.packages import IMAGE_PYTHON
 
         # For a container or remote sandbox this is a guess. Each attempt checks, and installs again if it was wrong.
         machine = hosts.current().machine if sandbox.name.startswith(choice.LOCAL) else "x86_64"
         for toolkit in toolkits:
-            cache.toolkit_folder(toolkit, machine)
+            for_image = toolkit.for_python if sandbox.name != "bubblewrap" else None
+            cache.toolkit_folder(for_image(IMAGE_PYTHON) if for_image else toolkit, machine)
         if sandbox.name == "bubblewrap":
             for packages in {task.packages for task in tasks if task.packages}:
                 cache.packages_folder(packages, machine)

@@ -41,11 +41,12 @@ class Killed(hab.Fault):
 
 @frozen
 class Hello:
-    """The sandbox's processor and PATH, and the clock tick at which the guest started."""
+    """The sandbox's processor, PATH and version of Python, and the clock tick at which the guest started."""
 
     machine: str
     path: str
     born: int
+    python: str
 
 
 @frozen
@@ -111,7 +112,9 @@ class Channel:
 
     async def hello(self) -> Hello:
         call = await self._ask("hello")
-        return Hello(call.take("machine", str), call.take("path", str), call.take("born", int))
+        return Hello(
+            call.take("machine", str), call.take("path", str), call.take("born", int), call.take("python", str)
+        )
 
     async def run(
         self,

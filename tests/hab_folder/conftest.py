@@ -5,6 +5,7 @@ import pytest
 
 import hab
 from hab.testing import ScriptedModel
+from hab_toolkits.command_harness import warn_once
 
 
 @pytest.fixture(scope="session")
@@ -13,6 +14,11 @@ def answer(tmp_path_factory):
     run = hab.run(harness="oracle", source="sample", limit=1, out=tmp_path_factory.mktemp("oracle"))
     gold = " ".join(run.submission(next(run.attempts())).answer.decode().split())
     return f"printf '%s\\n' {gold} > submission/eligible_trials.txt"
+
+
+@pytest.fixture(autouse=True)
+def _every_warning():
+    warn_once.cache_clear()
 
 
 @pytest.fixture

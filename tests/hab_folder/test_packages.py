@@ -140,6 +140,17 @@ def test_no_python_build_code_runs_on_the_host(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_container_gets_the_packages_for_its_own_python(tmp_path):
+    folder = write(tmp_path / "agent", {"requirements.txt": "--no-index\n-f .\nold ; python_version == '3.10'\nnew"})
+    for name in ("old", "new"):
+        wheel(folder, name, "")
+    toolkit = python_toolkit(Requirements(folder))
+    assert toolkit.for_python("3.10").version != toolkit.version
+    toolkit.for_python("3.10").install(tmp_path / "kit", MACHINE)
+    assert {path.name for path in (tmp_path / "kit").glob("*.py")} == {"old.py", "new.py"}
+
+
+@pytest.mark.slow
 def test_no_npm_script_runs_on_the_host(tmp_path):
     scripts = dict.fromkeys(("preinstall", "install", "postinstall", "prepare"), f"touch {tmp_path / 'ran'}")
 

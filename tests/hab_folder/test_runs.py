@@ -1,6 +1,7 @@
 """An untidy folder in a real sandbox, and how an agent that breaks is labelled."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -9,7 +10,8 @@ import pytest
 import hab
 from hab.testing import Fail, Say
 from support import commands
-from support.folders import names, wheel, write
+from support.folders import AGENTS, names, wheel, write
+from support.manual import DOCS
 
 pytestmark = pytest.mark.slow
 
@@ -135,6 +137,17 @@ def test_an_agent_that_breaks_says_why_and_is_excused_only_for_what_its_sandbox_
         assert attempt.closes_slot == ("later" in case), "what the model wrote is never drawn again"
 
 
+def test_an_agent_that_keeps_retrying_a_host_is_reported_while_it_runs(serve, run, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("hab_toolkits.command_harness._STUCK_SEC", 1.0)
+    retrying = (
+        "import socket, time\nwhile True:\n try: socket.getaddrinfo('a.invalid', 443)\n except OSError: time.sleep(1)"
+    )
+    serve()
+    made = run(agent_dir=write(tmp_path / "agent", {"a.py": retrying}), command="python a.py", time_limit=2)
+    assert "no reply from its model in 1 s. The agent tried to reach a.invalid." in caplog.text
+    assert [each.error.kind for each in made.attempts()] == ["harness"]
+
+
 def test_a_job_file_runs_folders_beside_other_agents_and_the_terminal_says_why_one_broke(serve, tmp_path):
     quiet = "fetch('https://search.invalid/').catch(() => { console.error('No luck.'); process.exit(1) })"
     folder = write(tmp_path / "agent", {"quiet.mjs": quiet, "lacking.mjs": "import 'left-pad'"})
@@ -148,6 +161,21 @@ def test_a_job_file_runs_folders_beside_other_agents_and_the_terminal_says_why_o
     assert "The agent needs left-pad, which is missing." in done.stderr and "ERR_MODULE_NOT_FOUND" in done.stderr
     assert "The agent tried to reach search.invalid." in done.stderr and "No luck." in done.stderr
     assert [line["status"] for line in commands.ledger(tmp_path / "run")] == ["error", "error", "scored"]
+
+
+def test_the_guides_agent_does_a_harbor_task_whose_verifier_sees_only_its_work(serve, run, tmp_path):
+    (code,) = re.findall(r"(?s)```python\n(# agent.py.*?)```", (DOCS / "guides/run-your-agent.md").read_text())
+    files = {"agent.py": code, "out.txt": "stale", "requirements.txt": (AGENTS / "plain/requirements.txt").read_text()}
+    task = {
+        "instruction.md": "Write hi to out.txt.",
+        "task.toml": '[environment]\nnetwork_mode = "no-network"',
+        "environment/Dockerfile": "FROM python:3.12-slim\nWORKDIR /app",
+        "tests/test.sh": '#!/bin/bash\n[ "$(cat /app/*)" = hi ] && echo 1 >/logs/verifier/reward.txt',
+    }
+    serve([Say("echo hi >out.txt")])
+    given = {"suite": "harbor", "source": write(tmp_path / "tasks/greet", task).parent}
+    made = run(agent_dir=write(tmp_path / "agent", files), command="python agent.py", **given)
+    assert [(each.passed, each.error) for each in made.attempts()] == [(True, None)]
 
 
 def test_the_runs_own_source_is_not_copied_with_the_folder(serve, tmp_path):

@@ -26,7 +26,7 @@ def check_parent(parent: Entry) -> tuple[hab.Trajectory, str | None]:
     assert trajectory
     if calls and not agrees_with(calls, trajectory):
         raise hab.HabError("Its trajectory and its journal disagree, so one of them has been changed.")
-    return trajectory, calls[0].api if calls else None
+    return trajectory, next((call.api for call in calls if not call.helper), None)
 
 
 def copy_parents(run: hab.Run, parents: Iterable[Entry]) -> None:

@@ -60,7 +60,8 @@ class HarborSandbox(GuestSandbox):
             hello = await sandbox.prepare(toolkits)
             if not isinstance(environment, Bubblewrap):
                 for toolkit in toolkits:
-                    await upload_toolkit(environment, toolkit, hello.machine)
+                    fitting = toolkit.for_python(hello.python) if toolkit.for_python else toolkit
+                    await upload_toolkit(environment, fitting, hello.machine)
             yield sandbox
         finally:
             if sandbox._relay:

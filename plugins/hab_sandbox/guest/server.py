@@ -12,6 +12,7 @@ import json
 import os
 import socket
 import stat
+import sys
 import threading
 import time
 from collections import deque
@@ -114,7 +115,8 @@ class Server:
         return send
 
     def _hello(self, request: Json, _: bytes) -> Json:
-        return {"machine": os.uname().machine, "path": os.environ.get("PATH", ""), "born": Process(os.getpid()).born}
+        about = {"machine": os.uname().machine, "python": f"{sys.version_info[0]}.{sys.version_info[1]}"}
+        return {**about, "path": os.environ.get("PATH", ""), "born": Process(os.getpid()).born}
 
     def _run(self, request: Json, script: bytes) -> Json:
         out, err = Excerpt(request["max_bytes"]), Excerpt(request["max_bytes"])

@@ -21,7 +21,7 @@ class Sft(Format):
 
     description = (
         "A row is one conversation: `messages` and `tools`. A reply with `weight` 0 is only context, and must get no "
-        "loss. Row n of the configuration `labels` describes row n."
+        "loss. Row n of the configuration `labels` describes row n, and its `helper` names a helper model that wrote it."
     )
     flags = ("--dialect", "--each-step")
     is_chat = defaults_to_passes = True
@@ -30,7 +30,7 @@ class Sft(Format):
         super().__init__(attrs.evolve(options, dialect=options.dialect or "trl"), labels)
         self.is_for_templates = self.options.dialect == "trl"
         self.types = {"messages": ["json"], "tools": ["json"]}
-        self.label_types = {**labels.types, "conversation": "int64", "steps": ["int64"]}
+        self.label_types = {**labels.types, "conversation": "int64", "steps": ["int64"], "helper": "string"}
         self._has_context = False
 
     def has_label(self, sample: ExportSample) -> bool:
@@ -51,10 +51,11 @@ class Sft(Format):
                     exact = {conversation.steps[step] for step in steps if step not in sample.inexact_steps}
                     messages = chats.for_openai(events, exact)
                 tools = chat_messages.tools(conversation.tools)
+                helper = sample.trajectory.turns[steps[-1] - 1].helper
                 yield DatasetRow(
                     # OpenAI's format allows no other key.
                     data={"messages": messages, "tools": tools},
-                    labels={**labels, "conversation": conversation.number, "steps": steps},
+                    labels={**labels, "conversation": conversation.number, "steps": steps, "helper": helper},
                     images=images_in(events),
                     chats=[chats.Chat(messages, tools)],
                 )
