@@ -85,11 +85,11 @@ class GuestSandbox(hab.Sandbox):
         await self._channel.about_files("watch_files", settings)
         self._watching = settings
 
-    async def mark_start(self) -> None:
-        """Keep all that has been installed so far out of the checkpoints. Call it before the first model call."""
+    async def mark_start(self, own_paths: Sequence[str]) -> None:
+        """Before the first model call: keep what is installed, and paths with these patterns, out of checkpoints."""
         with suppress(hab.HabError):  # The first checkpoint meets the same limit, and reports it.
             if self._watching:
-                await self.watch_files(self._watching)
+                await self.watch_files({**self._watching, "skipped": "|".join([self._watching["skipped"], *own_paths])})
 
     async def changed_files(self, contents: IO[bytes], max_bytes: int) -> bytes:
         def keep(data: bytes) -> None:

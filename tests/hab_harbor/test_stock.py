@@ -77,6 +77,9 @@ def test_a_stock_agent_works_through_the_gateway_with_no_key_and_no_web_tool(age
     sent = json.dumps(server.requests[-1].body)
     assert "PATH=/" in sent and server.key not in sent and LOGINS["CLAUDE_CODE_OAUTH_TOKEN"] not in sent
     assert not [tool for request in server.requests for tool in request.tools if "web" in tool.lower()]
+    changed = [change.path for state in hab.Run(tmp_path / "run").timeline(made).steps for change in state.changes]
+    assert changed[0] == "/workspace/submission/eligible_trials.txt"
+    assert agent in ("codex", "mini-swe-agent") or len(changed) == 1, "the agent's own files are in its checkpoints"
 
 
 @pytest.mark.slow

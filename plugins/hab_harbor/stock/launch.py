@@ -116,7 +116,7 @@ class Launch:
                 ):
                     async with _network(environment, _PUBLIC if self.installs_itself(has_programs) else task_policy):
                         await agent.setup(environment)
-                    await cast(HarborSandbox, sandbox).mark_start()
+                    await cast(HarborSandbox, sandbox).mark_start(self.preset.own_paths)
                     clock.rewind(0.0)  # Installation does not count against the time limit.
                     # Prefer the gateway's traffic to the agent's log, since no agent can edit the traffic.
                     recording = nullcontext() if gateway else recorded_from_logs(agent, environment, context, recorder)

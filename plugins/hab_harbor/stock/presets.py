@@ -28,6 +28,8 @@ class Preset:
     needs: str | None = None
     options: hab.Json = field(factory=dict)
     env: Mapping[str, str] = field(factory=dict)
+    #: Patterns of the paths where it keeps its own state, which checkpoints neither store nor restore.
+    own_paths: tuple[str, ...] = ()
 
     def check_host(self, harness: str) -> None:
         if self.needs and not shutil.which(self.needs, path="/usr/bin:/bin"):
@@ -55,6 +57,7 @@ PRESETS = {
     "claude-code": Preset(
         version="2.1.358",
         toolkit=_claude_code,
+        own_paths=(r"/tmp/claude-(\d+|\w+-cwd|code-settings)", "/tmp/cc-socks"),
         env={
             "API_TIMEOUT_MS": str(_IDLE_TIMEOUT_SEC * 1000),
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
@@ -66,6 +69,7 @@ PRESETS = {
     "codex": Preset(
         version="0.177.3",
         toolkit=_codex,
+        own_paths=("/installed-agent/codex-home", "/tmp/codex-secrets"),
         options={
             "config": {
                 # With its built-in provider, Codex first spends a while trying WebSockets.
@@ -84,6 +88,6 @@ PRESETS = {
             }
         },
     ),
-    "mini-swe-agent": Preset(version="2.4.6", toolkit=_mini_swe_agent),
+    "mini-swe-agent": Preset(version="2.4.6", toolkit=_mini_swe_agent, own_paths=("/tmp/mswea-config",)),
     "terminus-2": Preset(needs="tmux", options={"record_terminal_session": False}),
 }
