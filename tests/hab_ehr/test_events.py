@@ -130,7 +130,8 @@ def test_each_stay_has_its_own_events_and_label_once_under_a_new_id(cases):
     stays, case = sample_stays(), cases[0]
     train, test = table(case, "train_series.csv"), table(case, "test_features.csv")
     key = key_of(case)
-    labels = dict(table(case, "train_labels.csv").to_numpy()) | dict(zip(*zip(*key.keys), key.events))  # noqa: B905
+    labels = dict(table(case, "train_labels.csv").to_numpy())
+    labels |= {name: label for (name,), label in zip(key.keys, key.events, strict=True)}
     assert len(labels) == len(stays.ids) == train["record_id"].nunique() + test["record_id"].nunique()
     shown = pd.concat([train, test]).fillna(-1)
     seen = {
