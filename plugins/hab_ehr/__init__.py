@@ -6,5 +6,13 @@ import hab
 @hab.hookimpl
 def hab_suites() -> list[hab.Suite]:
     from hab_ehr.events.suite import EhrEvents
+    from hab_ehr.meds.suite import EhrMeds
 
-    return [EhrEvents()]
+    return [EhrEvents(), EhrMeds()]
+
+
+@hab.hookimpl
+def hab_harnesses() -> list[type[hab.Harness]]:
+    from hab_ehr.meds.harness import MedsRules
+
+    return [MedsRules]

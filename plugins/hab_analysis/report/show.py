@@ -12,7 +12,7 @@ from hab.record.timeline import Timeline
 from hab.terminal import count, dollars, one_line, print_table, printable, say
 from hab_analysis.report.explain import describe
 from hab_analysis.results import formatting, timelines
-from hab_analysis.results.attempt_files import AttemptFiles, read_attempt, reference, warnings
+from hab_analysis.results.attempt_files import AttemptFiles, answer_text, read_attempt, reference, warnings
 from hab_analysis.results.by_task import is_own_time, seconds
 from hab_analysis.results.threads import (
     Thread,
@@ -205,7 +205,7 @@ def _outcome(entry: Entry, files: AttemptFiles, full: bool) -> Iterator[str]:
     findings = files.findings or ()
     absent = "(stored, but it cannot be read)" if entry.attempt.answer else "(none)"
     yield _rule("answer")
-    yield _quote(absent if files.answer is None else files.answer.decode(errors="replace"), full)
+    yield _quote(absent if files.answer is None else answer_text(entry, files.answer), full)
     for title, text in reference(entry).items():
         yield from (_rule(title.lower()), _quote(text, full))
     metrics = [

@@ -9,7 +9,7 @@ import hab
 from hab.record.history import EventNumbers
 from hab.record.query import Entry, installed_suite, split
 from hab_analysis.results import timelines
-from hab_analysis.results.attempt_files import AttemptFiles, reference, warnings
+from hab_analysis.results.attempt_files import AttemptFiles, answer_text, reference, warnings
 from hab_analysis.results.threads import (
     call_text,
     call_title,
@@ -21,16 +21,17 @@ from hab_analysis.results.threads import (
     threads,
 )
 
-_MAX_ANSWER_BYTES = 1 << 20
+_MAX_ANSWER_CHARS = 1 << 20
 _MAX_CHANGES = 100
 
 
 def detail(entry: Entry, files: AttemptFiles, metadata: hab.Json) -> hab.Json:
     """Everything that can be read of one attempt. `problems` lists what cannot."""
     attempt = entry.attempt
-    trajectory, findings, answer = files.trajectory or hab.Trajectory(steps=()), files.findings or (), files.answer
-    if answer and len(answer) > _MAX_ANSWER_BYTES:
-        answer = answer[:_MAX_ANSWER_BYTES] + f"\n[The rest is in {attempt.answer}.]".encode()
+    trajectory, findings = files.trajectory or hab.Trajectory(steps=()), files.findings or ()
+    answer = None if files.answer is None else answer_text(entry, files.answer)
+    if answer and len(answer) > _MAX_ANSWER_CHARS:
+        answer = f"{answer[:_MAX_ANSWER_CHARS]}\n[The rest is in {attempt.answer}.]"
     # Many findings share a text, such as the question, which is sent once.
     texts = {text: at for at, text in enumerate(dict.fromkeys(t for f in findings for t in f.context.values()))}
     tree, writer = threads(trajectory), _StepWriter(attempt, trajectory)
@@ -67,7 +68,7 @@ def detail(entry: Entry, files: AttemptFiles, metadata: hab.Json) -> hab.Json:
         "isUnreadable": attempt.trajectory is not None and files.trajectory is None,
         "tools": list(dict.fromkeys((tool.name, tool.description) for tool in tools)),
         "hasAnswer": attempt.answer is not None,
-        "answer": None if answer is None else answer.decode(errors="replace"),
+        "answer": answer,
         "reference": list(reference(entry).items()),
         "criteria": assessments,
         "exchanges": [[" ".join(exchange.arguments), exchange.text] for exchange in files.exchanges],

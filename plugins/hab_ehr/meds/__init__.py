@@ -1,0 +1,1 @@
+"""The suite `ehr-meds`: convert raw tables to the MEDS standard, under requirements that a seed varies."""
