@@ -6,7 +6,7 @@ from hab.conversation import Event, Image, Json, Message, Reply, Tool, ToolCall,
 from hab.corpus import Auditor, Source, Vote
 from hab.detectors import Detector, Passage, Prediction, Transcript
 from hab.endings import Ending
-from hab.error_steps import Replayed, branch, inject, locate, replay
+from hab.error_steps import Replayed, StepDifference, branch, inject, locate, replay
 from hab.errors import Fault, HabError, Stop, unknown
 from hab.hookspecs import hookimpl
 from hab.options import configure
@@ -70,6 +70,7 @@ __all__ = [
     "Slip",
     "Source",
     "Step",
+    "StepDifference",
     "Stop",
     "Submission",
     "Suite",

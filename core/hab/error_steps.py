@@ -30,8 +30,17 @@ _OPTIONS = {
 
 
 @frozen
+class StepDifference:
+    """A step's output or files were not as recorded. It `varies` if two replays differed from each other too."""
+
+    step: int
+    varies: bool
+    detail: str
+
+
+@frozen
 class Replayed:
-    """The outcome of one replay. `result` is `reproduced`, `diverged`, `not_replayable` or `unfinished`."""
+    """`result` is `reproduced`, `unconfirmed`, `disputed`, `diverged`, `not_replayable` or `unfinished`."""
 
     attempt_id: str
     task_id: str
@@ -39,6 +48,7 @@ class Replayed:
     detail: str
     drift: tuple[str, ...] = ()
     replay_id: str | None = None
+    differences: tuple[StepDifference, ...] = ()
 
 
 def replay(

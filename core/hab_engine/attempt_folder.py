@@ -17,6 +17,7 @@ from hab.record.checkpoints import ARCHIVE
 from hab.record.history import IMAGES, compact
 from hab.record.journal import Contents, Journal
 from hab.record.lineage import OwnSteps
+from hab.record.seal import JUDGE_JOURNAL
 from hab.record.variants import Revision, address_hash
 from hab.terminal import warn
 from hab_engine.harness_code import code_hash
@@ -25,7 +26,6 @@ from hab_engine.plan import Agent, Slot
 type Payer = Literal["agent", "judge"]
 
 TRAJECTORY, ANSWER, EXCHANGES, JOURNAL = "trajectory.json", "answer", "exchanges.jsonl", "journal.jsonl"
-JUDGE_JOURNAL = "judge.jsonl"
 _START, _OUTCOME, _ROW = "slot.json", "outcome.json", "attempt.json"
 
 

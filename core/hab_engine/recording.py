@@ -15,6 +15,7 @@ from hab.files import dump_json, write_atomic
 from hab.record import labels
 from hab.record.atif import iso_time
 from hab.record.derivation import derive
+from hab.record.seal import sealed
 from hab.terminal import warn
 from hab_engine.attempt_folder import ANSWER, EXCHANGES, JOURNAL, TRAJECTORY, AttemptFolder, Outcome
 from hab_engine.session import Session
@@ -107,7 +108,7 @@ def ledger_row(
         inherited = {key: getattr(parent.attempt.agent.revision, key) for key in ("model_address", "judge_settings")}
         attempt, facts = _with_revision(attempt, **inherited), facts | inherited
     metadata = {**attempt.metadata, **attempt.agent.metadata(), **folder.start.trace_names, **facts}
-    return attrs.evolve(attempt, metadata=metadata)
+    return sealed(session.folder.run, attrs.evolve(attempt, metadata=metadata))
 
 
 def with_verdict(

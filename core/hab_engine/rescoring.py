@@ -18,6 +18,7 @@ from hab.privacy import is_restricted
 from hab.record.checkpoints import ARCHIVE, archive_name
 from hab.record.metadata import VERDICT_KEYS
 from hab.record.query import split
+from hab.record.seal import is_intact, sealed
 from hab.terminal import count, listed, warn
 from hab_engine import trust
 from hab_engine.attempt_folder import TRAJECTORY, copy_images
@@ -186,7 +187,10 @@ class _Rescorer:
         rescored: dict[str, hab.Attempt] = {}
 
         async def work(original: hab.Attempt, meter: hab_models.Meter) -> None:
-            rescored[original.attempt_id] = await self._rescore(original, meter)
+            rescored[original.attempt_id] = attempt = await self._rescore(original, meter)
+            with suppress(hab.HabError):  # A record that was changed or damaged keeps a hash that says so.
+                if original.record_sha256 and is_intact(self._run, original):
+                    rescored[original.attempt_id] = sealed(hab.Run(self._draft), attempt)
 
         async with self._providers:
             with show("Rescoring", len(attempts)) as advance:

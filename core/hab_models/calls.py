@@ -60,7 +60,7 @@ type Answer = Callable[[], Awaitable[hab.Reply | CallFailure | None]]
 class Playback(Protocol):
     """Answers calls from an earlier attempt's record."""
 
-    def take(self, call: Call) -> Answer:
+    def take(self, call: Call, settings: hab.ModelSettings) -> Answer:
         """Inspect and possibly modify a call before it is recorded. The result is awaited after recording."""
 
 
@@ -176,7 +176,7 @@ class Calls:
 
     async def _call_with_journal(self, call: Call) -> hab.Reply | CallFailure:
         """Record the request first, so that it is stored even if no reply comes."""
-        recorded = self.playback.take(call) if self.playback else None
+        recorded = self.playback.take(call, self.settings) if self.playback else None
         if self.journal:
             parameters = {"api": call.request.api, **without(call.request.parameters, "helper")}
             parameters |= {"helper": call.helper} if call.helper else {}

@@ -39,21 +39,23 @@ def _model_options(command: Any) -> Any:
 @_where
 @_limit
 @_json
+@click.option("--strict", is_flag=True, help="Also fail if any step is unconfirmed or disputed.")
 @run_flag("concurrency")
 @run_flag("retries", help="Retries after a replay diverges. Default: 0.")
 @_sandbox
 @run_flag("trust")
-def replay(run: hab.Run, where: dict[str, str], limit: int | None, as_json: bool, **given: Any) -> None:
-    """Replay attempts without a model, to check they reproduce.
+def replay(run: hab.Run, where: dict[str, str], limit: int | None, as_json: bool, strict: bool, **given: Any) -> None:
+    """Replay attempts without a model, to check their records.
 
-    The real harness gets the recorded replies in a new sandbox. No key is needed, and no judge is called.
+    The real harness gets the recorded replies in a new sandbox, and each step's output and files are compared with
+    the record. No key is needed, and no judge is called.
     """
-    from hab_branch import planning, replaying, terminal
+    from hab_branch import planning, replay_output, replaying
     from hab_cli.console import conclude
 
     options, entries = hab.RunOptions(**given), planning.scored(run, where, limit=limit)
-    session, results = replaying.replay(run, entries, options, terminal.ReplayWatcher(options))
-    conclude(session, functools.partial(terminal.show_replays, results, as_json=as_json))
+    session, results = replaying.replay(run, entries, options, replay_output.ReplayWatcher(options))
+    conclude(session, functools.partial(replay_output.show_replays, results, as_json=as_json, is_strict=strict))
 
 
 @click.command()

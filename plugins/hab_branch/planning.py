@@ -232,7 +232,7 @@ class Planner:
         self.plan = attrs.evolve(self.plan, agents=(*known, named))
         return named
 
-    def start(self, branches: Sequence[Branch], watcher: Watcher) -> Session | None:
+    def start(self, branches: Sequence[Branch], watcher: Watcher, serve: runs.Serve | None = None) -> Session | None:
         """Make the run at `--out`, and return it once it has ended. A dry run gives None."""
         out = self.options.out
         assert out
@@ -241,7 +241,7 @@ class Planner:
         if not runs.approve(self.plan, list(self._tasks.values()), self.options, watcher):
             return None
         self.create(out)
-        return self.resume(out, watcher)
+        return self.resume(out, watcher, serve)
 
     def resume(self, path: Path, watcher: Watcher, serve: runs.Serve | None = None) -> Session | None:
         """Make the attempts of a run that was just written from an admitted plan."""

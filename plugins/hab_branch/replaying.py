@@ -1,15 +1,23 @@
 """Replaying attempts from their record alone, and reporting which of them reproduce."""
 
+import functools
 from collections.abc import Sequence
 
 import attrs
 
 import hab
 from hab import Replayed
-from hab.record.query import Entry
+from hab.files import dump_json, to_json, write_atomic
+from hab.record.query import Entry, read, split
+from hab.terminal import listed
 from hab_branch.planning import Planner, with_judge_address
+from hab_engine.replay.findings import Difference, read_differences
+from hab_engine.scheduler import Scheduler
 from hab_engine.session import Session
 from hab_engine.watcher import Watcher
+
+#: The file in the new run that holds what `--json` prints.
+RESULTS = "replays.json"
 
 
 def replay(
@@ -20,24 +28,71 @@ def replay(
     branches, obstacles = planner.map_parents(entries, planner.replay)
     if not branches:
         raise hab.HabError(f"No attempt can be replayed. {next(iter(obstacles.values()))}", "Run the agent again.")
-    session = planner.start([*branches.values()], watcher)
-    replays = session.folder.run.attempts() if session else ()
-    latest = {attempt.lineage.parent_id: attempt for attempt in replays if attempt.lineage}
+    session = planner.start([*branches.values()], watcher, functools.partial(_replay_all, watcher))
+    replays = split(read([session.folder.run]) if session else (), _parent_id)
     ids = ((entry.attempt, entry.attempt.attempt_id) for entry in entries)
-    return session, [_result(original, latest.get(name), obstacles.get(name)) for original, name in ids]
+    results = [_result(original, replays.get(name, ()), obstacles.get(name)) for original, name in ids]
+    if session:
+        write_atomic(session.folder.path / RESULTS, dump_json(to_json(results), indent=2))
+    return session, results
 
 
-def _result(original: hab.Attempt, again: hab.Attempt | None, obstacle: str | None) -> Replayed:
+async def _replay_all(watcher: Watcher, session: Session) -> str | None:
+    """A second replay tells a step that varies by itself from one that is steady, and not as it was recorded."""
+    scheduler = Scheduler(session, watcher.finished)
+    stopped_by = await scheduler.run()
+    unsure = {_parent_id(each) for each in read([session.folder.run]) if _is_unconfirmed(each)}
+    if not unsure or scheduler.reason_to_stop():
+        return stopped_by
+    branches = (attrs.evolve(b, attempts=2) if b.lineage.parent_id in unsure else b for b in session.plan.branches)
+    scheduler.set_branches(tuple(branches))
+    watcher.planned(attrs.evolve(session.plan, branches=tuple(b for b in session.plan.branches if b.attempts)))
+    return await scheduler.run()
+
+
+def _parent_id(entry: Entry) -> str:
+    return entry.attempt.lineage.parent_id if entry.attempt.lineage else ""
+
+
+def _is_unconfirmed(entry: Entry) -> bool:
+    return entry.attempt.status == "scored" and "unconfirmed_steps" in entry.attempt.metadata
+
+
+def _result(original: hab.Attempt, replays: Sequence[Entry], obstacle: str | None) -> Replayed:
     names = original.attempt_id, original.task_id
-    if again is None:
+    if not replays:
         return Replayed(*names, "not_replayable" if obstacle else "unfinished", obstacle or "It was not begun.")
-    if again.error:
-        result = "diverged" if is_divergence(again.error) else "unfinished"
-        return Replayed(*names, result, again.error.message, replay_id=again.attempt_id)
-    drift = tuple(again.metadata.get("drift", ()))
-    return Replayed(
-        *names, "reproduced", f"Harmless drift: {', '.join(drift)}." if drift else "", drift, again.attempt_id
-    )
+    last, scored = replays[-1].attempt, [each for each in replays if each.attempt.status == "scored"]
+    notes = last.metadata.get("not_restored", ())
+    if last.error:
+        result = "diverged" if is_divergence(last.error) else "unfinished"
+        return Replayed(*names, result, " ".join([last.error.message, *notes]), replay_id=last.attempt_id)
+    drift, replay_id = tuple(scored[0].attempt.metadata.get("drift", ())), scored[0].attempt.attempt_id
+    if not _is_unconfirmed(scored[0]):
+        return Replayed(*names, "reproduced", f"Harmless drift: {', '.join(drift)}." if drift else "", drift, replay_id)
+    if len(scored) < 2:
+        return Replayed(*names, "unfinished", "Some steps differed, and it was not replayed again.", drift, replay_id)
+    first, second = (read_differences(each.run, each.attempt) for each in scored[:2])
+    found_again = {(each.place, each.found) for each in second}
+    steady = [each for each in first if (each.place, each.found) in found_again]
+    differences = tuple(hab.StepDifference(each.step, each not in steady, each.detail) for each in first)
+    # A harness that got its recorded results has no excuse. Nor has a record that no hash vouches for.
+    if wrong := next((each for each in steady if each.kind == "request" or not original.record_sha256), None):
+        result, detail = "diverged", f"{_after(wrong)}: {wrong.detail}"
+    elif steady:
+        result, detail = "disputed", f"The same twice here, but not as recorded: {_steps(steady)}."
+    else:
+        result, detail = "unconfirmed", f"Different each time: {_steps(first)}."
+    return Replayed(*names, result, detail, drift, replay_id, differences)
+
+
+def _after(difference: Difference) -> str:
+    return f"After step {difference.step}" if difference.step else "Before step 1"
+
+
+def _steps(differences: Sequence[Difference]) -> str:
+    steps = [str(step or "start") for step in sorted({each.step for each in differences})]
+    return f"step {steps[0]}" if len(steps) == 1 else f"{len(steps)} steps ({listed(steps)})"
 
 
 def is_divergence(error: hab.Failure) -> bool:

@@ -1,8 +1,6 @@
-"""The terminal output of `hab replay`, `locate` and `inject`."""
+"""The terminal output of `hab locate` and `inject`."""
 
-import shlex
 from collections import Counter
-from collections.abc import Sequence
 
 import click
 
@@ -13,15 +11,7 @@ from hab.record.query import split
 from hab.terminal import count, dollars, one_line, print_table, printable, say
 from hab_branch.locating import Locator, why_stopped
 from hab_cli.console import TerminalWatcher, summarise
-from hab_engine.plan import Plan
 from hab_engine.session import Session
-
-
-class ReplayWatcher(TerminalWatcher):
-    """A replay costs nothing, so nothing is asked."""
-
-    def planned(self, plan: Plan) -> None:
-        say(f"Replaying {count(len(plan.branches), 'attempt')} in {plan.sandbox.name}, with no model call")
 
 
 class LocateWatcher(TerminalWatcher):
@@ -35,19 +25,6 @@ class LocateWatcher(TerminalWatcher):
 def show_round(locator: Locator, session: Session) -> None:
     made = count(session.progress.total.scored, "attempt")
     say(f"{count(locator.n_open, 'fail')} to go, after {made} {_price(locator.spent)}")
-
-
-def show_replays(results: Sequence[hab.Replayed], session: Session, *, as_json: bool) -> bool:
-    n_same = sum(each.result == "reproduced" for each in results)
-    if as_json:
-        click.echo(dump_json(to_json(list(results)), indent=2))
-    else:
-        rows = ((each.attempt_id[:8], each.task_id, _words(each.result), one_line(each.detail)) for each in results)
-        print_table(("attempt", "task", "result", ""), rows)
-        click.echo(f"\n{n_same} of {count(len(results), 'attempt')} reproduced.")
-    if any(each.result == "unfinished" for each in results):
-        say(f"{session.stopped_by or ''} Next: hab resume {shlex.quote(str(session.folder.path))}".strip())
-    return n_same == len(results)
 
 
 def show_locations(locator: Locator, session: Session | None, *, as_json: bool) -> bool:

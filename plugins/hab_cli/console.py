@@ -211,6 +211,10 @@ def summarise(session: Session) -> bool:
         lines.append("This run sampled to a quota, so its pass rate is biased.")
     if plan.branches:
         lines.append("These attempts began with another attempt's steps, so reports keep them out of the pass rate.")
+        notes = Counter(
+            note for each in session.folder.run.attempts() for note in each.metadata.get("not_restored", ())
+        )
+        lines += [f"Not restored, in {count(n, 'attempt')}: {terminal.one_line(note)}" for note, n in notes.items()]
     if n := progress.total.incomplete:
         see = f"`hab report {path} --by incomplete`"
         lines.append(f"The record of {count(n, 'attempt')} is incomplete, so exports leave it out. See {see}.")

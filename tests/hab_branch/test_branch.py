@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import uuid
 
 import openai
 import pytest
@@ -136,11 +137,21 @@ def test_replayed_steps_count_towards_an_attempts_limits(server, tmp_path):
     assert (attempt.stop_reason, attempt.metadata["num_steps"]) == ("token_limit", 4)
 
 
-def test_a_difference_just_before_the_step_makes_no_call_and_no_verdict(server, tmp_path):
-    server.script = [bash("echo $RANDOM$RANDOM")]
-    run = hab.run(harness="bash-loop", model="anthropic/m", **SECOND_TASK, out=tmp_path / "run")
+class Fickle(hab.Harness):
+    """Its second call follows a reply of its own making."""
+
+    name = "fickle"
+
+    async def run(self, instruction, sandbox, model, recorder):
+        await model.complete([question := hab.Message("user", "One")])
+        await model.complete([question, hab.Reply(text=uuid.uuid4().hex), hab.Message("user", "Two")])
+
+
+def test_a_call_that_is_not_in_the_record_is_not_made_and_gives_no_verdict(server, tmp_path):
+    server.script = []
+    run = hab.run(harness=Fickle, model="anthropic/m", **SECOND_TASK, out=tmp_path / "run")
     server.requests.clear()
-    (attempt,) = branch(run, attempt_by(run), 2, tmp_path / "new", retries=0).attempts()
+    (attempt,) = branch(run, attempt_by(run), 2, tmp_path / "new", retries=0, harness=Fickle).attempts()
     assert (attempt.error.kind, server.requests) == ("diverged", [])
 
 

@@ -1,14 +1,18 @@
 """Running attempts again from their record, with no model."""
 
 import asyncio
+import itertools
 import json
 import re
 import shutil
 from random import Random
 
+import attrs
 import pytest
 
 import hab
+from hab.record.journal import Journal
+from hab.record.seal import sealed
 from hab.testing import Fail, Say, Stall
 from promises.workspace import workspace
 from support import commands
@@ -26,6 +30,7 @@ SCRIPTS = {
     "is-filtered": [WRITE, Fail("content_filter")],
     "prints-noise": [bash("ls"), bash("echo $RANDOM$RANDOM"), WRITE],
     "submits-noise": [bash("echo $RANDOM$RANDOM > $HAB_ANSWER_PATH")],
+    "tells-time": [bash("date +%T.%N"), WRITE],
 }
 
 
@@ -49,46 +54,93 @@ def run(server, tmp_path_factory):
 
 def test_the_command_says_which_attempts_reproduce_with_no_key(run, no_model, tmp_path):
     no_model()
-    done = commands.hab("replay", run.path, "--out", tmp_path / "new", "--json", expect=1)
+    done = commands.hab("replay", run.path, "--out", tmp_path / "new", "--json")
     models = {attempt.attempt_id: attempt.model for attempt in run.attempts()}
     results = {models[each["attempt_id"]]: each for each in json.loads(done.stdout)}
-    diverged = {model: each["detail"] for model, each in results.items() if each["result"] != "reproduced"}
-    assert len(results) == 9 and diverged.keys() == {"anthropic/prints-noise", "anthropic/submits-noise"}
-    assert re.match(r"At step 3 a tool result differs. The recording has '\d+", diverged["anthropic/prints-noise"])
-    assert diverged["anthropic/submits-noise"].startswith("The answer differs.")
-    assert results["anthropic/drifts"]["drift"] == ["random names", "times"]
+    unsure = {model: each for model, each in results.items() if each["result"] != "reproduced"}
+    found = {model: [(d["step"], d["varies"]) for d in each["differences"]] for model, each in unsure.items()}
+    assert len(results) == 10 and {each["result"] for each in unsure.values()} == {"unconfirmed"}
+    assert found == {
+        "anthropic/drifts": [(1, True), (1, True)],  # Its output and its file. The next step finds the recorded name.
+        "anthropic/prints-noise": [(2, True)],
+        "anthropic/submits-noise": [(1, True)],
+    }
+    (noise,) = unsure["anthropic/prints-noise"]["differences"]
+    assert re.match(r"A command's output differs. The record has '\d+", noise["detail"])
+    assert results["anthropic/tells-time"]["drift"] == ["times"]
+    assert json.loads((tmp_path / "new/replays.json").read_text()) == json.loads(done.stdout)
 
     originals = {attempt.attempt_id: attempt for attempt in run.attempts()}
-    for again in (new := hab.Run(tmp_path / "new")).attempts():
+    replays = list((new := hab.Run(tmp_path / "new")).attempts())
+    assert len(replays) == 13, "only those with an unconfirmed step are replayed twice"
+    for again in replays:
         original = originals[again.metadata["parent_attempt_id"]]
-        assert again.usage == hab.Usage()
-        if again.model in diverged:
-            assert (again.passed, again.error.kind) == (None, "diverged")
-        elif again.model != "anthropic/drifts":
-            assert (again.stop_reason, again.reward) == (original.stop_reason, original.reward)
-            assert new.trajectory(again).steps == run.trajectory(original).steps
+        assert (again.usage, again.stop_reason, again.reward) == (hab.Usage(), original.stop_reason, original.reward)
+        assert new.trajectory(again).steps == run.trajectory(original).steps
+        assert again.metadata.get("unconfirmed_steps", []) == sorted({step for step, _ in found.get(again.model, ())})
+
+
+def edited(run, folder, model, names, old, new, seal=None):
+    """A copy with one model's attempt, and bm25's. `seal` is what a forger does about the record's hash."""
+    copy = hab.Run(shutil.copytree(run.path, folder))
+    kept = [attempt for attempt in copy.attempts() if attempt.model in (model, None)]
+    (copy.path / "attempts.jsonl").unlink()
+    for attempt in kept:
+        for path in (copy.path / "attempts" / attempt.attempt_id / name for name in names if attempt.model):
+            data = path.read_bytes()
+            if path.name == "journal.jsonl" and not callable(new):  # It refers to a repeated text by its hash.
+                lines = json.loads(json.dumps(list(Journal(path).lines())).replace(old, new))
+                path.unlink()
+                list(itertools.starmap(Journal(path).write, lines))
+            else:
+                path.write_bytes(new(data) if callable(new) else data.replace(old.encode(), new.encode()))
+            assert path.read_bytes() != data
+        if attempt.model and not names:
+            attempt = attrs.evolve(attempt, **{old: new})
+        copy.append(seal(copy, attempt) if seal else attempt)
+    return copy
+
+
+def unsealed(_, attempt):
+    return attrs.evolve(attempt, record_sha256=None)
+
+
+BOTH = ("journal.jsonl", "trajectory.json")
 
 
 @pytest.mark.parametrize(
-    ("name", "old", "new", "result", "detail"),
+    ("names", "old", "new", "seal", "result", "detail"),
     [
-        ("attempts.jsonl", '"passed":false', '"passed":true', "diverged", "The verdict differs"),
-        ("attempts/{}/trajectory.json", "Looking.", "Reading.", "not_replayable", "one of them has been changed"),
-        ("attempts/{}/answer", "NCT", "nct", "not_replayable", "not as it was when it was graded"),
+        ((), "passed", True, None, "not_replayable", "has been changed"),
+        (["trajectory.json"], "Looking.", "Reading.", None, "not_replayable", "has been changed"),
+        (BOTH, "-year-old", "-week-old", None, "not_replayable", "has been changed"),
+        (["answer"], "NCT", "nct", None, "not_replayable", "not as it was when it was graded"),
+        (["checkpoints.tar"], "", lambda data: data[:530] + b"x" + data[531:], None, "not_replayable", "or changed"),
+        # A forger who computes the hash again, or removes it.
+        ((), "passed", True, sealed, "diverged", "The verdict differs"),
+        (["trajectory.json"], "Looking.", "Reading.", sealed, "not_replayable", "one of them has been changed"),
+        (BOTH, "by yourself", "with a hint", sealed, "diverged", "Before step 1: A system message differs"),
+        (BOTH, "-year-old", "-week-old", unsealed, "diverged", "After step 1: A command's output differs"),
     ],
 )
-def test_a_record_that_was_edited_does_not_reproduce(run, tmp_path, name, old, new, result, detail):
-    copy = hab.Run(shutil.copytree(run.path, tmp_path / "copy"))
-    kept = [attempt for attempt in copy.attempts() if attempt.model in ("local/plain", None)]
-    (copy.path / "attempts.jsonl").unlink()
-    for attempt in kept:
-        copy.append(attempt)
-    path = copy.path / name.format(next(attempt.attempt_id for attempt in kept if attempt.model))
-    text = path.read_text().replace('": ', '":')
-    assert old in text
-    path.write_text(text.replace(old, new))
+def test_a_record_that_was_edited_does_not_reproduce(run, tmp_path, names, old, new, seal, result, detail):
+    copy = edited(run, tmp_path / "copy", "local/plain", names, old, new, seal)
     found = results_by_model(copy, tmp_path / "new")["local/plain"]
     assert found.result == result and detail in found.detail
+
+
+def test_a_forged_output_stands_out_from_one_that_varies(run, tmp_path):
+    copy = edited(run, tmp_path / "copy", "anthropic/prints-noise", BOTH, "submission\\n", "gold.txt\\n", sealed)
+    shown = commands.hab("replay", copy.path, "--trust", "--strict", "--out", tmp_path / "new", expect=1).stdout
+    varying, _, steady = shown.partition("THE SAME TWICE HERE, BUT NOT AS RECORDED:")
+    assert re.search(r"disputed +The same twice here, but not as recorded: step 1\.", varying)
+    assert "step 2: A command's output" in varying and re.search(r"step 1: .*gold\.txt.*submission", steady)
+    assert "1 reproduced" in steady and "1 disputed" in steady
+
+
+def test_other_line_ends_are_no_edit(run, tmp_path):
+    copy = edited(run, tmp_path / "copy", "local/plain", ["journal.jsonl"], "", lambda data: data.replace(b"\n", b"\r\n"))
+    assert results_by_model(copy, tmp_path / "new")["local/plain"].result == "reproduced"
 
 
 @pytest.mark.parametrize(
@@ -114,7 +166,9 @@ def test_pi_is_replayed_in_each_protocol_and_past_a_stream_that_broke(server, no
     hab.resume(run.path, model="openai/drifts", options={"api": "responses"})
     assert any(b'{"error"' in run.file(attempt.journal).read_bytes() for attempt in run.attempts())
     no_model()
-    assert [result.result for result in replay(run, tmp_path / "new").values()] == ["reproduced"] * 3
+    results = list(replay(run, tmp_path / "new").values())
+    assert [result.result for result in results] == ["reproduced", "reproduced", "unconfirmed"]
+    assert {each.step for each in results[2].differences} == {1}
 
 
 class Racing(hab.Harness):

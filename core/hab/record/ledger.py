@@ -76,6 +76,8 @@ class Attempt:
     exchanges: str | None = None
     exchanges_sha256: str | None = None
     journal: str | None = None
+    #: See seal.py.
+    record_sha256: str | None = None
     regrades: str | None = None
     rescored_from: str | None = None
     #: For traces and filters. Its keys about the variant and the lineage are derived from those fields.

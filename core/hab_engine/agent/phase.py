@@ -49,7 +49,7 @@ class AgentPhase:
         self._meter = AgentMeter(folder, budget, plan, self.clock, time_limit, self._end, self.checkpointer)
         self._thread = HarnessThread(self._call_done, self.clock.host)
         self._has_made_calls = False
-        self._branch = plan.branch(folder.slot)
+        self._branch, self._sandbox_name = plan.branch(folder.slot), plan.sandbox.name
         #: Metadata about how the agent ended, and about differences from a replayed parent.
         self._facts: hab.Json = {}
         self._own_steps = OwnSteps()
@@ -73,7 +73,9 @@ class AgentPhase:
     ) -> str:
         """Return the agent's `stop_reason`, or raise `Fault`. A branch first replays the steps of its `parent`."""
         recorder = self._folder.recorder
-        player = Player(self._branch, parent, self._folder, self._meter) if self._branch and parent else None
+        player = None
+        if self._branch and parent:
+            player = Player(self._branch, parent, self._folder, self._meter, self._sandbox, self.checkpointer)
         async with AsyncExitStack() as stack:
             model: hab.Model = _NoModel()
             await stack.enter_async_context(self._checkpointing(provider))
@@ -88,7 +90,8 @@ class AgentPhase:
             if service:
                 service = player.service(service) if player else service
                 await stack.enter_async_context(serve(service, self._sandbox, self._folder, self.clock, self._end))
-            sandbox = cast(hab.Sandbox, LoggedSandbox(self._sandbox, recorder.journal, self.clock))
+            played = player.sandbox if player else self._sandbox
+            sandbox = cast(hab.Sandbox, LoggedSandbox(played, recorder.journal, self.clock, self.checkpointer.store))
             proxies = self._thread.proxy(sandbox), self._thread.proxy(model)
             self.clock.rewind(0.0)
             self._thread.start(lambda: self._agent.new_harness().run(self._task.instruction, *proxies, recorder))
@@ -99,6 +102,9 @@ class AgentPhase:
                 self._meter.is_stopping = not self._thread.ended.done()
                 await self._thread.stop(_GRACE_SEC)
                 self._facts = {"refused_requests": self._meter.n_refused} if self._meter.n_refused else {}
+            if player:
+                await player.end()
+                self._facts = {**self._facts, **player.metadata(self._sandbox_name)}
         if provider and not self._agent.new_harness().is_metered:
             for turn in self._folder.recorder.trajectory().turns:
                 self._meter.spent(turn.reply.usage)
@@ -106,7 +112,7 @@ class AgentPhase:
         message = {"stop_message": stop.message[:4000]} if stop.message else {}
         if player:
             self._own_steps = player.conclude()
-        self._facts = {**self._facts, **message, **({"drift": player.drift} if player and player.drift else {})}
+        self._facts = {**self._facts, **message}
         return stop.reason
 
     @asynccontextmanager

@@ -37,7 +37,6 @@ async def serve(
 ) -> AsyncIterator[None]:
     """Answer the service's command while the block runs. A service that fails calls `end` with a fault."""
     token = secrets.token_hex(16)
-    history: list[hab.Exchange] = []
     one_at_a_time = asyncio.Lock()
     handlers: set[asyncio.Task[None]] = set()
 
@@ -45,13 +44,12 @@ async def serve(
         async with one_at_a_time:
             try:
                 with clock.paused():
-                    exchange = attrs.evolve(await service.answer(arguments, tuple(history)), at=time.time())
+                    exchange = attrs.evolve(await service.answer(arguments, tuple(folder.exchanges)), at=time.time())
                 folder.log(exchange)
             except Exception as error:
                 fatal = isinstance(error, hab.Fault) and error.fatal
                 end(hab.Fault(_ending(error), f"`{service.command}` failed on the host: {error}", fatal=fatal))
                 return None
-            history.append(exchange)
             return exchange.text
 
     async def handle(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

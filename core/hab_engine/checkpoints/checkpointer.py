@@ -82,6 +82,16 @@ class Checkpointer:
             async with asyncio.timeout(_TIMEOUT_SEC):
                 await self._sandbox.watch_files({"skipped": SKIPPED, "max_bytes": MAX_BYTES, **limits})
 
+    @property
+    def stopped(self) -> str | None:
+        """Why this sandbox takes and restores no checkpoints, if it does not."""
+        return self._stopped
+
+    @property
+    def setup(self) -> frozenset[str]:
+        """The paths that the harness had made before its first call."""
+        return self._setup or frozenset()
+
     def note_gateway(self, gateway: hab.Gateway) -> None:
         self.store.gateway |= {gateway.token.encode(), gateway.url.removesuffix("/v1").encode()}
 

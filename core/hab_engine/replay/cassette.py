@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,18 +12,27 @@ import hab
 from hab.record.history import squeezed
 from hab.record.journal import Contents, Journal
 from hab_engine.agent.meters import REFUSED_CALLS
-from hab_engine.replay.drift import Drift
+from hab_engine.replay.findings import contrast
 
 #: Provider errors that count as the agent's ending, and not as a fault.
 PROVIDER_STOPS = (hab.Ending.CONTEXT_OVERFLOW, hab.Ending.INVALID_OUTPUT)
+_encode = json.JSONEncoder(sort_keys=True, default=dict).encode
 
 
 class Part(NamedTuple):
-    """A request's message, or its tool definitions. Ids are left out, since clients rewrite them."""
+    """What an event says. Ids are left out, since clients rewrite them."""
 
     kind: str
     text: str
     images: tuple[hab.Image, ...] = ()
+
+
+class Request(NamedTuple):
+    """A new call, as it is compared with the recorded ones."""
+
+    history: Sequence[hab.Event]
+    tools: Sequence[hab.Tool]
+    helper: str | None = None
 
 
 @define(eq=False, kw_only=True)
@@ -34,7 +43,11 @@ class RecordedCall:
     tools: Sequence[hab.Tool]
     #: Its step. A call with no reply has the step of the next call that has one.
     step: int
+    #: Its number in the journal.
+    number: int
     api: str | None = None
+    #: The model that was called, unless it was the agent's own.
+    helper: str | None = None
     reply: hab.Reply | None = None
     failure: hab.Json | None = None
     #: The status and body of the provider's error, if it answered with one.
@@ -73,7 +86,9 @@ def read_journal(path: Path) -> list[RecordedCall]:
                     history=[event for at, event in enumerate(request.history) if at not in added.get("at", ())],
                     tools=request.tools,
                     step=step,
+                    number=number,
                     api=request.parameters.get("api"),
+                    helper=request.parameters.get("helper"),
                     reply=request.reply,
                     failure=failures.get(number, {}).get("failure"),
                     error=errors.get(number),
@@ -93,8 +108,8 @@ def _from_trajectory(trajectory: hab.Trajectory) -> list[RecordedCall]:
     if masked := next((step.number for step in steps if step.unknown_results), None):
         raise hab.HabError(f"Its requests were not recorded, and from step {masked} the harness rewrote its history.")
     return [
-        RecordedCall(history=step.shown, tools=step.conversation.tools, step=step.number, reply=step.reply)
-        for step in steps
+        RecordedCall(history=s.shown, tools=s.conversation.tools, step=s.number, number=s.number, reply=s.reply)
+        for s in steps
     ]
 
 
@@ -110,64 +125,87 @@ def agrees_with(calls: Sequence[RecordedCall], trajectory: hab.Trajectory) -> bo
 def part_of(event: hab.Event) -> Part:
     if isinstance(event, hab.Reply):
         calls = [(call.name, call.malformed or call.arguments) for call in event.tool_calls]
-        return Part("reply", f"{squeezed(event.text)} {json.dumps(calls, sort_keys=True, default=dict)}")
+        return Part("reply", f"{squeezed(event.text)} {_encode(calls)}")
     return Part(f"{event.role} message" if isinstance(event, hab.Message) else "tool result", event.text, event.images)
 
 
-class Cassette:
-    """The calls that have not been repeated yet. With `names_only`, tools are compared by name."""
+def definitions(tools: Sequence[hab.Tool], *, names_only: bool = False) -> str:
+    return _encode([tool.name if names_only else (tool.name, tool.description, tool.parameters) for tool in tools])
 
-    def __init__(self, calls: Sequence[RecordedCall], drift: Drift, *, names_only: bool = False) -> None:
+
+class Cassette:
+    """The calls that have not been repeated yet."""
+
+    def __init__(self, calls: Sequence[RecordedCall]) -> None:
         # Among equal requests, match the needed ones first: a failed or cut-off try need not be repeated.
         self.unused = sorted(calls, key=lambda call: not is_needed(call))
-        self._drift = drift
-        self._names_only = names_only
         self._recorded: dict[int, Part] = {}
 
-    def take(self, history: Sequence[hab.Event], tools: Sequence[hab.Tool]) -> RecordedCall | None:
-        """The first unused call with an identical request, or else with one that differs only by drift."""
-        new = [self._tools(tools), *map(part_of, history)]
-        candidates = [call for call in self.unused if len(call.history) == len(history)]
-        found = next((call for call in candidates if self._parts(call) == new), None)
-        found = found or next((call for call in candidates if self._first_difference(call, new) is None), None)
-        if found:
-            self.unused.remove(found)
-            for old, part in zip(self._parts(found), new, strict=True):
-                self._drift.note(old.text, part.text)
-        return found
+    def same(self, call: Request) -> RecordedCall | None:
+        """The first unused call with the same history, and tools of the same names."""
+        parts, names = [*map(part_of, call.history)], _names(call)
+        candidates = (each for each in self._of_same_model(call) if len(each.history) == len(parts))
+        return next((each for each in candidates if self._parts(each.history) == parts and _names(each) == names), None)
 
-    def describe_difference(self, history: Sequence[hab.Event], tools: Sequence[hab.Tool]) -> str:
-        """How an unmatched request differs from the closest recorded request."""
-        if not self.unused:
+    def in_same_place(self, call: Request) -> RecordedCall | None:
+        """The unused call that follows the same reply, whatever was printed since. Replies are recorded, so stay true.
+
+        Several may: an agent can repeat itself, and a conversation's first call follows no reply.
+        """
+        last = [*map(part_of, _last_reply(call.history))]
+        candidates = [
+            each
+            for each in self._of_same_model(call)
+            if self._parts(_last_reply(each.history)) == last and bool(each.tools) == bool(call.tools)
+        ]
+
+        def fit(each: RecordedCall) -> tuple[bool, ...]:
+            is_alike = _names(each) == _names(call), len(each.history) == len(call.history)
+            return is_needed(each), self.is_due(each), *is_alike
+
+        best = max(map(fit, candidates), default=None)
+        if len(candidates := [each for each in candidates if fit(each) == best]) < 2:
+            return next(iter(candidates), None)
+        words = _words(call.history)
+        return min(candidates, key=lambda each: len(words ^ _words(each.history)))
+
+    def is_due(self, call: RecordedCall) -> bool:
+        """Whether it is the next call, or was made before that one had its reply."""
+        first = self.unused[0]
+        return call is first or bool(call.reply and first.reply and call.reply.started_at < first.reply.finished_at)
+
+    def describe_difference(self, call: Request) -> str:
+        """How an unmatched request differs from the one that is due."""
+        if not any(map(is_needed, self.unused)):
             return "The agent made a call after the last one that was recorded."
-        new = [self._tools(tools), *map(part_of, history)]
-        call = max(self.unused, key=lambda call: self._first_difference(call, new) or 0)
-        at, old = self._first_difference(call, new) or 0, self._parts(call)
-        if at >= min(len(old), len(new)):
-            return f"At step {call.step} the request has {len(history)} messages, and had {len(call.history)}."
-        if old[at].text == new[at].text and old[at].images != new[at].images:
-            return f"At step {call.step} an image differs."
-        return f"At step {call.step} a {old[at].kind} differs. {self._drift.contrast(old[at].text, new[at].text)}"
+        due = self.unused[0]
+        old, new = ("".join(part_of(each).text for each in _last_reply(c.history)) for c in (due, call))
+        why = (
+            f"It follows another reply. {contrast(old, new)}" if old != new else "It has other tools or another model."
+        )
+        return f"At step {due.step} the agent made a call that is not in the record. {why}"
 
-    def _first_difference(self, call: RecordedCall, new: Sequence[Part]) -> int | None:
-        old, mask = self._parts(call), self._drift.mask
-        for at, (a, b) in enumerate(zip(old, new, strict=False)):
-            if a != b and (a.kind, a.images, mask(a.text)) != (b.kind, b.images, mask(b.text)):
-                return at
-        return None if len(old) == len(new) else min(len(old), len(new))
+    def _of_same_model(self, call: Request) -> Iterator[RecordedCall]:
+        return (each for each in self.unused if each.helper == call.helper)
 
-    def _parts(self, call: RecordedCall) -> list[Part]:
+    def _parts(self, history: Sequence[hab.Event]) -> list[Part]:
         """The requests of one journal share their events, so each is turned into a part once."""
-        for event in call.history:
+        for event in history:
             if id(event) not in self._recorded:
                 self._recorded[id(event)] = part_of(event)
-        return [self._tools(call.tools), *(self._recorded[id(event)] for event in call.history)]
+        return [self._recorded[id(event)] for event in history]
 
-    def _tools(self, tools: Sequence[hab.Tool]) -> Part:
-        described = [
-            tool.name if self._names_only else (tool.name, tool.description, tool.parameters) for tool in tools
-        ]
-        return Part("tool's definition", json.dumps(described, sort_keys=True, default=dict))
+
+def _names(call: Request | RecordedCall) -> set[str]:
+    return {tool.name for tool in call.tools}
+
+
+def _last_reply(history: Sequence[hab.Event]) -> list[hab.Event]:
+    return next(([event] for event in reversed(history) if isinstance(event, hab.Reply)), [])
+
+
+def _words(history: Sequence[hab.Event]) -> set[str]:
+    return {word for event in history for word in event.text.split()}
 
 
 def is_needed(call: RecordedCall) -> bool:

@@ -5,16 +5,16 @@ A run has a copy of each parent, so that it needs no other folder.
 
 import math
 from collections.abc import Iterable
-from pathlib import Path
 
 import hab
-from hab.record.checkpoints import archive_name
+from hab.record.checkpoints import Checkpoints, archive_name
 from hab.record.history import IMAGES
 from hab.record.ledger import PARENTS
 from hab.record.query import Entry
-from hab_engine.attempt_folder import JUDGE_JOURNAL
-from hab_engine.replay.cassette import Cassette, agrees_with, read_calls, read_journal
-from hab_engine.replay.drift import Drift
+from hab.record.seal import is_intact, judge_journal
+from hab_engine.replay.activity import Activity
+from hab_engine.replay.cassette import Cassette, Request, agrees_with, read_calls, read_journal
+from hab_engine.replay.findings import Drift, contrast
 from hab_engine.run_folder import link_or_copy
 from hab_models.calls import Answer, Call
 
@@ -24,6 +24,10 @@ def check_parent(parent: Entry) -> tuple[hab.Trajectory, str | None]:
     calls, trajectory = read_calls(parent.run, parent.attempt), parent.run.trajectory(parent.attempt)
     parent.run.submission(parent.attempt)
     assert trajectory
+    if not is_intact(parent.run, parent.attempt):
+        raise hab.HabError("Its journal, trajectory or verdict has been changed since it was recorded.", "Restore it.")
+    Checkpoints.read(parent.run, parent.attempt).verify()
+    Activity.read(parent)
     if calls and not agrees_with(calls, trajectory):
         raise hab.HabError("Its trajectory and its journal disagree, so one of them has been changed.")
     return trajectory, next((call.api for call in calls if not call.helper), None)
@@ -34,10 +38,9 @@ def copy_parents(run: hab.Run, parents: Iterable[Entry]) -> None:
     for parent in (each for each in parents if each.attempt.attempt_id not in copied):
         source, attempt = parent.run, parent.attempt
         names = [name for name in (attempt.trajectory, attempt.answer, attempt.exchanges, attempt.journal) if name]
-        images = (path for name in names for path in (source.path / name).with_name(IMAGES).glob("*"))
-        others = [*images, *filter(None, [_judge_journal(parent)])]
-        names += filter(None, [archive_name(source, attempt)])
-        for name in {*names, *(str(path.relative_to(source.path)) for path in others)}:
+        images = [path for name in names for path in (source.path / name).with_name(IMAGES).glob("*")]
+        names += filter(None, [archive_name(source, attempt), judge_journal(source, attempt)])
+        for name in {*names, *(str(path.relative_to(source.path)) for path in images)}:
             file = source.file(name).resolve()
             target = store.path / file.relative_to(source.path.resolve())
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -51,20 +54,16 @@ def read_parents(run: hab.Run) -> dict[str, Entry]:
     return {attempt.attempt_id: Entry(store, attempt) for attempt in store.attempts()}
 
 
-def _judge_journal(parent: Entry) -> Path | None:
-    path = parent.run.path / "attempts" / parent.attempt.attempt_id / JUDGE_JOURNAL
-    return path if path.is_file() else None
-
-
 class RecordedJudge:
     """Gives the replies that the parent's judge gave to the same questions."""
 
     def __init__(self, parent: Entry) -> None:
-        calls = read_journal(path) if (path := _judge_journal(parent)) else []
-        self._cassette = Cassette([call for call in calls if call.reply], Drift(parent.attempt))
+        calls = read_journal(parent.run.file(name)) if (name := judge_journal(parent.run, parent.attempt)) else []
+        self._cassette = Cassette([call for call in calls if call.reply])
 
-    def take(self, call: Call) -> Answer:
-        recorded = self._cassette.take(call.history, call.tools)
+    def take(self, call: Call, settings: hab.ModelSettings) -> Answer:
+        if recorded := self._cassette.same(Request(call.history, call.tools)):
+            self._cassette.unused.remove(recorded)
 
         async def answer() -> hab.Reply | None:
             if recorded is None:
@@ -88,7 +87,7 @@ def check_same_ending(parent: Entry, submission: hab.Submission) -> None:
             for text, answer in zip(described, answers, strict=True)
         )
         if old == new or drift.mask(old) != drift.mask(new):
-            raise _diverged(f"The answer differs. {drift.contrast(old, new)}")
+            raise _diverged(f"The answer differs. {contrast(old, new)}")
 
 
 def check_same_score(parent: Entry, score: hab.Score) -> None:

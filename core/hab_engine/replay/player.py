@@ -1,104 +1,117 @@
-"""Playing a parent's recorded replies and service calls to a new attempt, up to the step at which it branches."""
+"""Playing a parent's record to a new attempt, up to the step at which it branches, or to its end.
+
+A real harness is given the recorded replies, and so rebuilds its own state. At each call the sandbox is given the files
+that the parent had, and the request is given the history that the parent's model saw.
+"""
 
 import asyncio
 import functools
-from collections.abc import Hashable, Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Sequence
+from typing import cast
 
 import attrs
-from attrs import frozen
 
 import hab
-from hab.record.history import squeezed
+from hab.record.checkpoints import Checkpoints
 from hab.record.lineage import OwnSteps
 from hab.record.query import Entry
 from hab_engine.agent.meters import AgentMeter
 from hab_engine.attempt_folder import AttemptFolder
+from hab_engine.checkpoints.checkpointer import Checkpointer
 from hab_engine.plan import Branch
-from hab_engine.replay.cassette import PROVIDER_STOPS, Cassette, RecordedCall, is_needed, read_calls
-from hab_engine.replay.drift import Drift
+from hab_engine.replay import cassette
+from hab_engine.replay.activity import Activity
+from hab_engine.replay.cassette import PROVIDER_STOPS, Cassette, RecordedCall, Request, is_needed, read_calls
+from hab_engine.replay.commands import RecordedSandbox
+from hab_engine.replay.files import Files
+from hab_engine.replay.findings import Findings, Kind
+from hab_engine.replay.history import Change, InsertedMessage, RecordedHistory, insert_messages
+from hab_engine.replay.service import RecordedExchanges, RecordedService
+from hab_engine.replay.turns import Turns
 from hab_models.calls import Answer, Call
 from hab_models.clients.failures import CallFailure, refused
-from hab_models.editing import with_matching_native, with_message
+from hab_models.editing import show, with_matching_native
 
-#: A reply waits at most this long for those that came before it in the recording.
-_TURN_SEC = 2.0
 _LIMITS = (hab.Ending.TIME_LIMIT, hab.Ending.TOKEN_LIMIT, hab.Ending.COST_LIMIT)
 
 
-@frozen
-class _InsertedMessage:
-    """A message from `hab branch --message`. The harness does not know of it, so it is added to each later request.
-
-    It goes before the first reply after its anchor: the last reply that it followed, or else the last message.
-    """
-
-    text: str
-    tools: frozenset[str]
-    anchor: Hashable
-    anchor_at: int
-
-    @classmethod
-    def at_end_of(cls, call: Call, text: str) -> "_InsertedMessage":
-        replies = [at for at, event in enumerate(call.history) if isinstance(event, hab.Reply)]
-        at = replies[-1] if replies else len(call.history) - 1
-        return cls(text, frozenset(tool.name for tool in call.tools), _anchor_key(call.history[at]), at)
-
-    def replies_before(self, call: Call) -> int | None:
-        """The number of replies before it, or None if the request is of another conversation or lacks the anchor."""
-        found = [at for at, event in enumerate(call.history) if _anchor_key(event) == self.anchor]
-        if not found or self.tools != {tool.name for tool in call.tools}:
-            return None
-        at = min(found, key=lambda at: abs(at - self.anchor_at))
-        return sum(isinstance(event, hab.Reply) for event in call.history[: at + 1])
-
-
 class Player:
-    """Until the branch has made its first live call, each request must repeat a recorded one."""
+    """The prefix is the calls that are answered from the record. Until the fork, each request must repeat one."""
 
-    def __init__(self, branch: Branch, parent: Entry, folder: AttemptFolder, meter: AgentMeter) -> None:
+    def __init__(
+        self,
+        branch: Branch,
+        parent: Entry,
+        folder: AttemptFolder,
+        meter: AgentMeter,
+        sandbox: hab.Sandbox,
+        checkpointer: Checkpointer,
+    ) -> None:
         self._branch, self._parent, self._folder, self._meter = branch, parent, folder, meter
-        calls = read_calls(parent.run, parent.attempt)
-        models = {parent.attempt.model, folder.slot.model}
-        self._is_other_model = len(models) > 1
-        names = {name for model in models if model for name in (model, *model.split("/", 1))}
-        self._drift = Drift(parent.attempt, names if self._is_other_model else ())
-        self._cassette = Cassette(calls, self._drift, names_only=self._is_other_model)
-        self._exchanges = list(parent.run.submission(parent.attempt).exchanges)
+        calls, self._activity = read_calls(parent.run, parent.attempt), Activity.read(parent)
+        self._fork = next((call for call in calls if call.reply and call.step == branch.step), None)
         self._prefix = [call for call in calls if self._is_in_prefix(call)]
-        self._unserved = {call: asyncio.Event() for call in self._prefix if is_needed(call)}
-        self._messages: list[_InsertedMessage] = []
+        self._cassette = Cassette(calls)
+        self._turns = Turns(_in_order_of_ending(self._prefix), meter.waiting)
+        self._is_other_model = parent.attempt.model != folder.slot.model
+        self._history = RecordedHistory(_without_reasoning if self._is_other_model else lambda reply: reply)
+        self._messages: list[InsertedMessage] = []
+        self._findings = findings = Findings(parent.attempt, folder.recorder.journal)
+        self._exchanges = RecordedExchanges(parent.run.submission(parent.attempt).exchanges, folder, findings)
+        recorded, has_results = Checkpoints.read(parent.run, parent.attempt), self._activity.has_results
+        fork_call = self._fork.number if self._fork else None
+        self._files = Files(sandbox, checkpointer, recorded, findings, fork_call, has_results=has_results)
+        operations = self._activity.operations
+        self._commands = RecordedSandbox(sandbox, operations, self._files, findings, self._go_live, meter.waiting)
+        #: The sandbox for the harness.
+        self.sandbox = cast(hab.Sandbox, self._commands) if has_results else sandbox
         #: This attempt's number for each call that it has repeated, by the parent's step.
         self._numbers: dict[int, int] = {}
-        self._has_forked = False
+        self._has_forked = self._is_live = False
 
-    def take(self, call: Call) -> Answer:
-        """Find the call in the recording, and add the user's messages to it."""
-        recorded = self._cassette.take(call.history, call.tools)
+    def take(self, call: Call, settings: hab.ModelSettings) -> Answer:
+        """Find the call in the record, and give it the recorded history and the user's messages."""
+        shown = self._history.shown(call.history)
+        request = Request([each.event for each in shown], call.tools, call.helper)
+        recorded = self._cassette.same(request) or self._in_same_place(request)
         if recorded is None and not self._has_forked:
-            return functools.partial(self._refuse, self._cassette.describe_difference(call.history, call.tools))
-        is_fork = bool(recorded and recorded.reply and recorded.step == self._branch.step)
-        new = [*(recorded.messages if recorded and (is_fork or self._is_in_prefix(recorded)) else ())]
-        new += [self._branch.message] if is_fork and self._branch.message else []
-        self._messages += [_InsertedMessage.at_end_of(call, text) for text in new]
-        inserted = {"at": _insert_messages(call, self._messages), "new": new}
+            return functools.partial(self._refuse, self._cassette.describe_difference(request))
+        new: list[str] = []
+        if recorded:
+            self._cassette.unused.remove(recorded)
+        if recorded and (recorded is self._fork or self._is_in_prefix(recorded)):
+            if changes := self._history.learn(call.history, recorded.history):
+                shown = self._history.shown(call.history)
+            self._compare(call, recorded, changes)
+            new += recorded.messages
+            new += [self._branch.message] if recorded is self._fork and self._branch.message else []
+        self._messages += [InsertedMessage.at_end_of(shown, call.tools, text) for text in new]
+        inserted = {"at": insert_messages(shown, call.tools, self._messages), "new": new}
+        if [id(each.event) for each in shown] != [*map(id, call.history)]:
+            show(call, settings, shown)
         self._has_forked |= not (recorded and self._is_in_prefix(recorded))
-        return functools.partial(self._answer, call, recorded, is_fork, inserted)
+        return functools.partial(self._answer, call, recorded, inserted)
 
     def service(self, live: hab.Service) -> hab.Service:
-        return _RecordedService(self, live)
+        return RecordedService(self._exchange, live)
 
-    def take_exchange(self, arguments: Sequence[str]) -> hab.Exchange | None:
-        """The recorded answer to a service call. None once the attempt has branched."""
-        if self._has_forked:
-            return None
-        given = [*map(self._drift.mask, arguments)]
-        for exchange in self._exchanges:
-            if [*map(self._drift.mask, exchange.arguments)] == given:
-                self._exchanges.remove(exchange)
-                return exchange
-        raise self._end(hab.Fault(hab.Ending.DIVERGED, f"No service call with the arguments {given} was recorded."))
+    async def end(self) -> None:
+        """The agent has ended. A replay is graded on the files that its parent left."""
+        if self._branch.step is None and self._prefix:
+            await self._files.end()
+            self._exchanges.reach(None, were_run=True)
+
+    def metadata(self, sandbox: str) -> hab.Json:
+        """What differed from the parent, and what could not be restored in this kind of sandbox."""
+        parent, findings = self._parent.attempt, self._findings
+        old, new = parent.agent.revision, self._folder.start.variant.revision
+        if old.harness_version not in (None, new.harness_version):
+            findings.not_restored(f"The agent was version {old.harness_version}, and is {new.harness_version}.")
+        elif old.harness_code not in (None, new.harness_code):
+            findings.not_restored("The harness's code has changed since the attempt was made.")
+        if (before := parent.metadata.get("sandbox", sandbox)) != sandbox:
+            findings.not_restored(f"The sandbox was {before}, and is {sandbox}, whose programs may differ.")
+        return findings.metadata(is_replay=self._branch.step is None)
 
     def conclude(self) -> OwnSteps:
         """Raises `Fault` if the agent ended before it had repeated every call before the branch."""
@@ -114,70 +127,108 @@ class Player:
             edited=tuple(sorted(map(self._own_step, lineage.edited_steps))),
         )
 
-    @property
-    def drift(self) -> list[str]:
-        """The kinds of harmless difference from the parent that were seen."""
-        return sorted(self._drift.kinds)
-
     def _is_in_prefix(self, call: RecordedCall) -> bool:
         step = self._branch.step
         return step is None or call.step < step or (call.step == step and call.reply is None)
+
+    def _in_same_place(self, request: Request) -> RecordedCall | None:
+        """A try that failed is not repeated after the fork, and a call after the fork is not made out of turn."""
+        if not (found := self._cassette.in_same_place(request)):
+            return None
+        if found is self._fork or self._is_in_prefix(found):
+            return found if is_needed(found) or not self._has_forked else None
+        return found if self._cassette.is_due(found) else None
+
+    def _compare(self, call: Call, recorded: RecordedCall, changes: Sequence[Change]) -> None:
+        """Note how the request differs from the recorded one, and whether that shows another agent."""
+        findings, is_changed = self._findings, False
+        is_exact = self._activity.is_exact and self._commands.is_exact
+        kind: Kind = "request" if is_exact else "output"
+        for at, change in enumerate(changes):
+            what = cassette.part_of(event := change.own or change.recorded or call.history[0]).kind
+            old, new = (_written(each) for each in (change.recorded, change.own))
+            if findings.compare(kind, f"call {recorded.number}, change {at}", f"A {what}", old, new):
+                is_prompt = isinstance(event, hab.Message) and (event.role == "system" or recorded.number == 1)
+                is_changed |= is_exact or is_prompt
+        if is_changed:
+            findings.not_restored("The agent's prompts are not the recorded ones. The model is shown those recorded.")
+        is_comparable = not self._is_other_model and recorded.api == call.request.api
+        if not is_comparable or list(recorded.tools) != list(call.tools):
+            old, new = (cassette.definitions(each.tools, names_only=not is_comparable) for each in (recorded, call))
+            if findings.compare(kind, f"call {recorded.number}, tools", "A tool's definition", old, new):
+                findings.not_restored("The agent's tools are not the recorded ones. The model is offered the new ones.")
 
     def _own_step(self, parent_step: int) -> int:
         earlier = self._folder.contents().requests[: self._numbers[parent_step] - 1]
         return sum(request.reply is not None for request in earlier) + 1
 
     async def _answer(
-        self, call: Call, recorded: RecordedCall | None, is_fork: bool, inserted: hab.Json
+        self, call: Call, recorded: RecordedCall | None, inserted: hab.Json
     ) -> hab.Reply | CallFailure | None:
         if inserted["at"]:
             self._folder.recorder.journal.write("inserted", {"call": call.number, **inserted})
         if recorded and recorded.reply:
             self._numbers[recorded.step] = call.number
-        if recorded and is_fork:
-            self._meter.clock.charge(_time_taken(self._prefix))
-            if edited := self._branch.reply:
-                return self._reply(call, recorded, with_matching_native(edited, call.request.api))
         if recorded is None or not self._is_in_prefix(recorded):
+            await self._go_live()
+            if recorded and recorded is self._fork and (edited := self._branch.reply):
+                return self._reply(call, recorded, with_matching_native(edited, call.request.api))
             return None
-        await self._wait_for_turn(recorded)
-        if served := self._unserved.pop(recorded, None):
-            served.set()
+        await self._reach(recorded, call.number)
+        await self._turns.take(recorded)
         if recorded.reply is None:
             return await self._failure(call, recorded)
-        if self._branch.step is None and not self._cassette.unused:
-            # The time limit may have ended the parent's last command, and should end the replay's too.
-            is_timed_out = self._parent.attempt.stop_reason == hab.Ending.TIME_LIMIT
-            self._meter.clock.charge(_time_taken(self._prefix) if is_timed_out else 0.0)
+        self._findings.step = recorded.step
+        is_last = self._branch.step is None and not self._cassette.unused
+        if is_last and self._parent.attempt.stop_reason == hab.Ending.TIME_LIMIT:
+            # The limit may have ended the parent's last command, and should end the replay's too.
+            self._charge_time(recorded)
         reply = self._reply(call, recorded, recorded.reply)
         return CallFailure(reply, recorded.error["status"], recorded.error["body"]) if recorded.error else reply
 
-    async def _wait_for_turn(self, call: RecordedCall) -> None:
-        """Calls that overlapped end in their recorded order, since an agent may act on whichever comes first."""
-        at = call.reply.finished_at if call.reply else 0.0
-        for other in [each for each in self._unserved if each.reply and each.reply.finished_at < at]:
-            if served := self._unserved.get(other):
-                with suppress(TimeoutError), self._meter.waiting():
-                    await asyncio.wait_for(served.wait(), _TURN_SEC)
-                self._unserved.pop(other, None)
-                served.set()
+    async def _reach(self, recorded: RecordedCall, own_number: int) -> None:
+        await self._files.reach(recorded.number, own_number)
+        self._reach_exchanges(recorded)
+        if self._fork and not self._is_live and recorded.number in self._files.recorded.taken:
+            self._meter.clock.rewind(0.0)  # The prefix is charged at the fork, for the time that it first took.
+
+    async def _go_live(self) -> None:
+        """Give the attempt the files and the clock of the branch's step."""
+        assert self._fork
+        await self._files.fork()
+        if not self._is_live:
+            self._has_forked = self._is_live = True
+            self._reach_exchanges(self._fork)
+            self._charge_time(self._fork)
+            if not self._files.is_lazy and any(map(self._is_in_prefix, filter(is_needed, self._cassette.unused))):
+                self._findings.not_restored(
+                    "Calls overlapped, so earlier commands may have changed the restored files."
+                )
+
+    def _reach_exchanges(self, recorded: RecordedCall) -> None:
+        n_made = self._activity.exchanges_before.get(recorded.number, 0)
+        self._exchanges.reach(n_made, were_run=not self._files.is_lazy)
+
+    def _charge_time(self, recorded: RecordedCall) -> None:
+        """Set the clock as the parent had it. After its last checkpoint, commands have run again, and counted."""
+        taken = self._files.recorded.taken
+        last = max((number for number in taken if number and number <= recorded.number), default=0)
+        if last == recorded.number:
+            self._meter.clock.rewind(0.0)
+        later = [call for call in self._prefix if call.number >= last]
+        self._meter.clock.charge((taken[last].agent_sec if last else 0.0) + _time_taken(later))
+
+    def _exchange(self, arguments: Sequence[str]) -> hab.Exchange | None:
+        if self._is_live:
+            return None
+        if exchange := self._exchanges.take(arguments):
+            return exchange
+        raise self._end(hab.Fault(hab.Ending.DIVERGED, "The agent made a service call after the last one recorded."))
 
     def _reply(self, call: Call, recorded: RecordedCall, reply: hab.Reply) -> hab.Reply:
-        if self._is_other_model or recorded.api not in (None, call.request.api):
-            reply = attrs.evolve(reply, reasoning="", native=())  # Only its author can read signed reasoning.
-        calls = tuple(attrs.evolve(each, arguments=self._renamed(each.arguments)) for each in reply.tool_calls)
-        if calls != reply.tool_calls:
-            reply = with_matching_native(attrs.evolve(reply, tool_calls=calls), call.request.api)
         self._meter.replayed(reply.usage)
-        return reply
-
-    def _renamed(self, value: Any) -> Any:
-        """A recorded command may name a temporary file, which has another name in this attempt."""
-        if isinstance(value, str):
-            return functools.reduce(lambda text, names: text.replace(*names), self._drift.renamed.items(), value)
-        if isinstance(value, dict):
-            return {key: self._renamed(each) for key, each in value.items()}
-        return [*map(self._renamed, value)] if isinstance(value, list) else value
+        is_foreign = (self._is_other_model and not recorded.helper) or recorded.api not in (None, call.request.api)
+        return _without_reasoning(reply) if is_foreign else reply
 
     async def _failure(self, call: Call, recorded: RecordedCall) -> CallFailure:
         kind = recorded.failure["kind"] if recorded.failure else None
@@ -207,14 +258,18 @@ class Player:
         return reason
 
 
-class _RecordedService(hab.Service):
-    """Answers from the recording, and after the fork from the suite's live service."""
+def _without_reasoning(reply: hab.Reply) -> hab.Reply:
+    """Only its author can read signed reasoning."""
+    return attrs.evolve(reply, reasoning="", native=())
 
-    def __init__(self, player: Player, live: hab.Service) -> None:
-        self._player, self._live, self.command = player, live, live.command
 
-    async def answer(self, arguments: Sequence[str], history: Sequence[hab.Exchange]) -> hab.Exchange:
-        return self._player.take_exchange(arguments) or await self._live.answer(arguments, history)
+def _written(event: hab.Event | None) -> str:
+    part = cassette.part_of(event) if event else cassette.Part("", "")
+    return part.text + "".join(f"[{image.name}]" for image in part.images)
+
+
+def _in_order_of_ending(calls: Sequence[RecordedCall]) -> list[RecordedCall]:
+    return sorted((call for call in calls if call.reply), key=lambda call: call.reply.finished_at if call.reply else 0)
 
 
 def _time_taken(calls: Sequence[RecordedCall]) -> float:
@@ -224,21 +279,3 @@ def _time_taken(calls: Sequence[RecordedCall]) -> float:
         total += max(end - max(start, busy_until), 0.0)
         busy_until = max(busy_until, end)
     return total
-
-
-def _insert_messages(call: Call, messages: Sequence[_InsertedMessage]) -> list[int]:
-    """Add each message that belongs in the call. Returns where they are in its history."""
-    added: list[hab.Event] = []
-    for message in messages:
-        if (n_replies := message.replies_before(call)) is not None:
-            replies = [at for at, event in enumerate(call.history) if isinstance(event, hab.Reply)]
-            at = replies[n_replies] if n_replies < len(replies) else len(call.history)
-            added.append(hab.Message("user", message.text))
-            call.history = [*call.history[:at], added[-1], *call.history[at:]]
-            call.request = with_message(call.request, message.text, n_replies)
-    return [at for at, event in enumerate(call.history) if any(event is each for each in added)]
-
-
-def _anchor_key(event: hab.Event) -> Hashable:
-    ids = tuple(call.id for call in event.tool_calls) if isinstance(event, hab.Reply) else ()
-    return type(event).__name__, ids or squeezed(event.text)

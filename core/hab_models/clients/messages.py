@@ -139,10 +139,10 @@ def _image_block(image: hab.Image) -> hab.Json:
 
 
 def read_history(request: hab.Json) -> list[hab.Event]:
-    system = [block for block in _as_blocks(request.get("system")) if not text_of(block).startswith(_BILLING)]
+    system = [block for block in as_blocks(request.get("system")) if not is_billing(block)]
     history: list[hab.Event] = [read_message("system", system)] if system else []
     for message in request["messages"]:
-        blocks = _as_blocks(message["content"])
+        blocks = as_blocks(message["content"])
         if message["role"] == "assistant":
             history.append(_read_turn(blocks))
             continue
@@ -156,7 +156,11 @@ def read_history(request: hab.Json) -> list[hab.Event]:
     return history
 
 
-def _as_blocks(content: Any) -> list[hab.Json]:
+def is_billing(block: hab.Json) -> bool:
+    return text_of(block).startswith(_BILLING)
+
+
+def as_blocks(content: Any) -> list[hab.Json]:
     return [{"type": "text", "text": content}] if content and isinstance(content, str) else content or []
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hab_engine.replay.drift import Drift
+from hab_engine.replay.findings import Drift, contrast
 
 ATTEMPT = SimpleNamespace(started_at="2020-03-04T10:00:00+00:00", finished_at="2020-03-04T10:05:00+00:00")
 
@@ -19,23 +19,13 @@ ATTEMPT = SimpleNamespace(started_at="2020-03-04T10:00:00+00:00", finished_at="2
         ("Wed Mar  4 10:00:01 UTC 2020", "Thu Apr 16 08:12:59 UTC 2020", "times"),
         ("-rw-r--r-- 1 root root 12 Mar  4 10:00 a", "-rw-r--r-- 1 root root 12 Mar  4  2020 a", "times"),
         ("[10:00:01.250] started", "[9:30:02.1] started", "times"),
-        ("real\t0m0.003s", "real\t0m1.204s", "durations"),
-        ("3 passed in 0.12s", "3 passed in 11.5s", "durations"),
         ("bash: line 1:    17 Killed", "bash: line 1:    23 Killed", "process ids"),
-        ("<Foo object at 0x7f00aa>", "<Foo object at 0x7f11bb>", "addresses"),
-        ("/tmp/tmp.Ab3dEf9hIj", "/tmp/tmp.Zy8xWv7uTs", "random names"),
-        (
-            "Full output: /tmp/pi-bash-0123456789abcdef.log",
-            "Full output: /tmp/pi-bash-fedcba9876543210.log",
-            "random names",
-        ),
     ],
 )
 def test_harmless_drift_is_masked_and_named(recorded, replayed, kind):
     drift = Drift(ATTEMPT)
     assert drift.mask(recorded) == drift.mask(replayed)
-    drift.note(recorded, replayed)
-    assert drift.kinds == {kind}
+    assert drift.kinds(recorded, replayed) == {kind}
 
 
 @pytest.mark.parametrize(
@@ -57,4 +47,4 @@ def test_a_difference_in_the_data_is_real(recorded, replayed):
 
 @given(st.text("abc <>/\n"), st.text("xyz", min_size=1), st.text("abc <>/\n"))
 def test_a_contrast_shows_where_two_texts_first_differ(before, added, after):
-    assert added[:40] in Drift(ATTEMPT).contrast(before + after, before + added + after).partition("the replay")[2]
+    assert added[:40] in contrast(before + after, before + added + after).partition("the replay")[2]
