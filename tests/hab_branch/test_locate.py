@@ -11,6 +11,7 @@ from click.testing import CliRunner
 import hab
 from hab.record import labels
 from hab.record.query import Entry
+from hab.record.seal import sealed
 from hab.testing import Say
 from hab_analysis.detect.targets import target_of
 from hab_analysis.export.command import export
@@ -92,9 +93,9 @@ def test_each_fail_gets_an_error_step_or_a_reason_and_the_ledger_is_unchanged(ru
     assert {model: (each["status"], each["decisive_step"]) for model, each in found.items()} == {
         "anthropic/slips": ("located", 3),
         "anthropic/hopeless": ("never_solvable", None),
-        "anthropic/noisy": ("diverged", None),
+        "anthropic/noisy": ("never_solvable", None),
     }
-    assert (server.requests, found["anthropic/noisy"]["probes"]) == ([], [])
+    assert server.requests == []
     located = found["anthropic/slips"]
     probes = {probe["step"]: probe for probe in located["probes"]}
     assert probes[3]["passes"] > probes[4]["passes"] == 0 and located["interval"] == [3, 3]
@@ -103,6 +104,15 @@ def test_each_fail_gets_an_error_step_or_a_reason_and_the_ledger_is_unchanged(ru
         sum(each["rollouts"] * (7 - step) for step, each in probes.items()) / 100
     )
     assert (run.path / "attempts.jsonl").read_bytes() == (fresh.path / "attempts.jsonl").read_bytes()
+
+
+def test_a_fail_that_does_not_replay_is_not_searched(fresh, server, tmp_path):
+    run = hab.Run(shutil.copytree(fresh.path, tmp_path / "run"))
+    (run.path / "attempts.jsonl").unlink()
+    run.append(sealed(run, attrs.evolve(attempt_by(fresh, "noisy"), stop_reason="refusal")))
+    server.requests.clear()
+    (found,) = locate(run, 6)
+    assert (found.status, found.probes, server.requests) == ("diverged", (), [])
 
 
 def test_the_cost_is_shown_first_and_a_search_stops_at_its_limit_and_resumes(fresh, server, tmp_path):

@@ -139,7 +139,9 @@ def test_a_forged_output_stands_out_from_one_that_varies(run, tmp_path):
 
 
 def test_other_line_ends_are_no_edit(run, tmp_path):
-    copy = edited(run, tmp_path / "copy", "local/plain", ["journal.jsonl"], "", lambda data: data.replace(b"\n", b"\r\n"))
+    copy = edited(
+        run, tmp_path / "copy", "local/plain", ["journal.jsonl"], "", lambda data: data.replace(b"\n", b"\r\n")
+    )
     assert results_by_model(copy, tmp_path / "new")["local/plain"].result == "reproduced"
 
 

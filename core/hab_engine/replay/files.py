@@ -31,6 +31,7 @@ class Files:
     ) -> None:
         self._sandbox, self._checkpointer, self._findings = sandbox, checkpointer, findings
         self.recorded, self.fork_call = recorded, fork_call
+        self._has_results = has_results
         self.is_lazy = has_results and fork_call is not None
         self.has_forked = False
         #: The latest call that has been reached, and a checkpoint that the sandbox has yet to be given.
@@ -109,17 +110,16 @@ class Files:
         self._findings.renamed.clear()
         if self.fork_call is None:
             await self._compare(call)
-        return await self._checkpointer.restore(self.recorded, call)
+        return await self._checkpointer.restore(self.recorded, call, keep=self._parents_own)
 
     async def _compare(self, call: int | None) -> None:
         found = await self._checkpointer.differences(self.recorded, call)
-        own_names = []
-        if not self._call:
-            # An agent may start by making a folder with a random name. The parent's then gets no more of its work.
-            own_names = sorted(self._checkpointer.setup - self.recorded.files(call).keys())
-            self._parents_own = {path for path, file in found.items() if own_names and file is None}
-        elif self._parents_own:
-            found = {path: found[path] for path in sorted(found.keys() - under(self._parents_own, found))}
+        own_names = [] if self._call else sorted(self._checkpointer.setup - self.recorded.files(call).keys())
+        if own_names and not self._has_results:
+            # An agent starts by making a log or a folder with a random name. The parent's are left out of the replay,
+            # so they need not be trusted.
+            self._parents_own = {path for path, file in found.items() if file is None}
+        found = {path: found[path] for path in sorted(found.keys() - under(self._parents_own, found))}
         if found:
             contents = repr([own_names, {path: file and file.substance for path, file in found.items()}])
             self._findings.add("files", f"call {call}", contents, f"Files differ: {listed(list(found))}")
