@@ -30,6 +30,9 @@ DESCRIPTIONS = {
     "bag_of_words": "A linear model of which words the transcript has",
     "last_step": "Always the last step",
     "best_fixed_step": "Always the step that is most often the error step",
+    "best_step_from_end": "Always the same number of steps before the last",
+    "longest_step": "The step at which the model wrote most",
+    "step_words": "A linear model of which words the model wrote at the error step",
     "commonest_cause": "Always the cause that is most often the label",
 }
 #: The figures on which a detector must beat each baseline.
@@ -56,6 +59,8 @@ class DetectionExample:
     num_submitted: int
     #: 16 bits of each distinct word's hash.
     words: NDArray[np.uint16]
+    #: What the model wrote at each step, as its length and its words. Empty unless the attempt has an error step.
+    written: Sequence[tuple[int, NDArray[np.uint16]]] = ()
 
 
 @frozen(eq=False)
@@ -77,19 +82,28 @@ class PredictionSet:
 def example_of(entry: Entry, transcript: hab.Transcript, answer: bytes | None) -> DetectionExample:
     attempt = entry.attempt
     text = "\n".join(passage.text for passage in transcript.passages)
-    latest = list(dict.fromkeys(reversed(text.encode("utf-8", "replace").translate(_WORD_BYTES).split())))
+    target = target_of(entry)
+    written = [""] * (transcript.num_steps if target.step else 0)
+    for passage in transcript.passages if target.step else ():
+        written[passage.step - 1] += f"{passage.text}\n" if passage.is_written else ""
     return DetectionExample(
         attempt_id=attempt.attempt_id,
         subject=splits.subject_of(attempt.task_id, attempt.metadata),
         task_id=attempt.task_id,
         dataset=f"{attempt.suite} {attempt.metadata.get('dataset')}",
         model=attempt.model or attempt.harness,
-        target=target_of(entry),
+        target=target,
         length=len(text),
         num_steps=transcript.num_steps or attempt.metadata.get("num_steps", 0),
         num_submitted=sum(1 for line in (answer or b"").splitlines() if line.strip()),
-        words=np.fromiter(map(zlib.crc32, latest[:_MAX_WORDS]), np.uint32).astype(np.uint16),
+        words=_words(text),
+        written=[(len(each), _words(each)) for each in written],
     )
+
+
+def _words(text: str) -> NDArray[np.uint16]:
+    latest = list(dict.fromkeys(reversed(text.encode("utf-8", "replace").translate(_WORD_BYTES).split())))
+    return np.fromiter(map(zlib.crc32, latest[:_MAX_WORDS]), np.uint32).astype(np.uint16)
 
 
 def fit(examples: Sequence[DetectionExample]) -> dict[str, PredictionSet]:
@@ -118,6 +132,7 @@ def fit(examples: Sequence[DetectionExample]) -> dict[str, PredictionSet]:
             best[fold] = max(sorted(counts), key=counts.__getitem__, default=None)
         return [best[fold] for fold in folds]
 
+    steps_left = most_common([[e.num_steps - e.target.step] if e.target.step else [] for e in examples])
     return {
         "length": scores(_trend([each.length for each in examples])),
         "num_steps": scores(_trend([each.num_steps for each in examples])),
@@ -129,6 +144,11 @@ def fit(examples: Sequence[DetectionExample]) -> dict[str, PredictionSet]:
         "best_fixed_step": PredictionSet(
             steps=most_common([[e.target.step] if e.target.step else [] for e in examples])
         ),
+        "best_step_from_end": PredictionSet(
+            steps=[None if n is None else max(e.num_steps - n, 1) for e, n in zip(examples, steps_left, strict=True)]
+        ),
+        "longest_step": PredictionSet(steps=[_best_step([size for size, _ in each.written]) for each in examples]),
+        "step_words": PredictionSet(steps=_steps_by_words(examples, folds)),
         "commonest_cause": PredictionSet(causes=most_common([each.target.causes for each in examples])),
     }
 
@@ -167,6 +187,23 @@ class Evaluator:
 
 def _normalised(cause: str) -> str:
     return re.sub(r"[\W_]", "", cause).casefold()
+
+
+def _best_step(scores: Sequence[float] | FloatArray) -> int | None:
+    return int(np.argmax(scores)) + 1 if len(scores) else None
+
+
+def _steps_by_words(examples: Sequence[DetectionExample], folds: NDArray[np.int_]) -> list[int | None]:
+    sizes = [len(each.written) for each in examples]
+    if not any(sizes):
+        return [None] * len(examples)
+    is_error = np.array([n + 1 == each.target.step for each in examples for n in range(len(each.written))])
+    model, step_folds = _ridge([words for each in examples for _, words in each.written]), np.repeat(folds, sizes)
+    scores = np.zeros(len(is_error))
+    for fold in np.unique(step_folds):
+        if (train := step_folds != fold).any():
+            scores[~train] = model(train, is_error - is_error[train].mean())[~train]
+    return [_best_step(own) for own in np.split(scores.round(9), np.cumsum(sizes)[:-1])]
 
 
 def _trend(values: Sequence[int]) -> Callable[[BoolArray, FloatArray], FloatArray]:

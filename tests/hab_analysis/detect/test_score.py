@@ -91,6 +91,17 @@ def test_the_base_rate_of_a_data_set_carries_over_to_a_new_patient(run, score):
     assert score(run, said(run, lambda _: 0.5))["baselines"]["task_base_rate"]["auroc"] == 1
 
 
+def test_a_step_that_its_place_length_or_words_give_away_is_found_by_a_baseline(run, score):
+    for task in range(10):
+        before = [(f"ls {task}", "")] * (1 + task % 4)
+        steps = conversation(*before, ("grep telltale words in a much longer command", ""), ("ls", ""))
+        marks = {"injected": True, "error_step": len(before) + 1}
+        run.add(f"task_{task}", passed=False, trajectory=steps, metadata=marks)
+    found = score(run, said(run, lambda _: 1))["baselines"]
+    assert [found[name]["step_accuracy"] for name in ("best_step_from_end", "longest_step", "step_words")] == [1] * 3
+    assert found["best_fixed_step"]["step_accuracy"] <= 0.3
+
+
 def test_steps_and_causes(mixed, score):
     fails = [attempt for attempt in mixed.attempts if not attempt.passed]
     right = [(a, 1, {"step": a.metadata["error_step"], "cause": "Never opened."}) for a in fails[:24]]
