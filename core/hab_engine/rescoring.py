@@ -21,11 +21,12 @@ from hab.record.query import split
 from hab.record.seal import is_intact, sealed
 from hab.terminal import count, listed, warn
 from hab_engine import trust
-from hab_engine.attempt_folder import TRAJECTORY, copy_images
+from hab_engine.attempt_folder import JUDGE_JOURNAL, TRAJECTORY, copy_images
 from hab_engine.building import ShowProgress, build_tasks, no_progress, write_case
 from hab_engine.grading import Providers, grade
 from hab_engine.plan import Plan
 from hab_engine.recording import Verdict, with_verdict
+from hab_engine.rescored_setup import write_setup
 from hab_engine.run_folder import UNFINISHED, has_untried, read_plan
 from hab_models.batch import run_batch
 from hab_models.budget import Budget
@@ -80,7 +81,10 @@ def rescore(
         if has_untried(run.path, attempts):
             (draft / UNFINISHED).touch()
         attempts = [attempt for attempt in attempts if attempt.task_id in task_changes]
-        rescorer = _Rescorer(run, draft, task_changes, _with_judge(plan, changes))
+        scoring = attrs.evolve(_with_judge(plan, changes), run_id=uuid.uuid4().hex)
+        if (run.path / "run.json").is_file():
+            write_setup(run, draft, scoring, ((each.old, each.new) for each in task_changes.values()))
+        rescorer = _Rescorer(run, draft, task_changes, scoring)
         rescored = asyncio.run(rescorer.rescore_all(attempts, Budget(changes.max_cost), show))
         for attempt in rescored:
             append_json(draft / "attempts.jsonl", attempt.to_json())
@@ -173,13 +177,27 @@ def _compare(old: hab.Task, new: hab.Task) -> _TaskChange:
     return _TaskChange(old, new, new.sha256(), had != has, obstacle)
 
 
+def _has_same_grading(original: hab.Attempt, change: _TaskChange, verdict: Verdict) -> bool:
+    if not isinstance(verdict, hab.Score) or (change.sha256, verdict.passed) != (original.task_sha256, original.passed):
+        return False
+    return all(verdict.labels.get(key) == original.metadata.get(key) for key in ("judge", "judge_settings"))
+
+
+def _with_slip_excused(attempt: hab.Attempt) -> hab.Attempt:
+    """A slip was shown to cause a fail by the old gold. By the new, the attempt might have failed without it."""
+    if not (lineage := attempt.lineage) or not lineage.injection:
+        return attempt
+    lineage = attrs.evolve(lineage, injection=attrs.evolve(lineage.injection, is_excused=True))
+    return attrs.evolve(attempt, lineage=lineage, metadata={**attempt.metadata, **lineage.metadata()})
+
+
 class _Rescorer:
     """Copies attempts into the new run, each with a new verdict."""
 
     def __init__(self, run: hab.Run, draft: Path, task_changes: Mapping[str, _TaskChange], plan: Plan) -> None:
         self._run, self._draft, self._task_changes, self._plan = run, draft, task_changes, plan
         self._providers = Providers()
-        self._run_id = uuid.uuid4()
+        self._run_id = uuid.UUID(plan.run_id)
 
     async def rescore_all(
         self, attempts: Sequence[hab.Attempt], budget: Budget, show: ShowProgress
@@ -211,17 +229,23 @@ class _Rescorer:
         attempt = self._copy(original, trajectory, change)
         if original.status != "scored":
             return attempt
-        verdict = verdict or await self._verdict(change, submission, meter)
+        # A replay is graded from the judge's recorded replies.
+        recorder = hab.Recorder(self._draft / "attempts" / attempt.attempt_id / JUDGE_JOURNAL)
+        verdict = verdict or await self._verdict(change, submission, meter, recorder)
+        if not _has_same_grading(original, change, verdict):
+            attempt = _with_slip_excused(attempt)
         attempt = attrs.evolve(attempt, judge_usage=attempt.judge_usage + meter.usage)
         return with_verdict(attempt, change.new, submission, trajectory or hab.Trajectory(steps=()), verdict)
 
-    async def _verdict(self, change: _TaskChange, submission: hab.Submission, meter: hab_models.Meter) -> Verdict:
+    async def _verdict(
+        self, change: _TaskChange, submission: hab.Submission, meter: hab_models.Meter, recorder: hab.Recorder
+    ) -> Verdict:
         if change.obstacle:
             return hab.Failure(hab.Ending.INPUTS_CHANGED, change.obstacle)
         try:
             if settings := self._plan.judge_settings(change.new):
                 self._plan.check_address(settings, [change.new])
-            async with self._providers.model(settings, meter) as judge:
+            async with self._providers.model(settings, meter, recorder) as judge:
                 return await grade(change.new, submission, judge)
         except hab.Fault as fault:
             if fault.fatal:

@@ -21,7 +21,7 @@ import platformdirs
 import hab
 import hab_models
 from hab.files import dump_json, read_text
-from hab.record.ledger import ROLLOUTS
+from hab.record.ledger import ROLLOUTS, SLIP_TESTS
 from hab.terminal import one_line, say
 from hab_engine.plan import Agent, Plan
 
@@ -79,7 +79,7 @@ def admit(plan: Plan, run: Path, *, trust: bool = False, unused: Collection[str]
     """Return the plan if it is safe to act on. Else raise `Untrusted`, listing its requests outside `unused`."""
     if plan.is_own:
         # Agents leave links of their own in the runner's folder, and the rollouts are checked separately.
-        requests = list(_links_out(run, skipped=(plan.runner, ROLLOUTS)))
+        requests = list(_links_out(run, skipped=(plan.runner, ROLLOUTS, SLIP_TESTS)))
     else:
         requests = list(_links_out(run)) or list(_requests(plan, run))
     if asked := [one_line(text)[:_MAX_SHOWN_CHARS] for part, text in dict.fromkeys(requests) if part not in unused]:

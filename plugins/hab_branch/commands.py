@@ -85,7 +85,12 @@ def branch(run: hab.Run, attempt: str, step: int, message: str | None, reply: Pa
 
 @click.command()
 @_run
-@click.option("--rollouts", type=click.IntRange(1, MAX_ROLLOUTS), metavar="K", help="Rollouts per probe. Default: 8.")
+@click.option(
+    "--rollouts",
+    type=click.IntRange(1, MAX_ROLLOUTS),
+    metavar="K",
+    help="Rollouts to make at a time for one fail. More is faster, and costs more. Default: 1.",
+)
 @_where
 @_limit
 @_json
@@ -108,7 +113,8 @@ def locate(
             return
         if locator.has_work:
             say(locator.describe())
-        session = locator.run(terminal.LocateWatcher(options), functools.partial(terminal.show_round, locator))
+        watcher = terminal.LocateWatcher(options)
+        session = locator.run(watcher, functools.partial(watcher.show_round, locator))
         is_complete = terminal.show_locations(locator, session, as_json=as_json)
     conclude(session, lambda _: is_complete)
 
@@ -129,11 +135,13 @@ def inject(
 ) -> None:
     """Inject an error into passed attempts, and continue them.
 
-    If the attempt then fails, the step of the injected error (the slip) is its error step.
+    Rollouts with and without the injected error (the slip) test it. If it does harm, it is a fail's error step.
     `hab plugins` lists the kinds of slip.
     """
     from hab_branch import injecting, planning, terminal
-    from hab_cli.console import TerminalWatcher, conclude
+    from hab_cli.console import conclude
 
     options, passes = hab.RunOptions(**given), planning.scored(run, where, "pass", limit)
-    conclude(injecting.inject(run, passes, options, TerminalWatcher(options), kinds, seed), terminal.show_injections)
+    conclude(
+        injecting.inject(run, passes, options, terminal.InjectWatcher(options), kinds, seed), terminal.show_injections
+    )

@@ -1,10 +1,12 @@
 """Planning a run whose attempts begin with the steps of another run's, and writing its folder."""
 
+import copy
 import hashlib
 import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, Self
 
 import attrs
 from attrs import frozen
@@ -20,6 +22,7 @@ from hab_engine.option_files import check_files, copy_files
 from hab_engine.plan import CONNECTION, Agent, Branch, Plan
 from hab_engine.replay.cassette import read_calls
 from hab_engine.replay.parents import check_parent, copy_parents
+from hab_engine.rescored_setup import setup_of
 from hab_engine.run_folder import RunFolder, read_plan, refuse_existing_run
 from hab_engine.session import Session
 from hab_engine.sweeps import name_new, with_model
@@ -70,14 +73,13 @@ class Planner:
     """Gathers branches from the attempts of `run`. `plan` starts as that run's settings, changed by `options`."""
 
     def __init__(self, run: hab.Run, options: hab.RunOptions, *, calls_models: bool = True) -> None:
-        if any(attempt.rescored_from for attempt in run.attempts()):
-            raise hab.HabError(f"{run.path} is rescored, and may not show what its agents had.", "Give its original.")
+        self._setup = setup_of(run)
         self._settings: hab.Json = next(iter(options.options), {})
         for key in self._settings.keys() - hab_models.SETTINGS:
             raise hab.unknown("model option", key, hab_models.SETTINGS, "The harness must stay as it was.")
         self.run, self.options = run, options
         self._classes = {each.name: each for each in options.harness if isinstance(each, type)}
-        self._original = self.admit_plan(run.path, self._settings if calls_models else None)
+        self._original = self.admit_plan(self._setup.path, self._settings if calls_models else None)
         known = {agent.harness for agent in self._original.agents}
         for name in self._classes.keys() - known:
             raise hab.unknown("harness of this run", name, known)
@@ -136,12 +138,18 @@ class Planner:
             raise hab.HabError(error.cause, f"{error.fix} {hint}") from error
         check_files(agent)
         if attempt.task_id not in self._tasks:
-            task = self.run.task(attempt.task_id)
-            is_planned = task.id == attempt.task_id and self._original.tasks.get(task.id) == attempt.task_sha256
-            if not is_planned or not task.has_hash(attempt.task_sha256):
-                raise hab.HabError(f"The files of its task, in {task.path}, have changed since it was run.")
-            self._tasks[task.id] = task
+            self._tasks[attempt.task_id] = self._unchanged_task(attempt)
         return Parent(entry.run, attempt, agent, tuple(turn.reply.usage for turn in trajectory.turns), api)
+
+    def _unchanged_task(self, attempt: hab.Attempt) -> hab.Task:
+        """A rescored attempt has the hash of the task that graded it, which may have other inputs than it had."""
+        if not (pinned := self._original.tasks.get(attempt.task_id)):
+            raise hab.HabError(f"{self._setup.path} lacks its task as it was run.")
+        task = self._setup.task(attempt.task_id)
+        is_planned = task.id == attempt.task_id and (attempt.rescored_from or pinned == attempt.task_sha256)
+        if not is_planned or not task.has_hash(pinned):
+            raise hab.HabError(f"The files of its task, in {task.path}, have changed since it was run.")
+        return task
 
     def map_parents[T](
         self, entries: Iterable[query.Entry], make: Callable[[Parent], T]
@@ -234,30 +242,49 @@ class Planner:
 
     def start(self, branches: Sequence[Branch], watcher: Watcher, serve: runs.Serve | None = None) -> Session | None:
         """Make the run at `--out`, and return it once it has ended. A dry run gives None."""
+        out = self.begin(branches, watcher)
+        return self.resume(out, watcher, serve) if out else None
+
+    def begin(self, branches: Sequence[Branch], watcher: Watcher) -> Path | None:
+        """Write the run at `--out`, with no attempt yet. A dry run gives None."""
         out = self.options.out
         assert out
         refuse_existing_run(out)
         self.plan = attrs.evolve(self.plan, branches=tuple(branches))
         if not runs.approve(self.plan, list(self._tasks.values()), self.options, watcher):
             return None
-        self.create(out)
-        return self.resume(out, watcher, serve)
+        self._create(out)
+        return out
+
+    def for_another_run(self, **changes: Any) -> Self:
+        """A planner with the same parents and agents."""
+        other = copy.copy(self)
+        other.plan = attrs.evolve(self.plan, run_id=uuid.uuid4().hex, branches=(), **changes)
+        return other
 
     def resume(self, path: Path, watcher: Watcher, serve: runs.Serve | None = None) -> Session | None:
         """Make the attempts of a run that was just written from an admitted plan."""
         classes = tuple(agent.factory for agent in self.plan.agents if agent.factory)
         return runs.resume(path, hab.RunOptions(harness=classes, trust=True), watcher, serve)
 
-    def create(self, out: Path) -> None:
-        with build_folder(out) as draft, RunFolder.create(draft, self.plan) as folder:
-            self.fill(folder)
+    def write(self, path: Path) -> None:
+        """Store the plan: as a new run, or over the one that it was admitted from."""
+        if not (path / "run.json").is_file():
+            self._create(path)
+            return
+        with RunFolder.open(path, trust=True) as folder:
+            self._fill(folder)
 
-    def fill(self, folder: RunFolder) -> None:
+    def _create(self, out: Path) -> None:
+        with build_folder(out) as draft, RunFolder.create(draft, self.plan) as folder:
+            self._fill(folder)
+
+    def _fill(self, folder: RunFolder) -> None:
         """Copy the parents, tasks and option files into the run, and write its plan last."""
         copy_parents(folder.run, self._parents.values())
         tasks = {parent.attempt.task_id: self.task(parent) for parent in self._parents.values()}
         folder.keep(*(task for task in tasks.values() if not folder.plan.tasks.get(task.id)))
-        agents = copy_files(self.plan.agents, self.run.path, folder.path)
+        agents = copy_files(self.plan.agents, self._setup.path, folder.path)
         folder.plan = attrs.evolve(self.plan, agents=agents, tasks=folder.plan.tasks)
         folder.update()
 

@@ -8,6 +8,7 @@ import hab
 from hab.cli import load_env_file
 from hab.terminal import say, warn
 from hab_branch import branching, injecting, locating, planning, replaying
+from hab_branch.rollouts import why_stopped
 from hab_cli.python_api import ended_run, in_thread
 from hab_engine.watcher import Watcher
 
@@ -34,7 +35,7 @@ def _locate(
         session = locator.run(watcher)
         found = locator.conclude()
     if session and any(each.status == "unfinished" for each in found):
-        warn(f"The search stopped early. {locating.why_stopped(session)} Call hab.locate again to resume it.")
+        warn(f"The search stopped early. {why_stopped(session)} Call hab.locate again to resume it.")
     return found
 
 

@@ -14,16 +14,19 @@ from numpy.typing import NDArray
 from scipy import special
 
 CONFIDENCE = 0.95
+#: Single rollouts waste none, since each is placed with all the earlier results known.
+DEFAULT_PROBE = 1
 
-_RATES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.98)
-#: The rate after the error step as a share of the rate before, with its prior probability.
-_RECOVERIES = {0.0: 0.5, 0.1: 0.25, 0.25: 0.25}
-_BEFORE = np.repeat(_RATES, len(_RECOVERIES))
+#: The pass rate before the error step, with its prior weight.
+_RATES = {0.1: 1, 0.2: 2, 0.3: 3, 0.4: 4, 0.5: 4, 0.6: 4, 0.7: 4, 0.8: 3, 0.9: 2, 0.98: 2}
+#: The rate after the error step as a share of the rate before, with its prior weight.
+_RECOVERIES = {0.0: 4, 0.1: 3, 0.3: 3}
+_BEFORE = np.repeat(list(_RATES), len(_RECOVERIES))
 _AFTER = _BEFORE * np.tile(list(_RECOVERIES), len(_RATES))
-_RATE_PRIOR = np.tile(list(_RECOVERIES.values()), len(_RATES)) / len(_RATES)
-#: The prior that the task is never solvable, and the extra prior on the first guess, such as the evidence step.
-_NEVER_PRIOR, _GUESS_PRIOR = 0.1, 0.1
-_PROBES_PER_HALVING = 5
+_RATE_WEIGHTS = np.outer(list(_RATES.values()), list(_RECOVERIES.values())).ravel()
+_NEVER_PRIOR = 0.1
+#: The first guess is at most this many times as likely as its neighbour, so rollouts must still tell them apart.
+_GUESS_ODDS = 4.0
 
 
 class Count(NamedTuple):
@@ -34,10 +37,16 @@ class Count(NamedTuple):
 
 
 class Search:
-    """The posterior over the error step of a fail with `n_steps`. Step 0 stands for "no rollout can pass"."""
+    """The posterior over the error step of a fail with `n_steps`. Step 0 stands for "no rollout can pass".
 
-    def __init__(self, n_steps: int, counts: Mapping[int, Count], guess: int | None = None) -> None:
-        self._n_steps, self.counts = n_steps, counts
+    `probe` is the number of rollouts that are made at one step at a time.
+    """
+
+    def __init__(
+        self, n_steps: int, counts: Mapping[int, Count], guess: int | None = None, probe: int = DEFAULT_PROBE
+    ) -> None:
+        self._n_steps, self.counts, self._probe = n_steps, counts, probe
+        self.n_rollouts = sum(each.rollouts for each in counts.values())
         self._guess = guess if guess and guess <= n_steps else None
         self._joint = self._posterior()
         self.probabilities = self._joint.sum(axis=1)
@@ -46,7 +55,7 @@ class Search:
     @property
     def is_decided(self) -> bool:
         """Whether one step is likely enough, and the rollouts on its two sides show the drop in pass rate."""
-        if self.probabilities[self.best] < CONFIDENCE or self._unprobed_side():
+        if not self._is_sure() or self._unprobed_side():
             return False
         before, after = (self.count(step) for step in (self.best, self.best + 1))
         return not self.best or before.passes * max(after.rollouts, 1) > 2 * after.passes * before.rollouts
@@ -61,17 +70,20 @@ class Search:
         spans = [(start + 1, int(end)) for start, end in enumerate(ends) if end <= self._n_steps]
         return min(spans, key=lambda span: span[1] - span[0])
 
-    def next_step(self, rollouts: int) -> int | None:
-        """The most informative step to probe next. None once the search is decided or has used all its probes."""
-        if self.is_decided or sum(each.rollouts for each in self.counts.values()) >= rollouts * max_probes(
-            self._n_steps
-        ):
+    def next_step(self) -> int | None:
+        """The most informative step to probe next. None once the search is decided or has used all its rollouts."""
+        if self.is_decided or self.n_rollouts >= max_rollouts(self._n_steps, self._probe):
             return None
         if self._guess and not self.counts:
             return self._guess
-        if self.probabilities[self.best] >= CONFIDENCE and (side := self._unprobed_side()):
+        if self._is_sure() and (side := self._unprobed_side()):
             return side
-        return int(self._information(rollouts).argmax()) + 1
+        return int(self._information().argmax()) + 1
+
+    def _is_sure(self) -> bool:
+        """A young search must be surer than `CONFIDENCE`. Its evidence is cheap, and a small probe may stop on luck."""
+        maturity = min(1.0, self.n_rollouts * self._probe**2 / (17 * _scale(self._n_steps)))
+        return bool(self.probabilities[self.best] >= 1 - (1 - CONFIDENCE) * maturity)
 
     def _unprobed_side(self) -> int | None:
         sides = (step for step in (self.best, self.best + 1) if 1 <= step <= self._n_steps)
@@ -79,20 +91,20 @@ class Search:
 
     def _posterior(self) -> NDArray[np.float64]:
         """The probability of each step, from 0, with each pair of rates."""
-        prior = np.full(self._n_steps + 1, (1 - _NEVER_PRIOR - _GUESS_PRIOR * bool(self._guess)) / self._n_steps)
-        prior[0] = _NEVER_PRIOR
+        steps = np.full(self._n_steps, 1 / self._n_steps)
         if self._guess:
-            prior[self._guess] += _GUESS_PRIOR
-        log = np.log(np.outer(prior, _RATE_PRIOR))
+            near = _GUESS_ODDS ** -abs(np.arange(1, self._n_steps + 1) - self._guess)
+            steps = (steps + near / near.sum()) / 2
+        log = np.log(np.outer([_NEVER_PRIOR, *(1 - _NEVER_PRIOR) * steps], _RATE_WEIGHTS))
         for step, (passes, rollouts) in self.counts.items():
             log[step:] += _log_binomial(passes, rollouts, _BEFORE)
             log[1:step] += _log_binomial(passes, rollouts, _AFTER)
             log[0] += _log_binomial(passes, rollouts, 0.0)
         return np.asarray(special.softmax(log))
 
-    def _information(self, rollouts: int) -> NDArray[np.float64]:
-        """For each step from 1, the mutual information of a probe's result and the error step, less a constant."""
-        results = np.arange(rollouts + 1)
+    def _information(self) -> NDArray[np.float64]:
+        """For each step from 1, how much a probe there should tell about the error step."""
+        rollouts, results = self._probe, np.arange(self._probe + 1)
         before, after = (
             self._joint @ np.exp(_log_binomial(results, rollouts, rates[:, None])) for rates in (_BEFORE, _AFTER)
         )
@@ -102,17 +114,35 @@ class Search:
             """For each probed step, sum `lost` over the error steps before it and `on_track` over the rest."""
             return np.asarray(np.cumsum(lost, axis=0)[:-1] + np.cumsum(on_track[::-1], axis=0)[::-1][1:])
 
-        information = special.entr(total(before, after)) - total(special.entr(before), special.entr(after))
+        overall = total(before, after)
+        if (chance := self.probabilities[self.best]) <= 0.5:
+            # The mutual information of the result and the error step, less a constant.
+            information = special.entr(overall) - total(special.entr(before), special.entr(after))
+        else:
+            # Once one step leads, the evidence that is expected for it against all the others.
+            is_on_track = np.arange(1, self._n_steps + 1)[:, None] <= self.best
+            own = np.where(is_on_track, before[self.best], after[self.best])
+            others = np.maximum(overall - own, 1e-12)
+            information = special.rel_entr(own / chance, others / others.sum(axis=1, keepdims=True))
         return np.asarray(information.sum(axis=1))
 
 
-def halvings(n_steps: int) -> int:
-    """The probes that a search would need if rollouts were never unlucky."""
+def expected_rollouts(n_steps: int, probe: int) -> int:
+    """About what a search takes, by simulation."""
+    return max(probe * (_halvings(n_steps) + 3), 8 * _halvings(n_steps) + 12)
+
+
+def max_rollouts(n_steps: int, probe: int) -> int:
+    return 5 * max(probe, 8) * _scale(n_steps)
+
+
+def _halvings(n_steps: int) -> int:
+    """The rollouts that a search would need if none were unlucky."""
     return math.ceil(math.log2(n_steps + 1))
 
 
-def max_probes(n_steps: int) -> int:
-    return _PROBES_PER_HALVING * max(halvings(n_steps), 3)
+def _scale(n_steps: int) -> int:
+    return max(_halvings(n_steps), 3)
 
 
 def _log_binomial(

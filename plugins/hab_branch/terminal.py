@@ -1,5 +1,6 @@
 """The terminal output of `hab locate` and `inject`."""
 
+import time
 from collections import Counter
 
 import click
@@ -7,24 +8,57 @@ import click
 import hab
 from hab.files import dump_json, to_json
 from hab.record import labels
+from hab.record.ledger import SLIP_TESTS
 from hab.record.query import split
 from hab.terminal import count, dollars, one_line, print_table, printable, say
-from hab_branch.locating import Locator, why_stopped
+from hab_branch.locating import NOT_RESTORED, Locator
+from hab_branch.rollouts import cost_of, why_stopped
+from hab_branch.slip_tests import STAGES
 from hab_cli.console import TerminalWatcher, summarise
+from hab_engine.plan import Plan
 from hab_engine.session import Session
+
+_QUIET_SEC = 10
 
 
 class LocateWatcher(TerminalWatcher):
-    """Shows only the rollouts that end in an error. `show_round` reports on the others."""
+    """Shows only the rollouts that end in an error, and now and then a line on the others."""
+
+    _said_at = 0.0
 
     def finished(self, attempt: hab.Attempt) -> None:
         if attempt.status == "error":
             super().finished(attempt)
 
+    def show_round(self, locator: Locator, session: Session) -> None:
+        if time.monotonic() - self._said_at >= _QUIET_SEC:
+            self._said_at, made = time.monotonic(), count(session.progress.total.scored, "attempt")
+            say(f"{count(locator.n_open, 'fail')} to go, after {made} {_price(locator.spent)}")
 
-def show_round(locator: Locator, session: Session) -> None:
-    made = count(session.progress.total.scored, "attempt")
-    say(f"{count(locator.n_open, 'fail')} to go, after {made} {_price(locator.spent)}")
+
+class InjectWatcher(TerminalWatcher):
+    """Counts the tests of the slips in the size of the run, and shows none of their rollouts but errors."""
+
+    _has_asked = False
+
+    def planned(self, plan: Plan) -> None:
+        most = sum(STAGES[-1])
+        tests = (
+            f"Each slip is first tested, in 1 rollout if it does no harm, and otherwise in {sum(STAGES[1])} to {most}."
+        )
+        (click.echo if self._options.dry_run else say)(tests)
+        super().planned(plan)
+        if len(plan.branches) > 1 and plan.max_cost is None and not self._options.dry_run:
+            self.confirm_no_limit()
+
+    def confirm_no_limit(self) -> None:
+        if not self._has_asked:
+            self._has_asked = True
+            super().confirm_no_limit()
+
+    def finished(self, attempt: hab.Attempt) -> None:
+        if attempt.status == "error" or not (attempt.lineage and attempt.lineage.kind == "rollout"):
+            super().finished(attempt)
 
 
 def show_locations(locator: Locator, session: Session | None, *, as_json: bool) -> bool:
@@ -35,7 +69,7 @@ def show_locations(locator: Locator, session: Session | None, *, as_json: bool) 
     else:
         header = ("attempt", "task", "result", "error step", "95% interval", "passes after each step")
         print_table(header, map(_location_row, found))
-        lines = [f"{each.attempt_id[:8]}: {one_line(each.detail)}" for each in found if not each.decisive_step]
+        lines = [f"{each.attempt_id[:8]}: {one_line(each.detail)}" for each in found if _needs_words(each)]
         models = ", ".join(sorted({each.model for each in found if each.model}))
         counts = ", ".join(f"{n} {_words(status)}" for status, n in statuses.most_common())
         lines.append(f"{counts}. Rolled out by {models}, {_price(locator.spent)} in all.")
@@ -51,12 +85,18 @@ def show_injections(session: Session) -> bool:
     kinds = sorted(
         split(scored, lambda a: a.lineage.injection.slip if a.lineage and a.lineage.injection else "").items()
     )
-    rows = [
-        (kind, sum(a.passed is False for a in group), sum(a.passed is True for a in group)) for kind, group in kinds
-    ]
-    print_table(("slip", "failed, and labelled", "recovered"), rows)
-    click.echo()
+    rows = []
+    for kind, group in kinds:
+        n_labelled, n_failed = sum(bool(a.failed_by) for a in group), sum(a.passed is False for a in group)
+        rows.append((kind, n_labelled, n_failed - n_labelled, sum(a.passed is True for a in group)))
+    print_table(("slip", "failed, and labelled", "failed, perhaps by chance", "recovered"), rows)
+    tests = list(hab.Run(session.folder.path / SLIP_TESTS).attempts())
+    click.echo(f"\nTesting the slips took {count(len(tests), 'rollout')}, {_price(cost_of(tests))}.\n")
     return summarise(session)
+
+
+def _needs_words(found: labels.Location) -> bool:
+    return not found.decisive_step or NOT_RESTORED in found.detail
 
 
 def _location_row(found: labels.Location) -> tuple[object, ...]:

@@ -37,6 +37,13 @@ def hab_auditors() -> list[type[hab.Auditor]]:
 
 
 @hab.hookimpl
+def hab_slips() -> list[hab.Slip]:
+    from hab_matching.slips import DroppedTrial, ExcludedTrial
+
+    return [DroppedTrial(), ExcludedTrial()]
+
+
+@hab.hookimpl
 def hab_commands() -> list[click.Command]:
     from hab.cli import Heading, under
     from hab_matching.commands import audit, index, review, shortlist, trec_run

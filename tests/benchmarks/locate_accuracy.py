@@ -2,8 +2,8 @@
 
 Each fail is a scripted agent on one of the four tasks of the real pools. It takes 8 steps, and rules a gold trial out
 at one of steps 2 to 5, or spoils its submission at step 7. Rollouts from before that step pass at a rate drawn from 30%
-to 80%. For half of the agents, 15% of the rollouts from after it notice the slip and pass at that rate too. The search
-has its default of 8 rollouts a probe. A fail takes about 50 attempts.
+to 80%. For half of the agents, 15% of the rollouts from after it notice the slip and pass at that rate too.
+A fail takes about 30 attempts.
 
     HAB_TEST_DATA=DIR PYTHONPATH=tests python tests/benchmarks/locate_accuracy.py [HARNESS] [FAILS]
 """
@@ -39,7 +39,7 @@ def main(harness, n_fails):
         run = hab.run(harness=harness, model=models, source=pools, out=Path(scratch, "run"))
         agent.is_planting = False
         for attempt in sorted(run.attempts(), key=lambda each: (each.model, each.task_id))[:n_fails]:
-            (found,) = locate(run, 8, {"attempt_id": attempt.attempt_id})
+            (found,) = locate(run, where={"attempt_id": attempt.attempt_id})
             truth = habits(attempt.model.partition("/")[2], attempt.task_id)
             decided += found.status in ("located", "never_solvable")
             right += found.decisive_step == truth.slip_step

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from random import Random
 
 import attrs
 import pytest
@@ -16,16 +15,14 @@ from hab.testing import Say
 from hab_analysis.detect.targets import target_of
 from hab_analysis.export.command import export
 from hab_analysis.report.show import print_attempt
-from hab_branch import injecting, locating, planning, terminal
+from hab_branch import locating, planning, terminal
 from hab_branch.commands import locate as locate_command
-from hab_branch.slips import SLIPS
-from hab_engine.watcher import Watcher
+from hab_engine.rescoring import Changes, rescore
 from hab_laminar.push import push
 from promises.workspace import workspace
 from support import commands
 from support.laminar import Laminar
-from support.records import conversation
-from support.slipping import Habits, SlippingAgent, bash, branch, locate, replay
+from support.slipping import Habits, SlippingAgent, bash, branch, index_without, locate, replay
 
 pytestmark = pytest.mark.slow
 
@@ -69,8 +66,7 @@ def injected(fresh, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(hab.registry(), "slips", lambda: slips)
         for kind in ("early_stop", "harmless"):
-            options = hab.RunOptions(out=folder / kind)
-            injecting.inject(fresh, planning.scored(fresh, {}, "pass"), options, Watcher(), [kind])
+            hab.inject(fresh, kind=kind, out=folder / kind)
     return hab.Run(folder / "early_stop"), hab.Run(folder / "harmless")
 
 
@@ -149,6 +145,30 @@ def test_an_injected_attempt_is_always_marked_and_labelled_only_if_it_fails(inje
         assert ("injected" in child.metadata) == is_marked
 
 
+def test_a_fail_by_chance_after_a_slip_gets_no_label(fresh, server, tmp_path, monkeypatch):
+    """Here the agent fails whatever came before, so the slip did not turn a pass into a fail."""
+    monkeypatch.setattr(server, "script", [Say("I give up.")] * 6)
+    new = hab.inject(fresh, kind="wrong_id", out=tmp_path / "new", max_cost=1)
+    (attempt,) = new.attempts()
+    assert (attempt.passed, attempt.metadata["slip_excused"], labels.error_step(new, attempt)) == (False, True, None)
+    assert "error_step" not in attempt.metadata and target_of(Entry(new, attempt)).origin == "verdict_only"
+    tests = list(hab.Run(new.path / "slip-tests").attempts())
+    assert sorted("slip" in each.metadata for each in tests) == [False] * 3 + [True] * 3
+    assert json.loads((new.path / "run.json").read_text())["max_cost"] == pytest.approx(0.94)
+
+
+def test_a_slip_is_blamed_under_the_gold_that_it_was_tested_by_and_no_other(injected, tmp_path):
+    (lost,) = injected[0].attempts()
+    gold = injected[0].task(lost.task_id).private("gold.txt").decode().split()
+    for name, changes in {
+        "same": Changes(),
+        "new": Changes(index=index_without(gold[0], injected[0], tmp_path)),
+    }.items():
+        ((_, again),) = rescore(injected[0], tmp_path / name, changes)
+        is_labelled = [bool(labels.error_step(hab.Run(tmp_path / name), again)), "error_step" in again.metadata]
+        assert (again.passed, is_labelled) == (False, [name == "same"] * 2)
+
+
 def test_a_fail_that_the_user_caused_is_blamed_on_no_slip_and_their_reply_is_marked(injected, tmp_path, capsys):
     (tmp_path / "reply.json").write_text('{"text": "I give up."}')
     gave_up = branch(injected[1], next(injected[1].attempts()), 5, tmp_path / "new", reply=tmp_path / "reply.json")
@@ -170,7 +190,7 @@ def test_a_message_is_blamed_on_no_earlier_step(fresh, tmp_path):
         locate(lost, 6)
     won = branch(fresh, attempt_by(fresh, "sound"), 6, tmp_path / "won", message="Go on.")
     with pytest.raises(hab.HabError, match="None of its steps has room"):
-        injecting.inject(won, planning.scored(won, {}), hab.RunOptions(out=tmp_path / "no"), Watcher(), ["early_stop"])
+        hab.inject(won, kind="early_stop", out=tmp_path / "no")
 
 
 def test_an_ended_search_is_printed_without_a_key(run, no_model):
@@ -202,33 +222,11 @@ def test_no_step_is_named_if_the_failed_answer_also_passed_and_no_cost_if_it_is_
     passed = next(each for each in rollouts.attempts() if each.passed and each.model == parent.model)
     locator = locating.Locator(copy, planning.scored(copy, SLIPS_MODEL), hab.RunOptions(), 6)
     same = next(each for each in rollouts.attempts() if each.answer_sha256 == parent.answer_sha256)
-    locator.add(attrs.evolve(same, passed=True, lineage=passed.lineage, usage=hab.Usage(1, 1, cost_usd=None)))
+    locator.rollouts.add(attrs.evolve(same, passed=True, lineage=passed.lineage, usage=hab.Usage(1, 1, cost_usd=None)))
     terminal.show_locations(locator, None, as_json=False)
     said = capsys.readouterr().out
     assert "1 undecided" in said and "very answer" in said and "unknown cost" in said and "$" not in said
     assert labels.location(copy, parent).decisive_step is None
-
-
-def test_each_built_in_slip_changes_one_thing():
-    listing = "\n".join(f"NCT9000{n:04}" for n in range(12))
-    steps = ("ls trials | head -20", listing), ("cat > a <<EOF\nNCT90000001\nNCT90000002\nEOF", "")
-    trajectory, slips = conversation(*steps), {slip.name: slip for slip in SLIPS}
-
-    def commands_of(name, step):
-        replies = (slips[name].plant(None, trajectory, step, Random(seed)) for seed in range(30))
-        return {
-            reply and (reply.tool_calls[0].arguments["command"] if reply.tool_calls else reply.text)
-            for reply in replies
-        }
-
-    assert commands_of("dropped_line", 2) == {f"cat > a <<EOF\nNCT9000000{n}\nEOF" for n in (1, 2)}
-    assert commands_of("cut_output", 1) == {"ls trials | head -n 3", "ls trials | head -n 5"}
-    for command in commands_of("wrong_id", 2):
-        ids = set(command.splitlines()[1:3])
-        assert len(ids & {"NCT90000001", "NCT90000002"}) == 1 and ids <= set(listing.split()) and len(ids) == 2
-    assert commands_of("early_stop", 2) == {trajectory.turns[-1].reply.text}
-    unfit = ("dropped_line", 1), ("wrong_id", 1), ("cut_output", 2), ("early_stop", 1), ("early_stop", 3)
-    assert [commands_of(*each) for each in unfit] == [{None}] * 5
 
 
 def test_a_plugins_kind_of_slip_is_offered_by_the_command(fresh, tmp_path):
@@ -247,7 +245,7 @@ def hab_slips():
 """
     env = commands.install_plugin(tmp_path / "site", "mute", source)
     done = commands.hab("inject", fresh.path, "--kind", "mute", "--out", tmp_path / "new", env=env)
-    assert done.stdout.splitlines()[1].split() == ["mute", "1", "0"]
+    assert done.stdout.splitlines()[1].split() == ["mute", "1", "0", "0"]
     assert [line["metadata"]["error_step"] for line in commands.ledger(tmp_path / "new")] == [2]
 
 

@@ -1,15 +1,19 @@
 """A scripted model for trial matching that makes one known slip, and the commands that find it, in-process."""
 
+import json
 import threading
 from collections import defaultdict
 from random import Random
 
 from attrs import frozen
+from click.testing import CliRunner
 
 import hab
 from hab.cli import Choice
 from hab.testing import Call, Say
 from hab_engine import building
+from hab_matching.commands import index
+from hab_matching.recipe import digest
 
 NOTES = "/tmp/found.txt"
 
@@ -81,6 +85,27 @@ def bash(command):
 def build_tasks(sources, folder):
     choice = Choice(selection=hab.Selection(sources=tuple(map(str, sources))))
     return building.build_tasks(choice, folder, ids=[listing.id for listing in choice.listings()])
+
+
+def index_without(trial, run, folder):
+    """An index of the run's one task of the sample, in which a gold trial is neither gold nor in the pool."""
+    task = run.task(next(run.attempts()).task_id)
+    CliRunner().invoke(index, ["--source", "sample", "--out", str(folder / "all.jsonl")], catch_exceptions=False)
+    row = next(
+        row for row in map(json.loads, (folder / "all.jsonl").read_text().splitlines()) if row["task_id"] == task.id
+    )
+    gold, pool = (
+        [t for t in task.private(name).decode().split() if t != trial] for name in ("gold.txt", "pool_ncts.txt")
+    )
+    row |= {
+        "gold": gold,
+        "n_gold": len(gold),
+        "gold_sha256": digest(gold),
+        "n_pool": len(pool),
+        "pool_sha256": digest(pool),
+    }
+    (folder / "index.jsonl").write_text(json.dumps(row) + "\n")
+    return folder / "index.jsonl"
 
 
 def replay(run, out, **options):

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 #: Folders of a run that are runs too: copies of its attempts' parents, and the rollouts of `hab locate`.
 PARENTS, ROLLOUTS = "parents", "rollouts"
+#: Two more: the rollouts that tested `hab inject`'s slips, and a rescored run's plan and tasks.
+SLIP_TESTS, SETUP = "slip-tests", "setup"
 
 
 @frozen
