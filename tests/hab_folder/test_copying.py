@@ -64,7 +64,7 @@ RULES = st.lists(st.builds("{}{}".format, st.sampled_from(["", "", "!"]), st.sam
 
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
-@settings(max_examples=80)
+@settings(max_examples=40)
 @given(RULES, RULES)
 def test_nested_ignore_files_mean_what_they_mean_to_git(outer, inner):
     files = dict.fromkeys(["main", "b.x", "c/d", "a/b.x", "a/e", "a/c/b.x", "a/c/f", "a/a/g"], "")

@@ -143,7 +143,7 @@ def _events(events: Iterable[hab.Event], full: bool) -> Iterator[str]:
 
 
 def _step(entry: Entry, step: hab.Step, files: AttemptFiles, timeline: Timeline, full: bool) -> Iterator[str]:
-    yield _rule(f"step {step.number}")
+    yield _rule(f"step {step.number}" + (f", by {one_line(step.turn.helper)}" if step.turn.helper else ""))
     if entry.attempt.lineage and step.number in entry.attempt.lineage.edited_steps:
         yield click.style("Edited: this reply was given with `hab branch --reply`, not by the model.", fg="yellow")
     yield from _turn(step.turn, full)

@@ -37,6 +37,7 @@ _TYPES = {
         {
             "step": "int64",
             "conversation": "int64",
+            "helper": "string",
             "message_index": "int64",
             "previous": "int64",
             "shown": [["int64"]],
@@ -122,6 +123,7 @@ def _columns(sample: ExportSample) -> hab.Json:
             {
                 "step": number,
                 "conversation": turn.conversation,
+                "helper": turn.helper,
                 **places[number],
                 "tools": [call.name for call in turn.reply.tool_calls],
                 "tool_error": any(result.is_error for result in turn.results),

@@ -21,7 +21,7 @@ class Sft(Format):
 
     description = (
         "A row is one conversation: `messages` and `tools`. A reply with `weight` 0 is only context, and must get no "
-        "loss. Row n of the configuration `labels` describes row n, and its `helper` names a helper model that wrote it."
+        "loss. Row n of the configuration `labels` describes row n. Its `helper` is set if a helper model wrote it."
     )
     flags = ("--dialect", "--each-step")
     is_chat = defaults_to_passes = True
