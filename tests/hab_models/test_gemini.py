@@ -7,7 +7,9 @@ import pytest
 
 import hab_models
 from hab.testing import Call, Say
+from hab_models.clients import chat
 from hab_models.clients.failures import classify
+from hab_models.gateway.signatures import Signatures
 from support.models import asynchronous
 
 SKIP = "skip_thought_signature_validator"
@@ -67,3 +69,15 @@ def test_googles_errors():
     assert failure(400, "Please pass a valid API key").outcome.kind == "auth"
     overflow = failure(400, "The input token count (1048577) exceeds the maximum number of tokens allowed (1048576).")
     assert overflow.outcome.reason == "context_overflow"
+
+
+def test_a_signature_on_the_message_is_returned_too():
+    """Gemini 2.5 puts it there."""
+    call = {"id": "a", "type": "function", "function": {"name": "bash", "arguments": "{}"}}
+    bare, signed = (
+        {"role": "assistant", "tool_calls": [call]},
+        {"extra_content": {"google": {"thought_signature": "s"}}},
+    )
+    kept = Signatures()
+    kept.keep(chat.read_turn(bare | signed))
+    assert kept.restore({"messages": [bare]}) == {"messages": [bare | signed]}

@@ -130,7 +130,10 @@ def part_of(event: hab.Event) -> Part:
 
 
 def definitions(tools: Sequence[hab.Tool], *, names_only: bool = False) -> str:
-    return _encode([tool.name if names_only else (tool.name, tool.description, tool.parameters) for tool in tools])
+    if names_only:
+        # Pi adds `__pi_deferred_placeholder__` for some models only, and no model can call it.
+        return _encode([tool.name for tool in tools if not (tool.name.startswith("__") and tool.name.endswith("__"))])
+    return _encode([(tool.name, tool.description, tool.parameters) for tool in tools])
 
 
 class Cassette:
