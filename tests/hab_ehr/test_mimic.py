@@ -2,7 +2,6 @@
 
 import gzip
 import os
-from pathlib import Path
 
 import pytest
 
@@ -72,10 +71,16 @@ def test_draws_never_change():
     assert [draws.between(0, 999), *draws.shuffled(range(5))] == [908, 1, 3, 2, 4, 0]
 
 
-def test_the_demo_is_open():
-    demo = Path(os.environ.get("HAB_TEST_DATA", "/nowhere"), "mimic-iv-demo")
-    if not demo.exists():
-        pytest.skip("HAB_TEST_DATA has no mimic-iv-demo")
-    found = opened(demo, "patients", "chartevents")
+def test_the_demo_is_open(real_data):
+    found = opened(real_data / "mimic-iv-demo", "patients", "chartevents")
     assert (found.facts["restricted"], found.facts["licence"]) == (False, "ODbL-1.0")
     assert found.table("patients").num_rows == 100
+
+
+def test_a_download_must_have_the_published_checksum(real_data, tmp_path, monkeypatch):
+    monkeypatch.setenv("HAB_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("HAB_MIRROR", str(mimic_sample.write(tmp_path) / "hosp"))
+    with pytest.raises((hab.HabError, hab.Fault), match="patients"):
+        open_mimic(hab.Selection(), ["patients"])
+    monkeypatch.setenv("HAB_MIRROR", str(real_data / "mimic-iv-demo/hosp"))
+    assert open_mimic(hab.Selection(), ["patients"]).table("patients").num_rows == 100

@@ -1,10 +1,11 @@
 """Why an answer misses each error, and what its false alarms are."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Sequence
 
 import hab
-from hab_ehr.quality.sightings import Sighting, Sought, earliest, texts_shown
+from hab_ehr.quality.sightings import Sighting, Sought, any_label, earliest, texts_shown
 from hab_ehr.quality.task import verify
 
 type Texts = Sequence[tuple[int, str]]
@@ -24,8 +25,10 @@ def explain(
     prose = [(number, f"{reply.reasoning}\n{reply.text}") for number, reply in replies]
     calls = [(number, text) for number, reply in replies for call in reply.tool_calls for text in _arguments(call)]
 
+    labels = any_label(gold["labels"])
+
     def miss(error: hab.Json) -> hab.Finding:
-        cause, sighting, detail = _cause(error, shown, prose, calls)
+        cause, sighting, detail = _cause(error, labels, shown, prose, calls)
         if unusable:
             cause, sighting, detail = "no_submission", None, unusable
         return hab.Finding(
@@ -41,15 +44,16 @@ def explain(
     return [*map(miss, missed), *_extras(task, false_alarms)]
 
 
-def _cause(error: hab.Json, shown: Texts, prose: Texts, calls: Texts) -> tuple[str, Sighting | None, str]:
+def _cause(
+    error: hab.Json, labels: re.Pattern[str], shown: Texts, prose: Texts, calls: Texts
+) -> tuple[str, Sighting | None, str]:
     """The furthest that the model got with an error, and the step at which it got there."""
-    is_pair = error["seen_with"] == "pair"
-    rows = [Sought.from_gold(row, is_pair=is_pair) for row in error["rows"]]
+    rows = [Sought.from_gold(row, error, labels) for row in error["rows"]]
     # In a blood count, the first two rows are enough to show the conflict.
     parts = [_first(shown, row.shown) for row in rows[:2]]
     own = earliest(parts) or earliest(_first(shown, row.by_id) for row in rows)
     if error["seen_with"] == "evidence":
-        examples = (Sought.from_gold(row, is_example=True) for row in error["evidence"])
+        examples = (Sought.from_gold(row, error, labels) for row in error["evidence"])
         parts.append(earliest(_first(shown, row.shown) for row in examples))
     whole = max(filter(None, parts), key=lambda each: each.step) if all(parts) else None
 
@@ -59,7 +63,7 @@ def _cause(error: hab.Json, shown: Texts, prose: Texts, calls: Texts) -> tuple[s
     if found := earliest(named):
         return "found_and_left_out", found, "The model itself singled out the row, and the answer lacks it."
     if whole:
-        return "shown_and_passed_over", whole, "The error reached the model, which never mentioned it."
+        return "shown_and_passed_over", whole, "The error reached the model, which did not name the row."
     if own:
         return "partly_shown", own, "A row of it reached the model, but not all the cells that show it to be wrong."
     return "never_read", None, "No output that reached the model showed it."

@@ -91,7 +91,7 @@ def weight_jump(draft: Draft) -> Planted | None:
         old, ratio = float(row["valuenum"]), _RATIOS[draft.level] + draft.draws.fraction() / 10
         if not (values := [each for each in (old * ratio, old / ratio) if 42 <= each <= 150]):
             continue
-        # Half of all real weights are whole numbers, so the old one decides.
+        # Some scales give only whole kilograms.
         other = draft.with_value("chartevents", row, draft.draws.choice(values), 1 if old % 1 else 0)
         other |= {column: neighbour[column] for column in ("charttime", "storetime", "caregiver_id") if column in row}
         proof = (

@@ -147,8 +147,9 @@ class Draft:
         def spelled(column: str) -> str:
             """Some columns have 4.0, and some have 4."""
             table = self.table(name)
-            whole = table.has("itemid", row["itemid"]) & (table.numbers("valuenum") % 1 == 0)
-            usual = table.distinct(column)[np.bincount(table.codes(column)[whole]).argmax()] if whole.any() else short
+            whole = np.flatnonzero(table.has("itemid", row["itemid"]))
+            whole = whole[table.numbers("valuenum")[whole] % 1 == 0]
+            usual = table.distinct(column)[np.bincount(table.codes(column)[whole]).argmax()] if len(whole) else short
             places = max(len(usual.partition(".")[2]), len(short.partition(".")[2]))
             return f"{float(fixed):.{places}f}"
 

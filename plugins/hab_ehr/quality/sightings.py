@@ -8,9 +8,10 @@ from attrs import frozen
 import hab
 from hab_ehr.quality.task.verify import ROW_ID
 
-_TIME = re.compile(r"\d{4}-\d\d-\d\d|\d\d:\d\d(?::\d\d)?")
+_TIME = re.compile(r"\d{4}-\d\d-\d\d")
 #: Line ends, and the ends of the items of a list that Python or JSON prints on one line.
 _RECORD_END = re.compile(r"\n|(?<=[}\])]),\s*(?=[{\[(])")
+_ITEM_ID = re.compile(r"(?<![\w.])(?:5[0-3][0-9]{3}|22[0-9]{4})\b")
 _MAX_EVIDENCE_CHARS = 300
 
 
@@ -19,10 +20,17 @@ def _pattern(text: str) -> re.Pattern[str]:
     if re.fullmatch(r"\d+(\.\d+)?", text) and not text.startswith("00"):
         whole, _, decimals = text.partition(".")
         tail = rf"\.{decimals.rstrip('0')}0*" if decimals.strip("0") else r"(\.0+)?"
-        return re.compile(rf"(?<![\w.:-]){whole}{tail}(?![\w-]|[.:]\d)")
+        # The digits come before the look-behind, which makes the search many times faster.
+        return re.compile(rf"{whole}(?<![\w.:-]{whole}){tail}(?![\w-]|[.:]\d)")
     if _TIME.match(text):
         return re.compile(f"{text[:10]}[ T]{re.escape(text[11:16])}")
     return re.compile(rf"(?<![\w/]){re.escape(text)}(?![\w/])", re.IGNORECASE if len(text) > 2 else 0)
+
+
+def any_label(labels: Iterable[str]) -> re.Pattern[str]:
+    """Longest first, so that "Creatinine, Urine" is not taken for "Creatinine". One letter could be anything."""
+    longest = sorted((label for label in labels if len(label) > 1), key=len, reverse=True)
+    return re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, longest)) or '(?!)'})(?!\w)")
 
 
 @frozen
@@ -40,13 +48,19 @@ class Sought:
     values: tuple[re.Pattern[str], ...]
     #: Sets of cells, of which any one places the row.
     keys: tuple[tuple[re.Pattern[str], ...], ...]
-    #: Whether a like row, with another id, would do as well.
-    is_example: bool
+    #: The row ids, item ids and labels of its error. A line that has only others is another row. None if a like row would do.
+    own: frozenset[str] | None
+    #: The label of any item of the task.
+    labels: re.Pattern[str]
 
     @classmethod
-    def from_gold(cls, row: hab.Json, *, is_pair: bool = False, is_example: bool = False) -> "Sought":
+    def from_gold(cls, row: hab.Json, error: hab.Json, labels: re.Pattern[str]) -> "Sought":
+        labels = labels if "itemid" in row["cells"] else any_label(())
+        own = frozenset(
+            name for each in error["rows"] for name in (each["id"], each["label"], each["cells"].get("itemid", ""))
+        )
         cells, column = {**row["cells"], "label": row["label"]}, row["column"]
-        if is_pair:  # The value is an ordinary one, which the same item has at other times too.
+        if error["seen_with"] == "pair":  # The value is an ordinary one, which the same item has at other times too.
             keys = ["charttime", "specimen_id"]
         elif column in ("valuenum", "valueuom", "dose_val_rx"):
             keys = ["itemid", "label", *(["charttime"] if column == "valuenum" else [])]
@@ -57,7 +71,9 @@ class Sought:
         values = (cells[column], *([cells["label"]] if column == "icd_code" else []))
         present = [names for key in keys if all(map(cells.get, names := key.split()))]
         patterns = tuple(tuple(_pattern(cells[name]) for name in names) for names in present)
-        return cls(row["id"], tuple(map(_pattern, filter(None, values))), patterns, is_example)
+        return cls(
+            row["id"], tuple(map(_pattern, filter(None, values))), patterns, own if row["id"] in own else None, labels
+        )
 
     def by_id(self, text: str) -> str | None:
         """The line that has its id."""
@@ -69,13 +85,19 @@ class Sought:
         """A line that has its wrong cell and cells that place it, and is not another row."""
         for line in _lines(text, self._has_value(text)):
             is_placed = (value := self._has_value(line)) and any(all(p.search(line) for p in key) for key in self.keys)
-            if value and is_placed and (self.is_example or self.id in line or not ROW_ID.search(line)):
+            if value and is_placed and not self._is_another_row(line):
                 return _excerpt(line, value.start())
         return None
 
     def shown(self, text: str) -> str | None:
         # A wide table wraps, and a single record takes a line for each cell, so the value may be far from the id.
         return (self._has_value(text) and self.by_id(text)) or self.by_cells(text)
+
+    def _is_another_row(self, line: str) -> bool:
+        if self.own is None or self.id in line:
+            return False
+        named = (pattern.findall(line) for pattern in (ROW_ID, _ITEM_ID, self.labels))
+        return any(names and self.own.isdisjoint(names) for names in named)
 
     def _has_value(self, text: str) -> re.Match[str] | None:
         return next(filter(None, (pattern.search(text) for pattern in self.values)), None)

@@ -54,15 +54,22 @@ class Table:
         self.cells, self.place = cells, place
         self.columns: list[str] = cells.column_names
         self._arrays: dict[tuple[str, str], Any] = {}
+        self._rows: dict[int, Row] = {}
 
     def __len__(self) -> int:
         return len(self.cells)
 
     def row(self, at: int) -> Row:
-        return {name: column[at].as_py() for name, column in zip(self.columns, self.cells.columns, strict=True)}
+        if at not in self._rows:
+            self._rows[at] = {name: cells[at].as_py() for name, cells in self._texts.items()}
+        return self._rows[at]
+
+    @functools.cached_property
+    def _texts(self) -> dict[str, pa.Array]:
+        return {name: self.cells[name].combine_chunks() for name in self.columns}
 
     def keep(self, mask: Mask) -> "Table":
-        return Table(self.cells.filter(mask).combine_chunks(), self.place)
+        return Table(self.cells.filter(mask), self.place)
 
     def distinct(self, column: str) -> list[str]:
         """The column's texts, in the order in which they first appear."""
@@ -78,6 +85,8 @@ class Table:
 
     def has(self, column: str, *texts: str) -> Mask:
         known, codes = self._encoded(column)
+        if len(texts) == 1:
+            return np.equal(codes, known.get(texts[0], -1))
         wanted = np.zeros(len(known), bool)
         wanted[[known[text] for text in texts if text in known]] = True
         return wanted[codes]
@@ -111,7 +120,7 @@ class Table:
 
     def _encoded(self, column: str) -> tuple[dict[str, int], Positions]:
         if (key := (column, "codes")) not in self._arrays:
-            encoded = self.cells[column].combine_chunks().dictionary_encode()
+            encoded = self._texts[column].dictionary_encode()
             known = {text: code for code, text in enumerate(encoded.dictionary.to_pylist())}
             self._arrays[key] = known, encoded.indices.to_numpy().astype(np.intp)
         found: tuple[dict[str, int], Positions] = self._arrays[key]
@@ -121,8 +130,7 @@ class Table:
     def lines(self) -> pa.Array:
         """Each row as `csv_line` writes it. A library's way of quoting may change, and with it every task's hash."""
         columns = []
-        for chunks in self.cells.columns:
-            cells = chunks.combine_chunks()
+        for cells in self._texts.values():
             text = bytes(cells.buffers()[2] or b"")
             if any(mark in text for mark in b'",\r\n'):
                 quoted = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
@@ -143,7 +151,10 @@ def read_table(mimic: Mimic, name: str) -> Table:
     listed = COLUMNS[name].split()
     cells = mimic.table(name, [column for column in listed if not column.endswith("?")])
     present = [column for each in listed if (column := each.rstrip("?")) in cells.column_names]
-    return Table(cells.select(present), mimic.place(name))
+    cells = cells.select(present)
+    if name == "chartevents" and "value" not in present:  # Then a row with no number says nothing.
+        cells = cells.filter(pc.not_equal(cells["valuenum"], ""))
+    return Table(cells, mimic.place(name))
 
 
 def rows_with(table: Table, column: str, texts: Collection[str]) -> Table:
@@ -153,10 +164,7 @@ def rows_with(table: Table, column: str, texts: Collection[str]) -> Table:
 def tables_of(source: Mapping[str, Table], group: int) -> dict[str, Table]:
     """The rows of one group's patients."""
     patients = [each for each in source["patients"].distinct("subject_id") if group_of(each) == group]
-    tables = {name: rows_with(source[name], "subject_id", patients) for name in COLUMNS if name not in DICTIONARIES}
-    if "value" not in (chart := tables["chartevents"]).columns:  # Then a row with no number says nothing.
-        tables["chartevents"] = chart.keep(pc.not_equal(chart.cells["valuenum"], ""))
-    return tables
+    return {name: rows_with(source[name], "subject_id", patients) for name in COLUMNS if name not in DICTIONARIES}
 
 
 def fingerprint(tables: Iterable[Table]) -> str:

@@ -49,7 +49,10 @@ def write(draft: Draft, errors: Sequence[tuple[str, Planted]]) -> Written:
     for name, (described, key) in DICTIONARIES.items():
         files[f"{name}.csv"] = _dictionary(draft, name, described, key)
     described_errors = [_describe(draft, kind, error, numbers) for kind, error in errors]
-    gold = {"format": 1, "errors": described_errors, "harmless": harmless}
+    labels = {
+        label for name in ("d_labitems", "d_items") for label in draft.cohort.dictionaries[name].distinct("label")
+    }
+    gold = {"format": 1, "errors": described_errors, "harmless": harmless, "labels": sorted(labels)}
     return Written(files, json.dumps(gold, separators=(",", ":")).encode(), described_errors)
 
 
