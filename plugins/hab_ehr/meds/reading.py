@@ -16,6 +16,7 @@ import pyarrow.parquet
 from attrs import Factory, define
 
 import hab
+from hab.terminal import count
 from hab_ehr.meds.answer_key import Event
 
 MAX_BYTES, MAX_FILES, MAX_ROWS = 256 << 20, 10_000, 1_000_000
@@ -46,7 +47,7 @@ class Dataset:
     def summary(self) -> str:
         """For people to read. It is the same for two archives that differ only in packing or in the order of rows."""
         lines = [
-            f"{name}: {len(events):,} events of {len({event.subject_id for event in events}):,} patients"
+            f"{name}: {count(len(events), 'event')} of {count(len({event.subject_id for event in events}), 'patient')}"
             for name, events in list(self.shards.items())[:_LISTED_FILES]
         ]
         lines += [f"... of {len(self.shards):,} files"] * (len(self.shards) > _LISTED_FILES)

@@ -228,6 +228,7 @@ def test_an_update_that_was_under_way_does_not_hide_a_new_note(page, studied, se
     route, stale = held.pop()
     route.fulfill(response=stale)
     expect(page.locator("#credits")).to_contain_text("A new credit.")
+    expect(page.locator("#credits")).to_contain_text("Licence of Invented trials: MIT")
     assert page.locator(".remark").count() == 1
     page.unroute_all(behavior="ignoreErrors")
 
