@@ -87,7 +87,7 @@ def _patched(own: Sequence[hab.Json], new: Sequence[hab.Json]) -> list[hab.Json]
     content: Any = new[0][name]
     if _has_results(old):
         (old_block,), (block,) = old[name], content
-        content = [{**without(old_block, "is_error"), **block}]
+        content = [{**old_block, **({"is_error": False} if "is_error" in old_block else {}), **block}]
     elif content and isinstance(old.get(name), list) and any("cache_control" in part for part in old[name]):
         *parts, last = messages.as_blocks(content)
         mark = [part["cache_control"] for part in old[name] if "cache_control" in part][-1]

@@ -19,8 +19,8 @@ _MAX_SHOWN = 5
 _MEANINGS = {
     "reproduced": "every step gave its recorded output and files again, and the answer got its verdict.",
     "unconfirmed": "the record holds together, but some steps vary by themselves. What they printed is not proved.",
-    "disputed": "a step gave the same result twice here, and not the recorded one. Either it reads the machine"
-    " (its memory, process ids or order of files), or the record is forged. Read the difference.",
+    "disputed": "a step gave the same result twice here, and not the recorded one. It may read the machine (its memory,"
+    " process ids or order of files), have repeated itself by chance, or be forged. Read the difference.",
     "diverged": "the agent's calls, ending, answer or verdict are not those of the record.",
     "not_replayable": "the record has been changed, or lacks what a replay needs.",
     "unfinished": "the replay did not end.",

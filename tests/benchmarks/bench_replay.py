@@ -102,18 +102,20 @@ def paced_attempt(harness, n_steps, has_checkpoints):
         mock.patch.dict(os.environ, server.env),
         mock.patch.object(Checkpointer, "start", start if has_checkpoints else lambda self, _: start(self, "off")),
     ):
-        (attempt,) = (run := hab.run(harness=harness, model="anthropic/m", **TASK, out=Path(scratch, "run"))).attempts()
+        given = {"harness": harness, "model": "anthropic/m", **TASK}
+        hab.run(**given, attempt_max_tokens=1, out=Path(scratch, "warm"))  # Imports would dilute the ratio.
+        (attempt,) = (run := hab.run(**given, out=Path(scratch, "run"))).attempts()
         n_taken = run.file(attempt.journal).read_text().count('{"checkpoint"')
         assert attempt.metadata["num_steps"] == n_steps and (n_taken > n_steps) == has_checkpoints
         return seconds_of(attempt)
 
 
 def overhead(sizes):
-    with ProcessPoolExecutor(2) as pool:
-        for harness in HARNESSES:
-            on, off = pool.map(paced_attempt, [harness] * 2, [sizes.steps] * 2, [True, False])
-            detail = f"{on:.1f} s and {off:.1f} s"
-            bench.report(f"{harness}, with / without checkpoints", on / off, at_most=1.1, detail=detail)
+    with ProcessPoolExecutor(4) as pool:  # They spend most of their time waiting for the model.
+        pairs = {name: pool.map(paced_attempt, [name] * 2, [sizes.steps] * 2, [True, False]) for name in HARNESSES}
+    for harness, (on, off) in pairs.items():
+        detail = f"{on:.1f} s and {off:.1f} s"
+        bench.report(f"{harness}, with / without checkpoints", on / off, at_most=1.1, detail=detail)
 
 
 def prefix(sizes):

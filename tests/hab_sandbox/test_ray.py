@@ -21,6 +21,7 @@ from hab_harbor.runner import RayRunner
 from hab_sandbox.ray import connect
 from support import commands
 from support.matching import grades, write_source
+from support.noisy import COMMANDS, NoisyAgent
 from support.ray_cluster import RayCluster
 from support.sandboxes import ANSWER, GOLD, command_lines, foreign, is_running, job, render
 from support.suites import plain_judge
@@ -59,6 +60,19 @@ def all_cpus_are_free():
 
 def gold_of(run):
     return hab.Run(run).task(next((run / "tasks").iterdir()).name).private("gold.txt").decode()
+
+
+def test_a_noisy_attempt_from_this_machine_is_branched_and_replayed_on_a_node(cluster, tmp_path, monkeypatch):
+    with ScriptedModel(agent := NoisyAgent(0, 8, 6, COMMANDS[11:15])) as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        run = hab.run(harness="bash-loop", model=MODEL, source="sample", limit=1, out=tmp_path / "run")
+        agent.is_branch = True
+        new = hab.branch(run, next(run.attempts()), step=6, sandbox="ray", out=tmp_path / "branch")
+    (note,) = next(new.attempts()).metadata["not_restored"]
+    assert agent.faults_of_branch() == [] and "was bubblewrap, and is ray" in note
+    (result,) = hab.replay(new, out=tmp_path / "again")
+    assert result.result in ("unconfirmed", "disputed") and 6 not in {each.step for each in result.differences}
 
 
 def test_harnesses_get_the_same_verdicts_as_locally_and_no_key_leaves_the_driver(cluster, tmp_path, monkeypatch):

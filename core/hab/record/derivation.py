@@ -258,7 +258,8 @@ def _keeps_reasoning(history: Sequence[Event], step: _DraftStep) -> bool:
 def _timed(result: ToolResult, step: _DraftStep) -> ToolResult:
     """Add the times and error flag that the harness reported. An untimed result starts when the reply ends."""
     if reported := next((each for each in step.reported if each.call_id == result.call_id), None):
-        is_error = result.is_error or reported.is_error
+        failed = step.request.failed_tools
+        is_error = result.is_error or (reported.is_error if failed is None else result.call_id in failed)
         return attrs.evolve(result, is_error=is_error, started_at=reported.started_at, finished_at=reported.finished_at)
     if result.finished_at - result.started_at < _UNTIMED_SEC:
         return attrs.evolve(result, started_at=min(step.reply.finished_at, result.started_at))

@@ -31,6 +31,8 @@ class Request:
     tools: tuple[Tool, ...]
     parameters: Json = field(factory=dict)
     reply: Reply | None = None
+    #: For a reply played from a parent's record, the tool calls that failed there. They may not fail again.
+    failed_tools: tuple[str, ...] | None = None
 
 
 class Journal:
@@ -173,6 +175,8 @@ class Contents:
                 self.requests.append(latest)
             elif kind == "response" and "reply" in value:
                 calls[value["call"]].reply = load_json(value["reply"], Reply)
+            elif kind == "played":
+                calls[value["call"]].failed_tools = tuple(value["failed_tools"])
             elif kind in ("message", "reply", "result"):
                 self.reported.append(read_event({kind: value}, folder))
             elif kind == "revised":  # A complete report follows, and replaces the earlier one.

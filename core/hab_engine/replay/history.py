@@ -75,6 +75,8 @@ class RecordedHistory:
 
     def shown(self, own: Sequence[hab.Event]) -> list[Shown]:
         """The agent's history, with all that is known to have been recorded otherwise."""
+        if not self._stand_ins:
+            return [Shown(event, at) for at, event in enumerate(own)]
         shown, is_opening = list[Shown](), True
         for at, (key, event) in enumerate(zip(_keys(own), own, strict=True)):
             is_opening &= isinstance(event, hab.Message)

@@ -73,15 +73,15 @@ class Player:
         """Find the call in the record, and give it the recorded history and the user's messages."""
         shown = self._history.shown(call.history)
         request = Request([each.event for each in shown], call.tools, call.helper)
-        recorded = self._cassette.same(request) or self._in_same_place(request)
+        recorded = (same := self._cassette.same(request)) or self._in_same_place(request)
         if recorded is None and not self._has_forked:
             return functools.partial(self._refuse, self._cassette.describe_difference(request))
         new: list[str] = []
         if recorded:
             self._cassette.unused.remove(recorded)
         if recorded and (recorded is self._fork or self._is_in_prefix(recorded)):
-            if changes := self._history.learn(call.history, recorded.history):
-                shown = self._history.shown(call.history)
+            changes = [] if same else self._history.learn(call.history, recorded.history)
+            shown = shown if same else self._history.shown(call.history)
             self._compare(call, recorded, changes)
             new += recorded.messages
             new += [self._branch.message] if recorded is self._fork and self._branch.message else []
@@ -126,6 +126,11 @@ class Player:
             slip=self._own_step(lineage.injection.step) if lineage.injection else None,
             edited=tuple(sorted(map(self._own_step, lineage.edited_steps))),
         )
+
+    @functools.cached_property
+    def _parent_turns(self) -> Sequence[hab.Turn]:
+        trajectory = self._parent.run.trajectory(self._parent.attempt)
+        return trajectory.turns if trajectory else ()
 
     def _is_in_prefix(self, call: RecordedCall) -> bool:
         step = self._branch.step
@@ -179,6 +184,9 @@ class Player:
         if recorded.reply is None:
             return await self._failure(call, recorded)
         self._findings.step = recorded.step
+        if not self._activity.is_exact:
+            failed = [result.call_id for result in self._parent_turns[recorded.step - 1].results if result.is_error]
+            self._folder.recorder.journal.write("played", {"call": call.number, "failed_tools": failed})
         is_last = self._branch.step is None and not self._cassette.unused
         if is_last and self._parent.attempt.stop_reason == hab.Ending.TIME_LIMIT:
             # The limit may have ended the parent's last command, and should end the replay's too.
