@@ -80,7 +80,7 @@ class Player:
         if recorded:
             self._cassette.unused.remove(recorded)
         if recorded and (recorded is self._fork or self._is_in_prefix(recorded)):
-            changes = [] if same else self._history.learn(call.history, recorded.history)
+            changes = [] if same else self._history.learn(call.history, self._history_for(call, recorded))
             shown = shown if same else self._history.shown(call.history)
             self._compare(call, recorded, changes)
             new += recorded.messages
@@ -143,6 +143,14 @@ class Player:
         if found is self._fork or self._is_in_prefix(found):
             return found if is_needed(found) or not self._has_forked else None
         return found if self._cassette.is_due(found) else None
+
+    def _history_for(self, call: Call, recorded: RecordedCall) -> Sequence[hab.Event]:
+        """Another model gets the system prompt that the agent writes for it. Pi's tells the model its name."""
+        firsts = [*call.history[:1], *recorded.history[:1]]
+        have_prompts = [isinstance(each, hab.Message) and each.role == "system" for each in firsts] == [True, True]
+        if self._is_other_model and not call.helper and have_prompts:
+            return [call.history[0], *recorded.history[1:]]
+        return recorded.history
 
     def _compare(self, call: Call, recorded: RecordedCall, changes: Sequence[Change]) -> None:
         """Note how the request differs from the recorded one, and whether that shows another agent."""
