@@ -49,7 +49,9 @@ def best_times(scratch, rounds, *sides):
 
 def main(scratch, n_tasks=64, rounds=3):
     pa.set_cpu_count(1)
-    source = str(Path(os.environ["HAB_TEST_DATA"], "mimic-iv-demo"))
+    data = os.environ.get("HAB_TEST_DATA") or Path(__file__).parents[3] / "shared" / "data"
+    if not Path(source := f"{data}/mimic-iv-demo").is_dir():
+        sys.exit("This benchmark needs the MIMIC-IV demo in $HAB_TEST_DATA/mimic-iv-demo.")
     selection = hab.Selection(sources=(source,), options={"difficulty": "hard", "count": str(max(n_tasks, 4))})
     choice = Choice(suite_name="ehr-quality", selection=selection)
     ids, paths = [each.id for each in choice.listings()][::2], open_mimic(selection, list(COLUMNS)).paths

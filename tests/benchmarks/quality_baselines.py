@@ -1,8 +1,8 @@
 """The table of baselines and shortcuts for ehr-quality, on the MIMIC-IV demo in HAB_TEST_DATA.
 
-Each difficulty gives 32 sets of tables, which is every family on every group of patients. Twins have the same tables and
-gold, so one of each pair is scored. Answers are computed from the task's inputs and scored by the task's verifier, in
-this process. The classifier learns from the hard, combined tasks of another seed.
+Each difficulty gives 32 sets of tables, which is every family on every group of patients. Twins have the same tables
+and gold, so one of each pair is scored. Answers are computed from the task's inputs and scored by the task's verifier,
+in this process. The classifier learns from the hard, combined tasks of another seed.
 
     PYTHONPATH=tests python tests/benchmarks/quality_baselines.py [SETS]     for other than 32 of each difficulty
 """

@@ -77,7 +77,7 @@ def rare_texts(tables):
     columns = {
         "diagnoses_icd": ["icd_code"],
         "prescriptions": ["drug", "route"],
-        **dict.fromkeys(MEASURED, ["valueuom"]),
+        **dict.fromkeys(MEASURED, ("valueuom",)),
     }
     return [row for name in columns for c in columns[name] for row in tables[name].index[_count(tables[name], c) <= 2]]
 

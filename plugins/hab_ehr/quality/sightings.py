@@ -48,7 +48,8 @@ class Sought:
     values: tuple[re.Pattern[str], ...]
     #: Sets of cells, of which any one places the row.
     keys: tuple[tuple[re.Pattern[str], ...], ...]
-    #: The row ids, item ids and labels of its error. A line that has only others is another row. None if a like row would do.
+    #: The row ids, item ids and labels of its error. A line that has only others is another row. None for a row of
+    #: the proof, since a like row would do as well.
     own: frozenset[str] | None
     #: The label of any item of the task.
     labels: re.Pattern[str]
