@@ -18,10 +18,10 @@ from hab.privacy import is_restricted
 from hab.record.checkpoints import ARCHIVE, archive_name
 from hab.record.metadata import VERDICT_KEYS
 from hab.record.query import split
-from hab.record.seal import is_intact, sealed
+from hab.record.seal import JUDGE_JOURNAL, is_intact, sealed
 from hab.terminal import count, listed, warn
 from hab_engine import trust
-from hab_engine.attempt_folder import JUDGE_JOURNAL, TRAJECTORY, copy_images
+from hab_engine.attempt_folder import TRAJECTORY, copy_images
 from hab_engine.building import ShowProgress, build_tasks, no_progress, write_case
 from hab_engine.grading import Providers, grade
 from hab_engine.plan import Plan

@@ -11,7 +11,7 @@ from hab.record import labels
 from hab.testing import Say
 from hab_branch.commands import locate as locate_command
 from hab_engine.rescoring import Changes, rescore
-from support.slipping import index_without
+from support.slipping import bash, index_without
 
 pytestmark = pytest.mark.slow
 
@@ -108,6 +108,26 @@ def test_a_search_that_may_not_start_calls_no_model_and_writes_nothing(copy, ser
     with pytest.raises(hab.HabError, match=message):
         hab.locate(copy, **{"harness": Commands, **given})
     assert server.requests == [] and not {"rollouts", "labels"} & {path.name for path in copy.path.iterdir()}
+
+
+def test_a_new_judge_is_replayed_and_a_free_model_does_not_make_a_search_free(server, tmp_path, monkeypatch):
+    def script(request):
+        if request.tools:
+            return Say("Done.") if request.turn else bash("patient commit Flu Rest")
+        return Say("Alike.\nCorrect" if request.body["model"] == "kind" else "Unlike.\nIncorrect")
+
+    monkeypatch.setattr(server, "script", script)
+    given = {"suite": "encounters", "source": "sample", "limit": 1, "judge": "local/kind", "options": FREE}
+    run = hab.run(harness="bash-loop", model="anthropic/m", **given, out=tmp_path / "run")
+    ((old, new),) = rescore(run, tmp_path / "new", Changes(judge="local/strict"))
+    assert (old.passed, new.passed) == (True, False)
+    server.requests.clear()
+    assert [each.result for each in hab.replay(tmp_path / "new", out=tmp_path / "again")] == ["reproduced"]
+    with pytest.raises(hab.HabError, match="needs a limit"):
+        hab.locate(tmp_path / "new")
+    assert server.requests == []
+    (attempt,) = hab.branch(tmp_path / "new", new, step=1, out=tmp_path / "branch").attempts()
+    assert (attempt.passed, attempt.metadata["judge"]) == (False, "local/strict")
 
 
 def test_the_command_needs_a_limit_too_and_a_dry_run_does_not(server, tmp_path):

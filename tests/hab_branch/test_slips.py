@@ -16,8 +16,9 @@ import hab
 from hab_branch.injecting import chosen_slips
 from hab_branch.search import Count
 from hab_branch.slip_tests import is_shown, next_stage
-from support import slip_forms
+from support import commands, slip_forms, working_agents
 from support.records import conversation
+from support.slipping import build_tasks
 
 LISTING = "\n".join(f"NCT9000{n:04}" for n in range(12))
 SCRIPT = "for row in rows:\n    if row.age < 18:\n        continue\n    print(row)\n"
@@ -197,3 +198,20 @@ def test_a_harmless_slip_is_seldom_blamed_at_any_pass_rate_and_a_harmful_one_mos
     assert max(chance_of_blame(n / 20, n / 20) for n in range(21)) < 0.03
     assert chance_of_blame(0, 1) == 1 and chance_of_blame(0, 0.8) > 0.95
     assert next_stage(Count(1, 1), Count()) is None
+
+
+@pytest.mark.slow
+def test_slips_in_real_pools_fail_the_bash_loop_and_pi_and_are_labelled(server, real_data, tmp_path):
+    source = real_data / "pools" / "ct2022"
+    server.script = working_agents.script(
+        [working_agents.Pool(task) for task in build_tasks([source], tmp_path / "tasks")]
+    )
+    run = hab.run(harness=["bash-loop", "pi"], model="anthropic/a", source=source, out=tmp_path / "run")
+    assert [each.passed for each in run.attempts()] == [True, True]
+    done = commands.hab("inject", run.path, "--kind", "dropped_trial", "--out", tmp_path / "slips")
+    assert done.stdout.splitlines()[1].split() == ["dropped_trial", "2", "0", "0"] and "12 rollouts" in done.stdout
+    for attempt in (slips := hab.Run(tmp_path / "slips")).attempts():
+        step = attempt.metadata["error_step"]
+        parent = next(each for each in run.attempts() if each.harness == attempt.harness)
+        assert slips.trajectory(attempt).turns[: step - 1] == run.trajectory(parent).turns[: step - 1]
+        assert attempt.metrics["n_false_negatives"] == 1
