@@ -13,7 +13,7 @@ SPLITS, ABOUT = "metadata/subject_splits.parquet", "metadata/dataset.json"
 
 def unpack(answer):
     with tarfile.open(fileobj=io.BytesIO(answer)) as archive:
-        files = {member.name: archive.extractfile(member).read() for member in archive}
+        files = {member.name: archive.extractfile(member).read() for member in archive if member.isfile()}
     return {
         name: json.loads(data) if name == ABOUT else pq.read_table(pa.BufferReader(data))
         for name, data in files.items()

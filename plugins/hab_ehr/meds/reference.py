@@ -126,7 +126,7 @@ def solve(folder: Path, text: str, answer: Path) -> None:
         write(patients, meds.SubjectSplitSchema, root / meds.subject_splits_filepath)
         about = {"dataset_name": name, "dataset_version": version, "meds_version": meds.__version__}
         (root / meds.dataset_metadata_filepath).write_text(json.dumps(about))
-        archive.add(root, ".")
+        archive.add(root, ".", filter=lambda member: member.replace(mtime=0, uid=0, gid=0, deep=False))
     print(f"Wrote {len(events)} events of {len(patients)} patients.")
 
 

@@ -4,8 +4,10 @@ import csv
 import gzip
 import io
 import json
+import re
 from pathlib import Path
 
+import attrs
 import pytest
 from click.testing import CliRunner
 
@@ -19,8 +21,9 @@ from hab_ehr import mimic_sample
 from hab_ehr.groups import group_of, subject_name
 from hab_ehr.meds import reference
 from hab_ehr.meds.grading import grade_here
+from hab_engine.replay.parents import check_same_ending
 from support import commands
-from support.meds import EVENTS, unpack
+from support.meds import CODES, EVENTS, pack, unpack
 from support.suites import cases_of, choose, render
 
 SUITE = hab.registry().suite("ehr-meds")
@@ -76,7 +79,7 @@ def test_a_seed_gives_the_same_tasks_everywhere_and_others_differ(tmp_path):
     cases = cases_of("ehr-meds", choose("sample", count=2))
     assert (
         render(cases["ehr_meds_0_1"], tmp_path).sha256()
-        == "0dfa7ac8a95a5dbc17b1d2b10d3f36b5ebbd0de95e230ca3dce4b377aad81338"
+        == "10aa956ab068741b3f875dcd37c17c24daa29a830fed863c8b3dadb4e672d194"
     )
     assert cases_of("ehr-meds", choose("sample", count=9), *cases) == cases
     others = [
@@ -122,7 +125,10 @@ def test_the_demo_is_open_and_can_be_solved(real_data, tmp_path):
 @pytest.mark.slow
 def test_an_agents_archive_is_explained_shown_exported_and_replayed(tmp_path):
     script = Path(reference.__file__).read_text().replace('"dataset_name": name', '"dataset_name": "mine"')
-    steps = [f"cat > /tmp/convert.py <<'END'\n{script}END", "python3 /tmp/convert.py /workspace/data $HAB_ANSWER_PATH"]
+    packing = re.search(r"tar --.*", cases_of("ehr-meds", choose("sample", count=1))["ehr_meds_0_0"].instruction)[0]
+    convert = "python3 /tmp/convert.py /workspace/data a.tar && mkdir YOUR_FOLDER && tar -xmf a.tar -C YOUR_FOLDER && "
+    convert += packing
+    steps = [f"cat > /tmp/convert.py <<'END'\n{script}END", convert]
     chosen = {"suite": "ehr-meds", "source": "sample", "limit": 1}
 
     def agent(request):
@@ -143,11 +149,13 @@ def test_an_agents_archive_is_explained_shown_exported_and_replayed(tmp_path):
     (row,) = (row for path in (tmp_path / "set").glob("*.parquet") for row in reference.pq.read_table(path).to_pylist())
     assert (row["answer"], row["findings"][0]["item"], row["licence"]) == (shown, "dataset.json", "MIT")
 
-    # The archive has other times in it when it is made again.
-    commands.hab("replay", run.path, "--out", tmp_path / "again")
-    (again,) = hab.Run.open(tmp_path / "again").attempts()
-    assert (again.status, json.dumps(again.metrics)) == ("scored", json.dumps(attempt.metrics))
-    assert again.answer_sha256 != attempt.answer_sha256
+    (replayed,) = json.loads(commands.hab("replay", run.path, "--out", tmp_path / "again", "--json").stdout)
+    assert replayed["result"] == "reproduced"
+    submission = run.submission(attempt)
+    files = unpack(submission.answer)
+    check_same_ending(entry, attrs.evolve(submission, answer=pack(files, "w:gz")))
+    with pytest.raises(hab.Fault, match="The answer differs"):
+        check_same_ending(entry, attrs.evolve(submission, answer=pack(files | {CODES: files[CODES][::-1][1:]})))
 
     (baseline,) = hab.run(harness="meds-rules", out=tmp_path / "rules", **chosen).attempts()
     assert (baseline.passed, baseline.metadata["graded_reward"]) == (True, 1)
