@@ -40,6 +40,8 @@ def test_a_fail_is_explained_exported_and_viewed(tmp_path, monkeypatch):
     ]
     commands.hab("export", tmp_path / "run", "--format", "atif", "--out", tmp_path / "export")
     assert "ehr_quality_sample" in "".join(path.read_text() for path in (tmp_path / "export").rglob("*.json*"))
+    commands.hab("view", tmp_path / "run", "--html", tmp_path / "page.html")
+    assert (tmp_path / "page.html").stat().st_size
 
 
 def test_an_episode_sees_no_seed_or_gold_and_earns_a_graded_reward(tmp_path):
