@@ -217,6 +217,14 @@ def test_the_judge_and_the_sources_count_when_a_run_is_rescored(run, tmp_path, c
     assert "Trusting" in command(*line, "--trust").err
 
 
+def test_rescoring_their_run_does_not_make_its_agents_mine(run, mine, theirs, tmp_path, command):
+    command("rescore", run, "--trust", "--out", tmp_path / "new")
+
+    with pytest.raises(hab.HabError, match=r"(?s)made elsewhere.*base_url"):
+        hab.locate(tmp_path / "new", yes=True)
+    assert (theirs.requests, mine.requests) == ([], [])
+
+
 def test_the_rollouts_inside_a_run_are_a_run_of_theirs_too(run, mine):
     shutil.copytree(run, run.with_name("rollouts")).rename(run / "rollouts")
     edit(run)
