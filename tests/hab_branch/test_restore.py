@@ -9,6 +9,7 @@ from typing import ClassVar
 import pytest
 
 import hab
+from hab.record.checkpoints import Checkpoints
 from hab.testing import Fail, Say
 from hab_engine.checkpoints.checkpointer import Checkpointer
 from support import commands
@@ -217,3 +218,24 @@ def test_sub_agents_get_their_own_replies_and_keep_their_own_folder(server, tmp_
     assert json.loads(server.requests[1].body["messages"][-1]["content"]) == [{n: f"{n}1" for n in "abc"}, True]
     result = replay(run, tmp_path / "again", harness=Team)[parent.attempt_id]
     assert result.result == "unconfirmed", result
+
+
+def test_a_harness_that_reads_its_whole_task_and_saves_by_the_clock_reproduces(server, tmp_path, monkeypatch):
+    unknown = {"evidence": [], "verdict": "not_enough_information"}
+
+    def script(request):
+        material = json.loads(request.prompt)
+        if "trials" in material:
+            return Say(json.dumps({name: 2 * (at < 3) for at, name in enumerate(material["trials"])}))
+        return Say(json.dumps(dict.fromkeys(material["criteria"], unknown)))
+
+    with monkeypatch.context() as patch:
+        patch.setattr("hab_matching.criteria.matching._SAVE_EVERY_SEC", 0)
+        run, parent = attempt_of(server, script, tmp_path, "criteria", options={"parallel_calls": 1})
+    assert max(file.size for file in Checkpoints.read(run, parent).files(None).values()) < 9000
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as cache:
+        monkeypatch.setenv("HAB_HOME", cache)
+        assert replay(run, tmp_path / "again")[parent.attempt_id].result == "reproduced"
+        child = only(branch(run, parent, parent.metadata["num_steps"], tmp_path / "new"))
+    assert (child.answer_sha256, child.metadata.get("not_restored")) == (parent.answer_sha256, None)
+    assert len(server.requests) == 1

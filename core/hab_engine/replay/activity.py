@@ -1,7 +1,7 @@
 """What a parent's journal says of its sandbox, in the order in which things happened."""
 
 import math
-from collections.abc import Hashable
+from collections import defaultdict
 from typing import Self
 
 from attrs import define, field
@@ -10,13 +10,16 @@ import hab
 from hab.record.journal import Journal
 from hab.record.query import Entry
 
+#: The kind of an operation, its command or path, and the hash of its variables or of the data that it puts.
+type Key = tuple[str, str, str | None]
+
 
 @define(eq=False)
 class Operation:
     """A `run`, `stream`, `put` or `get` of the harness."""
 
     #: Equal for a later one that repeats it.
-    key: Hashable
+    key: Key
     place: str
     #: The journal's line with its result, and the number of the first model call after that.
     result: hab.Json | None = None
@@ -35,6 +38,14 @@ class Activity:
     is_exact: bool = False
     #: The number of service calls before each model call.
     exchanges_before: dict[int, int] = field(factory=dict)
+
+    def written(self) -> dict[str, set[str]]:
+        """The hashes of what the harness put at each path."""
+        hashes = defaultdict(set)
+        for kind, path, sha256 in (each.key for each in self.operations):
+            if kind == "put" and sha256:
+                hashes[path].add(sha256)
+        return hashes
 
     @classmethod
     def read(cls, parent: Entry) -> Self:

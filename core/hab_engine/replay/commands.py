@@ -2,13 +2,13 @@
 
 import hashlib
 from collections import defaultdict, deque
-from collections.abc import Awaitable, Callable, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import hab
 from hab_engine.agent.logged_sandbox import env_hash
-from hab_engine.replay.activity import Operation
+from hab_engine.replay.activity import Key, Operation
 from hab_engine.replay.files import Files
 from hab_engine.replay.findings import Findings
 from hab_engine.replay.turns import Turns
@@ -31,10 +31,10 @@ class RecordedSandbox:
         waiting: Callable[[], AbstractContextManager[None]],
     ) -> None:
         self._sandbox, self._files, self._findings, self._fork = sandbox, files, findings, fork
-        self._unused: defaultdict[Hashable, deque[Operation]] = defaultdict(deque)
+        self._unused: defaultdict[Key, deque[Operation]] = defaultdict(deque)
         for operation in operations:
             self._unused[operation.key].append(operation)
-        self._turns = Turns([each for each in operations if self._is_in_prefix(each)], waiting)
+        self._turns = Turns([each for each in operations if self._is_in_prefix(each) and each.key[0] != "put"], waiting)
         #: So far the harness has been given nothing but recorded results.
         self.is_exact = True
 
@@ -72,7 +72,7 @@ class RecordedSandbox:
                 await self._sandbox.put(path, data, **options)
 
         async def recorded(result: hab.Json) -> OSError | None:
-            if self._files.is_lazy and not self._files.has_forked:
+            if self._files.is_lazy:
                 await again()  # Checkpoints leave out the folders that a harness has for itself.
             return OSError(result["errno"], result["why"]) if "errno" in result else None
 
@@ -93,8 +93,10 @@ class RecordedSandbox:
             for file in (file for file in versions if file and file.pieces and file.size == result["bytes"]):
                 if _sha256(data := self._files.recorded.content(file)) == result["sha256"]:
                     return data
-            if _sha256(found := await self._sandbox.get(path, **options)) == result["sha256"]:
-                return found
+            for _ in ("as the task has it", "as the last commands make it"):
+                if _sha256(found := await self._sandbox.get(path, **options)) == result["sha256"]:
+                    return found
+                await self._files.catch_up()
             raise _NotKept
 
         async def again(operation: Operation, old: bytes | None) -> None:
@@ -106,39 +108,43 @@ class RecordedSandbox:
 
     async def _answer[T](
         self,
-        key: Hashable,
+        key: Key,
         recorded: Callable[[hab.Json], Awaitable[T]],
         again: Callable[[Operation, T], Awaitable[None]],
         live: Callable[[], Awaitable[T]],
     ) -> T:
         """`recorded` reads the result from its line. `again` runs it to compare, and `live` for its result."""
         operation = self._unused[key].popleft() if self._unused.get(key) else None
-        if operation and operation.result is not None and self._is_in_prefix(operation):
+        if operation is None:
+            # What a new `put` does shows in the files, and the harness learns nothing from it.
+            if key[0] != "put" and self._note_new(
+                why := "The harness ran or read something that is not in the record."
+            ):
+                self._findings.add("output", f"new at step {self._findings.step}", repr(key), why)
+        elif operation.result is None:
+            pass  # It was cancelled, or ended by the time limit, and will be again.
+        elif not self._is_in_prefix(operation):
+            await self._fork()
+        else:
             try:
                 result = await recorded(operation.result)
             except _NotKept:
-                why = "A command's result or a file was too large to keep, so commands were run again to make it."
-            except hab.HabError as error:
-                raise hab.Fault(hab.Ending.DIVERGED, error.cause) from error
+                self._note_new("A command's output or a file was too large to keep, so it was made again.")
             else:
                 if not self._files.skip(operation, lambda: again(operation, result)):
                     await again(operation, result)
                 await self._turns.take(operation)
                 return result
-        elif operation and operation.result is not None:
-            why = ""
-            await self._fork()
-        else:
-            # One that the record has with no result was cancelled, or ended by the time limit.
-            why = "" if operation else "The harness ran a command or moved a file that is not in the record."
-        if why and not self._files.has_forked:
+        await self._files.catch_up()
+        return await live()
+
+    def _note_new(self, why: str) -> bool:
+        """The harness is about to get a result that is not from the record. Returns whether that matters yet."""
+        if not self._files.has_forked:
             self.is_exact = False
             self._turns.end()
             self._findings.not_restored(why)
-            if operation is None:
-                self._findings.add("output", f"new at step {self._findings.step}", repr(key), why)
-        await self._files.catch_up()
-        return await live()
+        return not self._files.has_forked
 
     def _is_in_prefix(self, operation: Operation) -> bool:
         fork_call = self._files.fork_call

@@ -1,6 +1,7 @@
 """Keeping the sandbox's files as they were in the parent, at each of its model calls."""
 
 import asyncio
+import hashlib
 import shlex
 from collections.abc import Awaitable, Callable
 
@@ -9,7 +10,7 @@ from hab.record.checkpoints import Checkpoints
 from hab.terminal import listed
 from hab_engine.checkpoints.checkpointer import Checkpointer
 from hab_engine.checkpoints.restoring import under
-from hab_engine.replay.activity import Operation
+from hab_engine.replay.activity import Activity, Operation
 from hab_engine.replay.findings import Findings
 
 
@@ -25,21 +26,22 @@ class Files:
         checkpointer: Checkpointer,
         recorded: Checkpoints,
         findings: Findings,
+        activity: Activity,
         fork_call: int | None,
-        *,
-        has_results: bool,
     ) -> None:
         self._sandbox, self._checkpointer, self._findings = sandbox, checkpointer, findings
         self.recorded, self.fork_call = recorded, fork_call
-        self._has_results = has_results
-        self.is_lazy = has_results and fork_call is not None
+        self._activity = activity
+        self.is_lazy = activity.has_results and fork_call is not None
         self.has_forked = False
         #: The latest call that has been reached, and a checkpoint that the sandbox has yet to be given.
         self._call = 0
         self._due: int | None = None
         #: The operations since that checkpoint that were answered from the record, and how to run each.
         self._skipped: dict[Operation, Callable[[], Awaitable[object]]] = {}
+        #: What a replay neither restores nor compares, and so does not trust: for good, and until the end.
         self._parents_own: set[str] = set()
+        self._harness_own = _only_put(recorded, activity) if fork_call is None else set()
         self._one_at_a_time = asyncio.Lock()
 
     def skip(self, operation: Operation, run: Callable[[], Awaitable[object]]) -> bool:
@@ -82,6 +84,7 @@ class Files:
     async def end(self) -> None:
         """A replay's agent has ended, and its answer is about to be read."""
         async with self._one_at_a_time:
+            self._harness_own = set()
             await self._restore(None)
 
     def _why_not(self, call: int | None) -> str | None:
@@ -110,16 +113,17 @@ class Files:
         self._findings.renamed.clear()
         if self.fork_call is None:
             await self._compare(call)
-        return await self._checkpointer.restore(self.recorded, call, keep=self._parents_own)
+        return await self._checkpointer.restore(self.recorded, call, keep=self._parents_own | self._harness_own)
 
     async def _compare(self, call: int | None) -> None:
         found = await self._checkpointer.differences(self.recorded, call)
         own_names = [] if self._call else sorted(self._checkpointer.setup - self.recorded.files(call).keys())
-        if own_names and not self._has_results:
-            # An agent starts by making a log or a folder with a random name. The parent's are left out of the replay,
-            # so they need not be trusted.
+        if own_names and not self._activity.has_results:
+            # An agent may start by making a log or a folder with a random name.
             self._parents_own = {path for path, file in found.items() if file is None}
-        found = {path: found[path] for path in sorted(found.keys() - under(self._parents_own, found))}
+        found = {
+            path: found[path] for path in sorted(found.keys() - under(self._parents_own | self._harness_own, found))
+        }
         if found:
             contents = repr([own_names, {path: file and file.substance for path, file in found.items()}])
             self._findings.add("files", f"call {call}", contents, f"Files differ: {listed(list(found))}")
@@ -130,3 +134,14 @@ class Files:
         links = [f"[ -e {shlex.quote(new)} ] && ln -sT {shlex.join([new, old])}" for old, new in names.items()]
         if links:
             await self._sandbox.run("\n".join(links[:100]), timeout_sec=60)
+
+
+def _only_put(recorded: Checkpoints, activity: Activity) -> set[str]:
+    """The files that no command changed. A harness may save its progress by the clock, and so not at the same calls."""
+    paths = set()
+    for path, hashes in activity.written().items() if activity.has_results else ():
+        versions = (each.files[path] for each in recorded.taken.values() if path in each.files)
+        contents = (None if file is None or file.pieces is None else recorded.content(file) for file in versions)
+        if all(data is not None and hashlib.sha256(data).hexdigest() in hashes for data in contents):
+            paths.add(path)
+    return paths

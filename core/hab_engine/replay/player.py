@@ -58,13 +58,13 @@ class Player:
         self._messages: list[InsertedMessage] = []
         self._findings = findings = Findings(parent.attempt, folder.recorder.journal)
         self._exchanges = RecordedExchanges(parent.run.submission(parent.attempt).exchanges, folder, findings)
-        recorded, has_results = Checkpoints.read(parent.run, parent.attempt), self._activity.has_results
+        recorded = Checkpoints.read(parent.run, parent.attempt)
         fork_call = self._fork.number if self._fork else None
-        self._files = Files(sandbox, checkpointer, recorded, findings, fork_call, has_results=has_results)
+        self._files = Files(sandbox, checkpointer, recorded, findings, self._activity, fork_call)
         operations = self._activity.operations
         self._commands = RecordedSandbox(sandbox, operations, self._files, findings, self._go_live, meter.waiting)
         #: The sandbox for the harness.
-        self.sandbox = cast(hab.Sandbox, self._commands) if has_results else sandbox
+        self.sandbox = cast(hab.Sandbox, self._commands) if self._activity.has_results else sandbox
         #: This attempt's number for each call that it has repeated, by the parent's step.
         self._numbers: dict[int, int] = {}
         self._has_forked = self._is_live = False

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Hashable, Iterable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 
 #: An outcome waits at most this long for one that came before it.
 _WAIT_SEC = 2.0
@@ -17,10 +17,14 @@ class Turns:
 
     async def take(self, own: Hashable) -> None:
         """Return once all that came before `own` has been given out, or has not been asked for in time."""
+        is_patient = True
         while own in self._left and (first := next(iter(self._left))) is not own:
-            with suppress(TimeoutError), self._waiting():
-                await asyncio.wait_for(self._left[first].wait(), _WAIT_SEC)
-            self._give(first)
+            try:
+                with self._waiting():
+                    await asyncio.wait_for(self._left[first].wait(), _WAIT_SEC if is_patient else 0)
+            except TimeoutError:
+                is_patient = False
+                self._give(first)
         self._give(own)
 
     def end(self) -> None:

@@ -16,8 +16,18 @@ from hab_matching.criteria import questions
 from hab_matching.criteria.verdicts import CriterionVerdict
 from hab_matching.trials import Trial, parse_trial
 
-_ARCHIVE = "/tmp/criteria-data.tar"
-_PACK = f'cd /workspace/data && python3 -I -m tarfile -c {_ARCHIVE} topic.txt trials && printf %s "$HAB_ANSWER_PATH"'
+#: Checkpoints leave out this name. The archive has no times or owners, so a replay makes the same bytes.
+_ARCHIVE = "/tmp/hab-criteria.tar"
+_PACK = f"""cd /workspace/data && python3 -I -c '
+import tarfile
+def plain(member):
+    bare = tarfile.TarInfo(member.name)
+    bare.type, bare.size = member.type, member.size
+    return bare
+with tarfile.open("{_ARCHIVE}", "w", dereference=True) as archive:
+    for name in ("topic.txt", "trials"):
+        archive.add(name, filter=plain)
+' && printf %s "$HAB_ANSWER_PATH\""""
 _MAX_DATA_BYTES = 1 << 30
 _SAVE_EVERY_SEC = 10
 _UNSURE = 1
