@@ -232,7 +232,8 @@ def test_a_harness_that_reads_its_whole_task_and_saves_by_the_clock_reproduces(s
     with monkeypatch.context() as patch:
         patch.setattr("hab_matching.criteria.matching._SAVE_EVERY_SEC", 0)
         run, parent = attempt_of(server, script, tmp_path, "criteria", options={"parallel_calls": 1})
-    assert max(file.size for file in Checkpoints.read(run, parent).files(None).values()) < 9000
+    stored = [path for path, file in Checkpoints.read(run, parent).files(None).items() if file.size and file.pieces]
+    assert stored == [run.task(parent.task_id).answer_path], "the task is not stored again"
     with tempfile.TemporaryDirectory(dir="/dev/shm") as cache:
         monkeypatch.setenv("HAB_HOME", cache)
         assert replay(run, tmp_path / "again")[parent.attempt_id].result == "reproduced"

@@ -93,7 +93,8 @@ def test_gemini_takes_over_a_branch(tmp_path, monkeypatch, harness):
         foreign, own = first_signatures(gemini.requests[-1])
         assert (attempt.stop_reason, foreign, own != SKIP) == ("completed", SKIP, True)
         assert len(taken.trajectory(attempt).conversations()) == 1
-        assert attempt.usage.cost_usd > 0 and not attempt.metadata.get("not_restored")
+        notes = ["system prompt" in note for note in attempt.metadata.get("not_restored", ())]
+        assert attempt.usage.cost_usd > 0 and notes == [True] * (harness == "pi")
         assert "Claude" not in gemini.requests[-1].system
 
         again = branch(taken, attempt, 3, tmp_path / "again")

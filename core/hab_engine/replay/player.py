@@ -149,6 +149,8 @@ class Player:
         firsts = [*call.history[:1], *recorded.history[:1]]
         have_prompts = [isinstance(each, hab.Message) and each.role == "system" for each in firsts] == [True, True]
         if self._is_other_model and not call.helper and have_prompts:
+            if firsts[0].text != firsts[1].text:
+                self._findings.not_restored("The system prompt is the one that the agent writes for the new model.")
             return [call.history[0], *recorded.history[1:]]
         return recorded.history
 
