@@ -33,6 +33,9 @@ class Case:
     `verifier` names a script in `private`, run in a sandbox of its own as `python3 SCRIPT ANSWER FOLDER`, which writes
     `reward.txt` and `metrics.json` into that folder. Without one, `Suite.score` alone grades the answer, on the host.
     `packages` are pinned pip requirements for the agent's python3.
+
+    Where an answer's bytes vary between machines, `solution` can be data from which `solution_script` makes the answer.
+    The oracle runs that Python source in the agent's sandbox, as `python3 SCRIPT SOLUTION ANSWER`.
     """
 
     id: str
@@ -42,6 +45,7 @@ class Case:
     inputs: Mapping[str, bytes]
     private: Mapping[str, bytes]
     solution: bytes
+    solution_script: str | None = None
     verifier: str | None = None
     metadata: Json = field(factory=dict)
     packages: tuple[str, ...] = ()

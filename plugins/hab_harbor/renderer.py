@@ -43,8 +43,11 @@ class HarborRenderer(hab.Renderer):
             "tests/Dockerfile": f"FROM {BASE_IMAGE}\n{COPY_TESTS}\n".encode(),
             **{f"tests/{name}": data for name, data in case.private.items()},
         }
+        solve = "cp"
+        if case.solution_script:
+            files["solution/solve.py"], solve = case.solution_script.encode(), "python3 /solution/solve.py"
         scripts = {
-            "solution/solve.sh": f"cp /solution/answer {case.answer_path}",
+            "solution/solve.sh": f"{solve} /solution/answer {case.answer_path}",
             "tests/test.sh": _verify(case.verifier, case.answer_path) if case.verifier else _UNVERIFIED,
         }
         for parent in {name.rpartition("/")[0] for name in files}:

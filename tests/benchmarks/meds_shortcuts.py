@@ -16,7 +16,7 @@ from hab_ehr.meds import reference
 from hab_ehr.meds.grading import grade_here
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from support.meds import CODES, EVENTS, pack, unpack
+from support.meds import CODES, EVENTS, oracle, pack, unpack
 from support.suites import cases_of, choose
 
 
@@ -30,16 +30,16 @@ def solve(case, text):
 
 def answers(case, other):
     """`other` is a task on the same patients."""
-    right, text = unpack(case.solution), case.instruction
-    yield "The oracle", case.solution
+    right, text = unpack(oracle(case)), case.instruction
+    yield "The oracle", oracle(case)
     yield "The reference solver", solve(case, text)
     yield "Doing nothing", b""
     yield "Right metadata, and no event", pack(right | {EVENTS: right[EVENTS][:0]})
-    yield "Another task's answer, on the same patients", other.solution
+    yield "Another task's answer, on the same patients", oracle(other)
     head, rules = text.partition("### ")[0], "".join(other.instruction.partition("### ")[1:])
     yield "Another task's rules, with this one's cohort and metadata", solve(case, head + rules)
     yield "Everything but the labs", solve(case, re.sub(r"### lab\n.*?(?=### )", "", text, flags=re.DOTALL))
-    theirs = unpack(other.solution)
+    theirs = unpack(oracle(other))
     both = pa.concat_tables([right[EVENTS], theirs[EVENTS]]).sort_by(
         [("subject_id", "ascending"), ("time", "ascending")]
     )

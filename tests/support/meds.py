@@ -3,12 +3,22 @@
 import io
 import json
 import tarfile
+import tempfile
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from hab_ehr.meds import solution
+
 EVENTS, CODES = "data/0.parquet", "metadata/codes.parquet"
 SPLITS, ABOUT = "metadata/subject_splits.parquet", "metadata/dataset.json"
+
+
+def oracle(case):
+    with tempfile.TemporaryDirectory() as folder:
+        solution.pack(json.loads(case.solution), answer := Path(folder, "answer"))
+        return answer.read_bytes()
 
 
 def unpack(answer):

@@ -6,6 +6,7 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from importlib.resources import files
 from typing import TYPE_CHECKING, Annotated
 
 from attrs import field, frozen
@@ -73,7 +74,6 @@ class EhrMeds(hab.Suite):
 
     def cases(self, selection: hab.Selection, ids: Sequence[str]) -> Iterator[hab.Case]:
         from hab_ehr.meds.conversion import convert
-        from hab_ehr.meds.solution import solution
         from hab_ehr.meds.tables import GroupTables, read_tables
 
         mimic = _open(selection)
@@ -82,8 +82,7 @@ class EhrMeds(hab.Suite):
         for name in ids:
             recipe = recipes[name]
             tables, instruction = tables_of(tuple(recipe.subjects)), recipe.required.instruction()
-            key = convert(tables, recipe.required)
-            gold = key.dump()
+            gold = convert(tables, recipe.required).dump()
             yield hab.Case(
                 id=name,
                 suite=self.name,
@@ -92,7 +91,8 @@ class EhrMeds(hab.Suite):
                 # The copy keeps the task whole under `--instruction`.
                 inputs={**tables.files, "requirements.md": instruction.encode()},
                 private={_KEY_FILE: gold},
-                solution=solution(key),
+                solution=gold,
+                solution_script=(files("hab_ehr.meds") / "solution.py").read_text("utf-8"),
                 metadata={
                     **mimic.facts,
                     **recipe.facts,

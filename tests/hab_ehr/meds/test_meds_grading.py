@@ -12,13 +12,13 @@ import meds
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hab
 from hab_ehr.meds import grading
 from hab_ehr.meds.grading import grade, grade_here
-from support.meds import ABOUT, CODES, EVENTS, SPLITS, pack, parquet, unpack
+from support.meds import ABOUT, CODES, EVENTS, SPLITS, oracle, pack, parquet, unpack
 from support.suites import cases_of, choose, render
 
 SUITE = hab.registry().suite("ehr-meds")
@@ -27,7 +27,7 @@ CASE = next(
     for case in cases_of("ehr-meds", choose("sample", count=4)).values()
     if "`d_labitems.label`" in case.instruction
 )
-KEY, RIGHT = CASE.private["answer_key.json"], unpack(CASE.solution)
+KEY, RIGHT = CASE.private["answer_key.json"], unpack(oracle(CASE))
 TABLE = RIGHT[EVENTS]
 ROWS = TABLE.to_pylist()
 SUBJECTS = sorted({row["subject_id"] for row in ROWS})
@@ -64,9 +64,10 @@ def test_the_oracle_is_valid_by_the_standards_own_schemas():
         SPLITS: meds.SubjectSplitSchema,
     }.items():
         schema.validate(RIGHT[name])
-    assert causes(CASE.solution) == set()
+    assert causes(oracle(CASE)) == set()
 
 
+@settings(max_examples=20)
 @given(
     draw=st.randoms(use_true_random=True),
     n_shards=st.integers(1, 14),

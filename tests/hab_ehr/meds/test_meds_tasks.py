@@ -23,7 +23,7 @@ from hab_ehr.meds import reference
 from hab_ehr.meds.grading import grade_here
 from hab_engine.replay.parents import check_same_ending
 from support import commands
-from support.meds import CODES, EVENTS, pack, unpack
+from support.meds import CODES, EVENTS, oracle, pack, unpack
 from support.suites import cases_of, choose, render
 
 SUITE = hab.registry().suite("ehr-meds")
@@ -79,7 +79,7 @@ def test_a_seed_gives_the_same_tasks_everywhere_and_others_differ(tmp_path):
     cases = cases_of("ehr-meds", choose("sample", count=2))
     assert (
         render(cases["ehr_meds_0_1"], tmp_path).sha256()
-        == "10aa956ab068741b3f875dcd37c17c24daa29a830fed863c8b3dadb4e672d194"
+        == "4c8dd6445379c417750b696157dd58625644822a463bc9dc09e54998fb0b9aea"
     )
     assert cases_of("ehr-meds", choose("sample", count=9), *cases) == cases
     others = [
@@ -87,7 +87,7 @@ def test_a_seed_gives_the_same_tasks_everywhere_and_others_differ(tmp_path):
     ]
     assert len({case.instruction.partition("### sex")[2] for case in (*cases.values(), *others)}) == 14
     for case in others:
-        groups = {group_of(str(each)) for each in unpack(case.solution)[EVENTS]["subject_id"].unique().to_pylist()}
+        groups = {group_of(str(each)) for each in unpack(oracle(case))[EVENTS]["subject_id"].unique().to_pylist()}
         assert list(map(subject_name, groups)) == [case.metadata["subject"]]
 
 
@@ -157,5 +157,5 @@ def test_an_agents_archive_is_explained_shown_exported_and_replayed(tmp_path):
     with pytest.raises(hab.Fault, match="The answer differs"):
         check_same_ending(entry, attrs.evolve(submission, answer=pack(files | {CODES: files[CODES][::-1][1:]})))
 
-    (baseline,) = hab.run(harness="meds-rules", out=tmp_path / "rules", **chosen).attempts()
-    assert (baseline.passed, baseline.metadata["graded_reward"]) == (True, 1)
+    solvers = hab.run(harness=["meds-rules", "oracle"], out=tmp_path / "rules", **chosen).attempts()
+    assert [(each.passed, each.metadata["graded_reward"]) for each in solvers] == [(True, 1)] * 2
