@@ -117,6 +117,12 @@ def test_the_source_agentclinic_is_a_pinned_download(tmp_path, monkeypatch):
     assert is_restricted(tmp_path, write(tmp_path / "ward.jsonl", RECORDS[:1]))
 
 
+def test_with_no_source_the_sample_points_to_the_published_cases(capsys):
+    assert cases_of("encounters", choose("sample")) == cases_of("encounters", choose())
+    assert capsys.readouterr().err.splitlines() == SUITE.remarks(choose())
+    assert "214 published cases, add --source agentclinic" in SUITE.remarks(choose())[0]
+
+
 def test_the_published_cases(real_data, tmp_path):
     folder = real_data / "agentclinic"
     cases = list(cases_of("encounters", choose(folder)).values())

@@ -11,6 +11,7 @@ from attrs.validators import ge, le
 
 import hab
 from hab.files import decode, dump_json, load_json
+from hab.terminal import say
 from hab_cases.encounters.catalog import Encounter, encounters, is_published
 from hab_cases.encounters.clinic import COMMAND, Clinic, EncounterLog
 from hab_cases.encounters.patients import Clue, Patient
@@ -20,6 +21,7 @@ from hab_models.judging import DEFAULT_JUDGE
 ANSWER_PATH = "/workspace/submission/answer.txt"
 _PATIENT = "patient.json"
 _GIVEAWAYS = "giveaways.json"
+_ONLY_THE_SAMPLE = "This is the sample of five cases. For AgentClinic's 214 published cases, add --source agentclinic."
 _PLAN_HEADING = re.compile(r"^[ \t#*]*plan[ \t*]*:\**", re.IGNORECASE | re.MULTILINE)
 
 
@@ -41,8 +43,8 @@ class Encounters(hab.Suite):
     name = "encounters"
     options_class = Options
     licence = (
-        "The sample is synthetic and model-written. `--source agentclinic` gives AgentClinic's cases (Schmidgall et "
-        "al. 2024, MIT). CareBench's own cases are under CC BY-NC-SA 4.0."
+        "AgentClinic's cases (Schmidgall et al. 2024) are under the MIT licence, and CareBench's own under CC BY-NC-SA "
+        "4.0. The sample is synthetic and model-written."
     )
     report_by = ("category", "difficulty", "diagnosis_in_case", "diagnosis_stands_in")
     item_name = "finding"
@@ -50,6 +52,13 @@ class Encounters(hab.Suite):
     def tasks(self, selection: hab.Selection) -> list[hab.Listing]:
         _options(selection)
         return [hab.Listing(name, encounter.facts) for name, encounter in encounters(selection).items()]
+
+    def remarks(self, selection: hab.Selection) -> list[str]:
+        return [] if selection.sources else [_ONLY_THE_SAMPLE]
+
+    def fetch(self, selection: hab.Selection, ids: Sequence[str]) -> None:
+        for remark in self.remarks(selection):
+            say(remark)
 
     def is_published(self, selection: hab.Selection) -> bool:
         return is_published(selection)
