@@ -136,4 +136,6 @@ def _package(about: str, tables: Mapping[str, bytes], key: AnswerKey, published:
     for data in (*tables.values(), key.dump()):
         digest.update(data)
     marks = {"data_sha256": digest.hexdigest(), "as_published": digest.hexdigest() == published}
+    if "credit" in facts:
+        marks["credit"] = f"{facts['credit']} The task and its split: Auto-MD-bench (MIT)."
     return Package({"description.md": about.encode(), **tables}, key, {**facts, **marks})

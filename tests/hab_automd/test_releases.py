@@ -211,7 +211,7 @@ def test_downloads_are_checked_and_carry_their_terms(encounters, tmp_path, monke
     monkeypatch.setitem(UCI_DIABETES.files, name, pinned)
     facts = cases_of("automd", choose(), VARIANTS[0])[VARIANTS[0]].metadata
     assert (facts["restricted"], facts["licence"], "Strack" in facts["credit"]) == (False, "CC-BY-4.0", True)
-    assert hab.registry().suite("automd").is_published(choose(served))
+    assert "Auto-MD-bench" in facts["credit"] and hab.registry().suite("automd").is_published(choose(served))
 
 
 @pytest.mark.slow
