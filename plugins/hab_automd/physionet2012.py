@@ -1,5 +1,6 @@
 """Reading the intensive-care stays of the PhysioNet/Computing in Cardiology Challenge 2012."""
 
+import functools
 import io
 import itertools
 import math
@@ -104,6 +105,7 @@ def read_stays(paths: Mapping[str, Path]) -> Stays:
     return Stays(list(sets), letters, in_hospital, to_death, died == 1, events.take(~events.of("RecordID")))
 
 
+@functools.cache
 def sample_stays() -> Stays:
     with tempfile.TemporaryDirectory() as folder:
         return read_stays(PHYSIONET2012.open_path(samples.write_stays(Path(folder))).paths)

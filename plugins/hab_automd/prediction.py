@@ -57,7 +57,7 @@ def prediction_case(task_id: str, suite: str, package: Package, options: Options
 
 
 def subject(dataset: str) -> str:
-    """The `subject` of every task on a data set, in any suite. They share patients, so no split may part them."""
+    """The `subject` of every task that has all of a data set. They share patients, so no split may part them."""
     return f"automd:{dataset}"
 
 

@@ -37,7 +37,7 @@ def _one_thread():
 
 @pytest.fixture(scope="module")
 def cases():
-    return list(cases_of("ehr-events", choose("sample", count=4)).values())
+    return list(cases_of("ehr-events", choose("sample", count=5)).values())
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +64,7 @@ def ids(**options):
 
 def test_the_seed_and_options_name_the_tasks_without_any_data():
     assert ids(count=3) == ids()[:3]
-    assert not set(ids()) & {*ids(seed=1), *ids(sets="c")}
+    assert not set(ids()) & set(ids(seed=1)) and not set(ids(sets="ab")) & set(ids(sets="c"))
     assert ids(outcomes="long_stay", at_hour=9, sets="B,a", count=1) == ["events_0_1_long_stay_9h_ab"]
     assert not any("hypotension" in name for name in ids(at_hour=25))
 
@@ -74,7 +74,7 @@ def test_the_seed_and_options_name_the_tasks_without_any_data():
     [
         ({"outcomes": "sepsis"}, "sepsis"),
         ({"outcomes": "hypotension", "at_hour": 30}, "too little time"),
-        *(({name: value}, name) for name, value in (("at_hour", 49), ("sets", "d"), ("sets", ""), ("count", 0))),
+        *(({name: value}, name) for name, value in (("at_hour", 49), ("sets", "d"), ("sets", "abc"), ("count", 0))),
     ],
 )
 def test_bad_options_are_refused(options, message):
@@ -85,10 +85,11 @@ def test_bad_options_are_refused(options, message):
 def test_a_seed_gives_the_same_data_and_pass_marks_on_every_machine(cases):
     made = {case.id: (case.metadata["data_sha256"][:8], case.metadata["pass_mark"]) for case in cases}
     assert made == {
-        "events_0_1_hospital_death_18h": ("2fc1e668", 0.8698270691723311),
-        "events_0_2_death_in_a_year_15h": ("cbb269ff", 0.8665608443793935),
-        "events_0_3_long_stay_29h": ("38822fc9", 0.8678246954367128),
-        "events_0_4_hypotension_14h": ("673dd108", 0.7918084046318249),
+        "events_0_1_hospital_death_18h_ab": ("49fbee85", 0.8161375661375662),
+        "events_0_2_death_in_a_year_15h_ab": ("1fee88d6", 0.8560875386675285),
+        "events_0_3_long_stay_29h_ab": ("289d2fc1", 0.8252272727272727),
+        "events_0_4_hypotension_14h_ab": ("cc967586", 0.7333333333333333),
+        "events_0_5_hospital_death_23h_c": ("4e440d72", 0.8298196044338187),
     }
 
 
@@ -132,13 +133,14 @@ def test_each_stay_has_its_own_events_and_label_once_under_a_new_id(cases):
     key = key_of(case)
     labels = dict(table(case, "train_labels.csv").to_numpy())
     labels |= {name: label for (name,), label in zip(key.keys, key.events, strict=True)}
-    assert len(labels) == len(stays.ids) == train["record_id"].nunique() + test["record_id"].nunique()
+    assert len(labels) == (stays.sets != "c").sum() == train["record_id"].nunique() + test["record_id"].nunique()
     shown = pd.concat([train, test]).fillna(-1)
     seen = {
         frozenset(zip(rows["minutes"], rows["parameter"], rows["value"], strict=True)): labels[name]
         for name, rows in shown.groupby("record_id")
     }
-    known, true = stays.events.take(stays.events.minutes <= case.metadata["at_hour"] * 60), {}
+    is_known = (stays.events.minutes <= case.metadata["at_hour"] * 60) & (stays.sets != "c")[stays.events.stay]
+    known, true = stays.events.take(is_known), {}
     for stay, minutes, code, value in zip(known.stay, known.minutes, known.code, known.value, strict=True):
         true.setdefault(stay, set()).add((minutes, known.parameters[code], -1 if np.isnan(value) else value))
     assert seen == {frozenset(events): stays.died_in_hospital[stay] for stay, events in true.items()}
@@ -146,16 +148,17 @@ def test_each_stay_has_its_own_events_and_label_once_under_a_new_id(cases):
     assert shown["record_id"].str.fullmatch(r"p\d{4}").all() and "RecordID" not in set(shown["parameter"])
 
 
-def test_tasks_that_share_patients_share_a_split_and_other_sets_share_none(folder):
-    def patients(sets):
-        [case] = cases_of("ehr-events", choose(folder, sets=sets, at_hour=12, count=1)).values()
+def test_the_default_tasks_fill_both_splits_with_no_patient_in_both(cases, folder):
+    patients = {"train": set(), "test": set()}
+    for case in cases:
         series = pd.concat(table(case, name) for name in ("train_series.csv", "test_features.csv"))
-        return case.metadata["subject"], set(series.groupby("record_id")["minutes"].agg(tuple))
-
-    (subject, first), (other_subject, second) = patients("ab"), patients("c")
-    assert (len(first), len(second), first & second) == (600, 300, set())
-    assert subject == other_subject == cases_of("automd", choose(folder))["automd_physionet2012"].metadata["subject"]
-    assert split_of(subject) == "train"
+        first_hours = series[series["minutes"] <= 360].fillna(-1).groupby("record_id")["value"]
+        patients[split_of(case.metadata["subject"])] |= set(first_hours.agg(tuple))
+    assert (len(patients["train"]), len(patients["test"]), patients["train"] & patients["test"]) == (600, 300, set())
+    held_out = [each.facts for each in SUITE.tasks(choose(count=20)) if split_of(each.facts["subject"]) == "test"]
+    assert [facts["outcome"] for facts in held_out] == list(OUTCOMES)
+    whole = cases_of("automd", choose(folder))["automd_physionet2012"].metadata["subject"]
+    assert {case.metadata["overlaps_subject"] for case in cases} == {whole}
 
 
 @pytest.mark.parametrize(
@@ -273,5 +276,5 @@ def test_the_real_data_is_open_and_gives_the_same_pass_mark_everywhere(real_data
     selection = choose(real_data / "physionet2012", count=1)
     [case] = cases_of("ehr-events", selection).values()
     assert SUITE.is_published(selection)
-    assert [case.metadata[key] for key in ("restricted", "licence", "n_test")] == [False, "ODC-By-1.0", 4000]
-    assert case.metadata["pass_mark"] == 0.8019854185177522
+    assert [case.metadata[key] for key in ("restricted", "licence", "n_test")] == [False, "ODC-By-1.0", 3998]
+    assert case.metadata["pass_mark"] == 0.7979848066019652

@@ -29,7 +29,7 @@ _REFUSED = frozenset(
 #: The user's values for these keys get a prefix. An attempt may lack them, and the user's would then pass for hab's.
 _PREFIXED = frozenset(
     {*LINEAGE_KEYS, *VERDICT_KEYS, *LABEL_KEYS, *REVISION_KEYS, "variant", "instruction", "rescored_from"}
-    | {"inputs_changed", "stop_message", "refused_requests", "subject", "chance"}
+    | {"inputs_changed", "stop_message", "refused_requests", "subject", "overlaps_subject", "chance"}
     | {"drift", "not_restored", "unconfirmed_steps"}
     | {"dataset", "dataset_url", "licence", "credit", "quote_warning", "gt_event", "eval_criterion"}
 )

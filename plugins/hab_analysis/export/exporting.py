@@ -1,6 +1,7 @@
 """Running an export: streaming attempts through a format into the dataset's folder."""
 
 import hashlib
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -43,6 +44,7 @@ def export(runs: Sequence[hab.Run], options: ExportOptions, out: Path) -> Export
             make_private(draft)
         if not summary.rows:
             raise _nothing_to_export(summary)
+        _check_no_shared_patient(summary)
         dataset_format.finish([draft / summary.data_file(split) for split in summary.splits])
         sha256 = _checksums(draft)
         (draft / "README.md").write_text(card.render(summary, sha256), "utf-8", "replace")
@@ -122,6 +124,15 @@ def _write_group(
         return
     for sample in group:
         summary.add_attempt(split, sample)
+
+
+def _check_no_shared_patient(summary: ExportSummary) -> None:
+    for split, other in itertools.permutations(summary.splits, 2):
+        for subject in summary.overlaps[split].keys() & summary.subjects[other]:
+            raise hab.HabError(
+                f"{summary.overlaps[split][subject]} falls in {split}, and shares patients with {subject} in {other}.",
+                "Leave out the runs of one of them, or put all in train with --test-fraction 0.",
+            )
 
 
 def _nothing_to_export(summary: ExportSummary) -> hab.HabError:

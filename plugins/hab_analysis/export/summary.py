@@ -44,6 +44,8 @@ class ExportSummary:
     #: Rows by split, and the patients that they are about.
     rows: Counter[str] = field(factory=Counter)
     subjects: defaultdict[str, set[str]] = field(factory=lambda: defaultdict(set))
+    #: By split, the other subjects that have some of its patients, each with a task that says so.
+    overlaps: defaultdict[str, dict[str, str]] = field(factory=lambda: defaultdict(dict))
     #: Rows by their length in tokens, and by why the chat template cannot render them whole.
     lengths: Counter[int] = field(factory=Counter)
     unrendered: Counter[str] = field(factory=Counter)
@@ -101,6 +103,8 @@ class ExportSummary:
         # A variant with other settings is listed by its name, so that different variants are not pooled.
         agent = attempt.harness if name == str(Variant(attempt.harness, attempt.model)) else name
         self.subjects[split].add(sample.subject)
+        if other := metadata.get("overlaps_subject"):
+            self.overlaps[split].setdefault(str(other), attempt.task_id)
         self.verdicts[attempt.suite, agent, attempt.model or "none"][attempt.passed] += 1
         self.causes.update(metadata.get("causes") or ())
         self.flagged["hidden_outputs"] += bool(sample.inexact_steps)

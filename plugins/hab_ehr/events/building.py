@@ -10,7 +10,6 @@ from attrs import evolve
 
 import hab
 from hab.files.downloads import cache_folder, write_cached
-from hab.files.sources import is_sample
 from hab_automd.binary_tasks import events_description
 from hab_automd.packages import Package, as_csv
 from hab_automd.physionet2012 import Events, Flags, Integers, Stays
@@ -62,7 +61,8 @@ def build(recipe: Recipe, stays: Stays, facts: hab.Json, options: Options) -> ha
         "pass_mark": mark,
         "data_sha256": digest.hexdigest(),
         "eval_criterion": "AUROC at least that of counts with gradient boosting",
-        "subject": subject("sample" if is_sample(facts) else "physionet2012"),
+        # automd's task has all three sets.
+        "overlaps_subject": subject("physionet2012"),
     }
     case = prediction_case(recipe.id, SUITE, Package(public, key, metadata), options)
     verifier = {

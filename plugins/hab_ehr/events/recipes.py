@@ -7,12 +7,15 @@ from attrs.validators import ge, gt, le, lt, optional
 
 import hab
 from hab_automd import prediction
-from hab_automd.releases import SETS
 from hab_ehr.draws import Draws
 from hab_ehr.events.outcomes import LAST_HOUR, OUTCOMES
 
 SUITE = "ehr-events"
 _FIRST_HOUR = 6
+#: Each task takes its patients from the sets A and B, or from set C, whose `subject` is held out by default.
+_TRAIN_SETS, _TEST_SETS = "ab", "c"
+#: No number of outcomes has a factor in common with this, so each outcome gets its turn on set C.
+_TEST_EVERY = 5
 
 
 @frozen(kw_only=True)
@@ -22,12 +25,12 @@ class Options(prediction.Options):
     seed: Annotated[int, "Another seed gives other times and other splits."] = field(
         default=0, validator=[ge(0), lt(10**18)]
     )
-    count: Annotated[int, "The number of tasks."] = field(default=8, validator=[gt(0), le(10_000)])
+    count: Annotated[int, "The number of tasks."] = field(default=10, validator=[gt(0), le(10_000)])
     outcomes: Annotated[str, f"Any of {', '.join(OUTCOMES)}, separated by commas. By default, all in turn."] = ""
     at_hour: Annotated[int | None, "The hour of the prediction. By default, the seed chooses one for each task."] = (
         field(default=None, validator=optional([ge(_FIRST_HOUR), le(LAST_HOUR)]))
     )
-    sets: Annotated[str, "The challenge's sets that supply the patients. Tasks of `ab` and of `c` share none."] = SETS
+    sets: Annotated[str, "The sets that supply the patients: `ab` or `c`. By default, every fifth task has `c`."] = ""
     hours: Annotated[float, "The time limit, which the agent is told."] = field(default=1, validator=[gt(0), lt(1000)])
     memory_mb: Annotated[int, "The sandbox's memory."] = field(default=4096, validator=gt(0))
 
@@ -44,23 +47,24 @@ class Recipe:
 
     @property
     def id(self) -> str:
-        sets = "" if self.sets == SETS else f"_{self.sets}"
-        return f"events_{self.seed}_{self.number}_{self.outcome}_{self.hour}h{sets}"
+        return f"events_{self.seed}_{self.number}_{self.outcome}_{self.hour}h_{self.sets}"
 
     @property
     def facts(self) -> hab.Json:
-        return {"outcome": self.outcome, "at_hour": self.hour, "sets": self.sets}
+        return {"outcome": self.outcome, "at_hour": self.hour, "subject": f"physionet2012:{self.sets}"}
 
 
 def recipes(options: Options) -> dict[str, Recipe]:
     """The tasks by id. A higher `count` adds tasks, and changes none."""
-    outcomes, sets = _outcomes(options), "".join(sorted(set(options.sets.lower()) - set(", ")))
-    if not sets or not set(sets) <= set(SETS):
-        raise hab.HabError(f"The option sets is {options.sets!r}.", "Give some of the letters a, b and c, such as ab.")
+    outcomes, chosen = _outcomes(options), "".join(sorted(set(options.sets.lower()) - set(", ")))
+    if chosen not in ("", _TRAIN_SETS, _TEST_SETS):
+        fix = f"Give {_TRAIN_SETS} for training, or {_TEST_SETS} for the patients who are held out."
+        raise hab.HabError(f"The option sets is {options.sets!r}.", fix)
     made = []
     for number in range(1, options.count + 1):
         outcome = outcomes[(number - 1) % len(outcomes)]
         drawn = Draws("events", options.seed, number).between(_FIRST_HOUR, OUTCOMES[outcome].latest_hour)
+        sets = chosen or (_TRAIN_SETS if number % _TEST_EVERY else _TEST_SETS)
         made.append(Recipe(seed=options.seed, number=number, outcome=outcome, hour=options.at_hour or drawn, sets=sets))
     return {recipe.id: recipe for recipe in made}
 

@@ -260,3 +260,14 @@ def test_the_licence_and_credit_stay_with_each_row(name, run, export):
             "The ward's staff.",
         )
     assert len(dataset.manifest["credits"]) == 1 and "| ODbL-1.0 | The ward's staff. |" in dataset.card
+
+
+def test_subjects_that_share_patients_are_never_exported_on_two_sides(run, export, tmp_path):
+    run.add("part", metadata={"subject": "physionet2012:c", "overlaps_subject": "automd:physionet2012"})
+    run.add("rest", metadata={"subject": "physionet2012:ab", "overlaps_subject": "automd:physionet2012"})
+    assert export("sft", "--test-fraction", 0.1).manifest["rows"] == {"train": 1, "test": 1}
+    run.add("whole", metadata={"subject": "automd:physionet2012"})
+    assert export("sft").manifest["rows"] == {"train": 3}
+    with pytest.raises(hab.HabError, match="part falls in test, and shares patients with automd:physionet2012"):
+        export("sft", "--test-fraction", 0.1, out=tmp_path / "mixed")
+    assert not (tmp_path / "mixed").exists()
