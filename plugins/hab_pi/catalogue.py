@@ -22,7 +22,8 @@ async def built_in_traits(settings: hab.ModelSettings, sandbox: hab.Sandbox, fol
         catalogue = json.loads(await sandbox.get(f"{folder}/{provider}.json") or "{}")
         if by_api := {api: each for api, models in catalogue.items() for each in models.values() if each["id"] == name}:
             # What an entry says about requests holds only for its own protocol.
-            return by_api.get(PI_APIS[settings.api]) or {**next(iter(by_api.values())), "compat": {}}
+            entry = by_api.get(PI_APIS[settings.api]) or {**next(iter(by_api.values())), "compat": {}}
+            return {**entry, "compat": {**entry.get("compat", {}), **_lacking_at_cloud(settings)}}
     size = await asyncio.to_thread(_claude_context, model) if maker == "anthropic" else None
     return {"contextWindow": size} if size else {}
 
@@ -34,6 +35,18 @@ def require_known(settings: hab.ModelSettings) -> None:
             f"Pi must know which Claude model {settings.id} is.",
             "Name it, as in --option base_model=claude-sonnet-5-5.",
         )
+
+
+def _lacking_at_cloud(settings: hab.ModelSettings) -> hab.Json:
+    """Features of Anthropic's own API that Pi would use in its first request, and that the cloud refuses.
+
+    Bedrock refuses strict tools for most newer models, and Vertex unless an organisation's policy allows them.
+    """
+    cloud = host_named(settings.provider).envelope if settings.api == "messages" else ""
+    lacking = ["supportsStrictTools"] if cloud else []
+    if (cloud, known_name(settings)) == ("bedrock", "claude-opus-5"):
+        lacking.append("supportsMidConvoEffort")
+    return dict.fromkeys(lacking, False)
 
 
 def _maker(settings: hab.ModelSettings) -> str | None:

@@ -1,7 +1,8 @@
-"""Whole runs of real Pi and the bash loop on the clouds' stand-ins, and on Gemini's."""
+"""Whole runs of real Pi, Claude Code and the bash loop on the clouds' stand-ins, and on Gemini's."""
 
 import asyncio
 import json
+import re
 from unittest import mock
 
 import pytest
@@ -27,10 +28,10 @@ def stored(run):
     ("cloud", "harness", "name", "options", "thinking"),
     [
         ("bedrock", "pi", clouds.PROFILE_ARN, {"base_model": clouds.SONNET}, "adaptive"),
-        ("bedrock", "pi", "eu.anthropic.claude-haiku-4-5-20251001-v1:0", {}, "enabled"),
         ("vertex", "pi", "claude-haiku-4-5@20251001", {"extra_body": {"stream": False}}, "enabled"),
         ("foundry", "pi", "claude-sonnet-5-5-prod", {}, "adaptive"),
         ("azure", "pi", "gpt-5-mini", {}, None),
+        ("bedrock", "harbor:claude-code", "eu.anthropic.claude-sonnet-5-5", {}, "adaptive"),
         ("bedrock", "bash-loop", "eu.anthropic.claude-sonnet-5-5", {}, None),
     ],
 )
@@ -42,7 +43,8 @@ def test_an_attempt_outlives_its_token_and_never_shows_it(
         server.usage = hab.Usage(30_000 * (request.turn + 1), 50)  # A count that never grew would be probed.
         if request.turn:
             return Say(f"I saw {' '.join(server.tokens.issued)}.")
-        return [Say(reasoning="Hm."), Call("bash", {"command": "env; cat /proc/*/environ /tmp/hab-pi/*.json; true"})]
+        tool = "Bash" if "Bash" in request.tools else "bash"
+        return [Say(reasoning="Hm."), Call(tool, {"command": "env; cat /proc/*/environ /tmp/hab-pi/*.json; true"})]
 
     with clouds.serving(cloud, monkeypatch, tmp_path) as server:
         server.script = script
@@ -52,9 +54,9 @@ def test_an_attempt_outlives_its_token_and_never_shows_it(
     assert [request.body.get("thinking", {}).get("type") for request in server.requests] == [thinking] * 2
     assert attempt.usage.cost_usd > 0
     (seen,) = server.requests[1].results
-    assert "HAB_ANSWER_PATH" in seen and "_TOKEN_FILE" not in seen and "AWS_" not in seen
+    assert "HAB_ANSWER_PATH" in seen and "_TOKEN_FILE" not in seen and not re.search(r"AWS_\w+=[^\s\0]", seen)
     assert not [each for each in server.tokens.secrets() if each in seen or each.encode() in stored(run)]
-    if thinking == "adaptive":
+    if (harness, thinking) == ("pi", "adaptive"):
         assert '"contextWindow":1000000' in seen.replace(" ", "")
 
 
@@ -110,6 +112,22 @@ def test_pi_is_not_run_on_a_claude_model_that_it_cannot_name():
     with pytest.raises(hab.HabError, match="base_model"):
         Pi().check("bubblewrap", hab_models.resolve("foundry/triage", options))
     Pi().check("bubblewrap", hab_models.resolve("foundry/triage", {**options, "base_model": "claude-opus-5"}))
+
+
+@pytest.mark.parametrize(
+    ("model", "lacking"),
+    [
+        ("bedrock/eu.anthropic.claude-opus-5-v1:0", ["supportsStrictTools", "supportsMidConvoEffort"]),
+        ("vertex/claude-opus-5", ["supportsStrictTools"]),
+        ("anthropic/claude-opus-5", []),
+    ],
+)
+def test_pi_uses_no_feature_that_the_cloud_refuses(model, lacking):
+    compat = dict.fromkeys(("forceAdaptiveThinking", "supportsStrictTools", "supportsMidConvoEffort"), True)
+    listed = json.dumps({"anthropic-messages": {"a": {"id": "claude-opus-5", "compat": compat}}})
+    sandbox = mock.Mock(get=mock.AsyncMock(side_effect={"/anthropic.json": listed}.get))
+    settings = hab_models.resolve(model, {"base_url": "http://127.0.0.1:1/v1/projects/p/locations/l"})
+    assert asyncio.run(built_in_traits(settings, sandbox, ""))["compat"] == compat | dict.fromkeys(lacking, False)
 
 
 @pytest.mark.parametrize(

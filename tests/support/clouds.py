@@ -1,6 +1,7 @@
 """The scripted model behind Bedrock, Vertex, Foundry and Azure, each with its own paths, checks and errors.
 
 They follow the cloud clients in Anthropic's SDK and botocore's description of Bedrock, and share no code with `hab`'s.
+The features that they refuse are those that the real services' users have reported.
 """
 
 import base64
@@ -28,6 +29,7 @@ MODELS = {
     "foundry": {f"{SONNET}-prod": SONNET, "triage": SONNET},
     "azure": {"gpt-5-mini": "gpt-5-mini"},
 }
+_LACKING_BETA = re.compile("prompt-caching|extended-cache|advanced-tool-use")
 _EXCEPTIONS = {
     400: "Validation",
     403: "AccessDenied",
@@ -90,8 +92,10 @@ class _Bedrock(_Front):
         if body.get("max_tokens", 0) <= body.get("thinking", {}).get("budget_tokens", 0):
             raise self.refusal(400, "Validation", "max_tokens: Field required")
         betas = body.pop("anthropic_beta", ())
-        if any(beta.startswith(("prompt-caching", "extended-cache")) for beta in betas):
+        if any(_LACKING_BETA.match(beta) for beta in betas):
             raise self.refusal(400, "Validation", "invalid beta flag")
+        if model == SONNET and any("strict" in tool for tool in body.get("tools", ())):
+            raise self.refusal(400, "Validation", "tools.0.custom.strict: Extra inputs are not permitted")
         del self.headers["anthropic-beta"]  # It reads them only in the body.
         self.headers["anthropic-beta"] = ",".join(betas)
         path = "/v1/messages/count_tokens" if route[2] == "count-tokens" else "/v1/messages"
@@ -191,7 +195,9 @@ class _Vertex(_Front):
             raise self.refusal(400, "INVALID_ARGUMENT", "anthropic_version: Field required")
         if bool(body.get("stream")) != (route[2] == "streamRawPredict"):
             raise self.refusal(400, "INVALID_ARGUMENT", "The method and `stream` disagree.")
-        if re.search("prompt-caching|extended-cache", self.headers.get("anthropic-beta", "")):
+        if any(tool.get("strict") for tool in body.get("tools", ())):
+            raise self.refusal(400, "FAILED_PRECONDITION", "Constraint vertexai.allowedPartnerModelFeatures violated")
+        if _LACKING_BETA.search(self.headers.get("anthropic-beta", "")):
             raise self.refusal(400, "INVALID_ARGUMENT", "Unexpected value(s) for the `anthropic-beta` header.")
         return "/v1/messages/count_tokens" if is_count else "/v1/messages", {**body, "model": model}
 

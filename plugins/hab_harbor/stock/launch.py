@@ -24,6 +24,7 @@ from hab_harbor.compat import journaling
 from hab_harbor.sandbox.adapter import HarborSandbox
 from hab_harbor.stock.outcomes import ending_of, recorded_from_logs
 from hab_harbor.stock.presets import QUIET, Preset
+from hab_models.hosts import host_named
 from hab_models.settings import signing_cloud
 
 _FORMATS = {
@@ -153,6 +154,7 @@ class Launch:
 
     def _create(self, logs: Path, model: hab.ModelSettings, gateway: hab.Gateway | None) -> BaseAgent:
         env = {**_blanked_secrets(), **QUIET, **self.preset.env}
+        env |= self.preset.cloud_env if host_named(model.provider).envelope else {}
         tuning = {name: getattr(model, name) for name in _TUNING}
         arguments: dict[str, Any] = {name: value for name, value in tuning.items() if value is not None}
         arguments |= {name: value for name, value in self.options.items() if name != "skip_install"}

@@ -28,6 +28,8 @@ class Preset:
     needs: str | None = None
     options: hab.Json = field(factory=dict)
     env: Mapping[str, str] = field(factory=dict)
+    #: Also set on Bedrock and Vertex. Behind the gateway, the agent cannot tell them from Anthropic's own API.
+    cloud_env: Mapping[str, str] = field(factory=dict)
     #: Patterns of the paths where it keeps its own state, which checkpoints neither store nor restore.
     own_paths: tuple[str, ...] = ()
 
@@ -65,6 +67,7 @@ PRESETS = {
             "DISABLE_ERROR_REPORTING": "1",
             "DISABLE_TELEMETRY": "1",
         },
+        cloud_env={"CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS": "1"},
     ),
     "codex": Preset(
         version="0.177.3",
