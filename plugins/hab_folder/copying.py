@@ -30,6 +30,8 @@ _MARKERS = (
 #: Keys that are known by their form. A placeholder such as sk-xxxx... lacks a digit or a capital.
 _KEY = re.compile(
     rb"(?<![\w+/-])(?:sk-|ghp_|github_pat_|hf_|gsk_|AIza)(?=[\w-]{0,99}\d)(?=[\w-]{0,99}[A-Z])[\w-]{32}"
+    rb"|(?<![\w+/-])A[KS]IA(?=[A-Z]{0,15}\d)[A-Z2-7]{16}(?<!EXAMPLE)(?![\w+/-])"  # An AWS key's id, beside its secret
+    rb"|(?<![\w+/-])1//0[\w-]{40}"  # The refresh token of a Google login
     rb"|-----BEGIN [A-Z ]*PRIVATE KEY-----(?:\s|\\n)+[\w+/]{32}"
     rb"|(?:index-url|find-links)[ =]+https?://[^\s/:@]+:[^\s/@$]+@"
 )

@@ -85,6 +85,10 @@ def test_nested_ignore_files_mean_what_they_mean_to_git(outer, inner):
         ("--index-url https://me:${TOKEN}@pypi.example/simple", False),
         ("OPENAI_API_KEY=sk-" + "x" * 48, False),
         ("task-" + "aB3" * 16, False),
+        ("aws_access_key_id = AKIA" + "B3CD" * 4, True),
+        ("aws_access_key_id = AKIA" + "B3CD4EFGHEXAMPLE", False),
+        ("peptide = ASIA" + "GKLV" * 4, False),
+        ('"refresh_token": "1//0' + "aB3" * 30, True),
         ('"integrity": "sha512-xAIza' + "aB3" * 16, False),
     ],
 )
