@@ -19,7 +19,7 @@ from hab.privacy import is_restricted, named_model
 from hab.record.variants import DEFAULT, Variant, VariantKey
 from hab_engine.grading import judge_settings
 from hab_models.hosts import host_named
-from hab_models.settings import has_default_address, provider_of
+from hab_models.settings import has_default_address, place_variables_in_use, provider_of
 
 #: Options that only reach or price a model. They do not affect the agent, and may name a private host.
 CONNECTION = ("base_url", "api_key_var", "headers", "price", "model_retries", "stall_timeout_sec")
@@ -235,6 +235,8 @@ class Plan:
     share_restricted: bool = False
     #: The providers whose address has come from a variable in this run. A later shell may lack it.
     own_addresses: tuple[str, ...] = field(default=(), eq=False)
+    #: Likewise, the names of the variables that have chosen a cloud's region or account.
+    place_variables: tuple[str, ...] = field(default=(), eq=False)
     #: If there are any, the run makes attempts only from these.
     branches: tuple[Branch, ...] = ()
     #: The user made or trusted it. This is stored as a signature, which nobody else can write.
@@ -289,11 +291,12 @@ class Plan:
         return evolve(self, judge=judge, judge_options={**connection, **self.judge_options})
 
     def check_address(self, model: hab.ModelSettings, tasks: Iterable[hab.Task]) -> None:
-        """Restricted text never falls back on a provider's own host because a variable has been lost."""
-        is_lost = model.provider in self.own_addresses and has_default_address(model)
-        if is_lost and any(is_restricted(task.metadata) for task in tasks):
-            variable = host_named(model.provider).url_variable
+        """Restricted text never falls back on another host, region or account because a variable has been lost."""
+        host, unset = host_named(model.provider), set(self.place_variables) - place_variables_in_use()
+        lost = [host.url_variable] if model.provider in self.own_addresses else []
+        lost += [name for name in host.place_variables if name in unset]
+        if lost and has_default_address(model) and any(is_restricted(task.metadata) for task in tasks):
             raise hab.HabError(
-                f"The run has used {variable}. Without that, its restricted data would go to {model.base_url}.",
-                f"Set {variable} to the address that you mean.",
+                f"The run has used {lost[0]}. Without that, its restricted data would go to {model.base_url}.",
+                f"Set {lost[0]} to what you mean.",
             )

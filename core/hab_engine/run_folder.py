@@ -32,7 +32,7 @@ from hab_engine.building import ShowProgress, build_tasks, names_restricted
 from hab_engine.plan import Plan, Slot
 from hab_engine.progress import Counts, Progress
 from hab_engine.trust import SELECTION, SIGNATURE, admit, is_signed, sign
-from hab_models.settings import providers_with_own_address
+from hab_models.settings import place_variables_in_use, providers_with_own_address
 
 #: A rescored run has no plan. It has a file of this name if its original was unfinished.
 UNFINISHED = "unfinished"
@@ -85,7 +85,8 @@ class RunFolder:
     def update(self, **changes: Any) -> None:
         """Change the plan, and store it."""
         own_addresses = tuple(sorted({*self.plan.own_addresses, *providers_with_own_address()}))
-        self.plan = attrs.evolve(self.plan, own_addresses=own_addresses, **changes)
+        places = tuple(sorted({*self.plan.place_variables, *place_variables_in_use()}))
+        self.plan = attrs.evolve(self.plan, own_addresses=own_addresses, place_variables=places, **changes)
         agents = tuple(attrs.evolve(agent, factory=None) for agent in self.plan.agents)
         stored = {"format": upgrade.FORMAT, **to_json(attrs.evolve(self.plan, agents=agents))}
         for agent in stored["agents"]:

@@ -28,6 +28,8 @@ class Host:
     url: str = ""
     #: Gives the default base URL where that depends on the environment, as a cloud's does on the region.
     find_url: Callable[[], str] | None = None
+    #: They choose a cloud's region and account. Where one is unset, another choice takes its place.
+    place_variables: tuple[str, ...] = ()
     #: Appended to a base URL that has no path.
     url_path: str = ""
     #: Completes a base URL's path, given the model's name.
@@ -138,6 +140,7 @@ HOSTS = {
     ),
     "bedrock": Host(
         find_url=addresses.bedrock_url,
+        place_variables=addresses.AWS_VARIABLES,
         url_variable="ANTHROPIC_BEDROCK_BASE_URL",
         key_variable="AWS_BEARER_TOKEN_BEDROCK",
         api="messages",
@@ -148,6 +151,7 @@ HOSTS = {
     "vertex": attrs.evolve(
         _GOOGLE_CHAT,
         find_url=addresses.vertex_url,
+        place_variables=addresses.VERTEX_VARIABLES,
         complete_path=addresses.vertex_path,
         url_variable="ANTHROPIC_VERTEX_BASE_URL",
         key_variable="VERTEX_ACCESS_TOKEN",

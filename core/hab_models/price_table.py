@@ -1,5 +1,6 @@
 """Finding a model in genai-prices' bundled table, which has prices and context sizes."""
 
+import re
 from contextlib import suppress
 
 import genai_prices
@@ -8,6 +9,11 @@ from genai_prices.types import PriceCalculation
 import hab
 from hab_models.hosts import host_named
 from hab_models.names import known_name
+
+#: The table has the prices of Vertex's global endpoint. From Claude 4.5 on, any other costs a tenth more.
+_VERTEX_REGIONAL = re.compile(r"/locations/(?!global\b)")
+_HAS_PREMIUM = re.compile(r"claude-[a-z]+-(?!4(-[01])?$)")
+_PREMIUM = 1.1
 
 
 def listed_cost(settings: hab.ModelSettings, usage: hab.Usage) -> float | None:
@@ -19,8 +25,10 @@ def listed_cost(settings: hab.ModelSettings, usage: hab.Usage) -> float | None:
         (seller, settings.base_model or settings.name),
         *([(seller, model), ("anthropic", model)] if host.cloud else []),
     ]
+    is_regional = host.envelope == "vertex" and _VERTEX_REGIONAL.search(settings.base_url)
+    factor = _PREMIUM if is_regional and _HAS_PREMIUM.match(model) else 1
     found = next(filter(None, (_look_up(*entry, usage) for entry in entries)), None)
-    return float(found.total_price) if found else None
+    return float(found.total_price) * factor if found else None
 
 
 def claude_context(model: str) -> int | None:

@@ -114,6 +114,11 @@ def providers_with_own_address() -> tuple[str, ...]:
     return tuple(name for name in with_default if _variable(host_named(name).url_variable))
 
 
+def place_variables_in_use() -> set[str]:
+    """The variables that are set, of those that choose a cloud's region and account."""
+    return {name for host in HOSTS.values() for name in host.place_variables if _variable(name)}
+
+
 def has_default_address(settings: hab.ModelSettings) -> bool:
     host = host_named(settings.provider)
     try:

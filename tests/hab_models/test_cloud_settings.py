@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 import hab
 from hab_engine.plan import Agent
+from hab_engine.run_folder import RunFolder, read_plan
 from hab_engine.sweeps import with_model
 from hab_models import cost, require_key, resolve
 from hab_models.clients.envelopes import ENVELOPES, Post
@@ -72,6 +74,24 @@ def test_losing_a_private_address_is_noticed(env):
     assert providers_with_own_address() == ("bedrock",) and not has_default_address(resolve("bedrock/m"))
 
 
+@pytest.mark.parametrize(
+    ("model", "lost"), [("bedrock/m", "AWS_REGION"), ("bedrock/m", "AWS_PROFILE"), ("vertex/m", "CLOUD_ML_REGION")]
+)
+def test_restricted_data_never_falls_back_on_another_region_or_account(env, monkeypatch, tmp_path, model, lost):
+    env({**PROJECT, "AWS_REGION": "eu-west-2", "AWS_PROFILE": "clinic", "CLOUD_ML_REGION": "eu"})
+    env({"AWS_DEFAULT_REGION": "us-east-1", "GOOGLE_CLOUD_LOCATION": "global"})
+    RunFolder(tmp_path, read_plan(Path(__file__).parents[1] / "promises/ea68d7a/files/matching")).update()
+    plan, (private, public) = (
+        read_plan(tmp_path),
+        ([mock.Mock(metadata={"restricted": each})] for each in (True, False)),
+    )
+    plan.check_address(resolve(model), private)
+    monkeypatch.delenv(lost)
+    plan.check_address(resolve(model), public)
+    with pytest.raises(hab.HabError, match=f"has used {lost}"):
+        plan.check_address(resolve(model), private)
+
+
 @pytest.mark.parametrize("name", ["bedrock", "vertex", "foundry"])
 def test_a_server_of_ones_own_may_have_a_clouds_name(env, name):
     described = resolve(f"{name}/m", {"base_url": "http://127.0.0.1:1/v1", "api": "chat"})
@@ -105,7 +125,9 @@ def test_a_missing_sdk_is_named(monkeypatch, provider, module, extra):
         (f"bedrock/{PROFILE_ARN}", None, PROFILE_ARN, None),
         (f"bedrock/{PROFILE_ARN}", "claude-sonnet-5-5", "claude-sonnet-5-5", 2.2),
         (f"bedrock/{PROFILE_ARN}", "global.anthropic.claude-sonnet-5-5", "claude-sonnet-5-5", 2),
-        ("vertex/claude-haiku-4-5@20251001", None, "claude-haiku-4-5", 1),
+        ("vertex/claude-haiku-4-5@20251001", None, "claude-haiku-4-5", 1.1),
+        ("vertex/claude-opus-4-1@20250805", None, "claude-opus-4-1", 15),
+        ("vertex/claude-sonnet-4@20250514", None, "claude-sonnet-4", 3),
         ("foundry/Claude-Sonnet-5-5-prod", None, "claude-sonnet-5-5", 2),
         ("foundry/claude-sonnet-5-5", "claude-haiku-4-5", "claude-haiku-4-5", 1),
         ("azure/triage", "gpt-5-mini", "gpt-5-mini", 0.25),
@@ -116,6 +138,11 @@ def test_the_model_and_its_price_under_a_hosts_id(model, base_model, name, dolla
     settings = resolve(model, {**LOOPBACK, "base_model": base_model})
     assert (settings.id, known_name(settings)) == (model, name)
     assert cost(settings, hab.Usage(1000)) == (dollars and pytest.approx(dollars / 1000))
+
+
+def test_vertexs_global_endpoint_has_no_premium(env):
+    env({**PROJECT, "CLOUD_ML_REGION": "global"})
+    assert cost(resolve("vertex/claude-haiku-4-5@20251001"), hab.Usage(1000)) == pytest.approx(0.001)
 
 
 def test_another_model_does_not_inherit_the_base_model():

@@ -56,6 +56,8 @@ async def outcome(model):
 async def test_a_conversation_under_each_kind_of_id(cloud, streamed, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-for-anthropic-alone")
     monkeypatch.setenv("OPENAI_API_KEY", "sk-for-openai-alone")
+    for maker in ("ANTHROPIC", "OPENAI"):
+        monkeypatch.setenv(f"{maker}_CUSTOM_HEADERS", "X-Proxy-Key: sk-for-the-makers-proxy")
     cloud.script = [[Say("Caf\u00e9.", reasoning="Hm."), Call("bash", {"command": "ls"})]]
     for name, real in MODELS[cloud.cloud].items():
         options = {"extra_body": {"stream": streamed}, "reasoning_effort": "low"}
@@ -109,9 +111,11 @@ async def test_an_older_agent_that_knows_only_anthropics_name_for_the_model(clou
         gateway = await model.gateway()
         async with anthropic.AsyncAnthropic(base_url=gateway.url, api_key=gateway.token) as client:
             await client.messages.create(model=HAIKU, messages=GO, max_tokens=9, extra_headers=headers)
-            with pytest.raises(anthropic.BadRequestError, match="gateway refused"):
-                await client.messages.create(model=SONNET, messages=GO, max_tokens=9)
-    ((_, _, data),) = cloud.received
+            await client.messages.create(model=f"{HAIKU}-20251001", messages=GO, max_tokens=9)
+            for other in (SONNET, f"{HAIKU}-20240101"):
+                with pytest.raises(anthropic.BadRequestError, match="gateway refused"):
+                    await client.messages.create(model=other, messages=GO, max_tokens=9)
+    (_, _, data), _ = cloud.received
     assert json.loads(data)["anthropic_version"] == version
 
 

@@ -16,6 +16,8 @@ from hab_models.hosts import Host, host_named
 from hab_models.settings import credentials, signing_cloud
 
 _CONNECT_SEC = 20
+#: An SDK's other default headers, such as those in ANTHROPIC_CUSTOM_HEADERS, are for its maker and may hold a key.
+_HEADERS_FOR_ANY_HOST = ("accept", "content-type", "user-agent", "authorization", "x-api-key")
 
 
 class Connection:
@@ -70,6 +72,10 @@ class Connection:
         post = self.envelope.wrap(attrs.evolve(post, headers=self._with_own_headers(post.headers)))
         content, query = dump_json(post.body), {**self._query, **post.query}
         omitted = ["anthropic-version", *(() if self._host.takes_bearer_key else ["authorization"])]
+        if self._settings.provider != self.sdk.__name__:
+            omitted += [
+                name for name in map(str.lower, self._client.default_headers) if name not in _HEADERS_FOR_ANY_HOST
+            ]
 
         async def send(headers: Mapping[str, str]) -> httpx2.Response:
             options = {

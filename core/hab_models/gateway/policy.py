@@ -33,7 +33,10 @@ _OPAQUE = ("parameters", "input_schema", "output_schema", "input_examples", "arg
 
 
 def is_named(settings: hab.ModelSettings, name: object) -> bool:
-    return name in (settings.name, settings.id, known_name(settings))
+    """Anthropic's name for a model may end in a date. If the host's id has a date too, they must agree."""
+    known, dates = known_name(settings), re.findall(r"\d{8}(?!\d)", settings.base_model or settings.name)
+    dated = known.startswith("claude-") and re.fullmatch(rf"{re.escape(known)}-(\d{{8}})", str(name))
+    return name in (settings.name, settings.id, known) or bool(dated and (not dates or dated[1] in dates))
 
 
 def unnamed_model(models: Sequence[hab.ModelSettings], name: object) -> str:
