@@ -30,7 +30,9 @@ _RETRY_AFTER_SEC = (0, 0.5, 2, 8)
 _EXEC_TIMEOUT_SEC = 6 * POLL_SEC
 # Some environments mix their own messages, and the command itself, into its output.
 _REPLY = re.compile(r"<<<([\w+/=]*)>>>")
-_NOT_FOUND, _SIGNALLED = 127, 128
+_NOT_FOUND = 127
+#: The exit statuses of a process that a signal ended. An engine gives others, such as 255, for its own errors.
+_SIGNALLED = range(129, 193)
 # Harbor's agents install what an image lacks in the same way.
 _INSTALL_PYTHON = (
     "apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends python3"
@@ -98,7 +100,7 @@ class Pipe:
             status = self._client.returncode or 0
             problem = complaint.decode(errors="replace").strip()[-300:] or f"exit status {status}"
             fault = hab.Fault(hab.Ending.SANDBOX, f"The sandbox no longer runs commands: {problem}")
-            self.channel.close(Killed() if status > _SIGNALLED else fault)
+            self.channel.close(Killed() if status in _SIGNALLED else fault)
 
 
 class Relay:
