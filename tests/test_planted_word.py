@@ -144,7 +144,7 @@ def use_every_command(ward):
     passed = ledger("run")[0]["attempt_id"]
     ward("replay run --limit 1 --out replayed")
     ward(f"branch run {passed} --step 2 --out branched")
-    ward("inject run --out injected")
+    ward("inject run --yes --out injected")
     ward(f"run --source sample --limit 1 --harness bash-loop --model {NAMED} --out open")
 
     ward.refusals.append(ward("detect run", expect=[hab.HabError]))

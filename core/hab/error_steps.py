@@ -102,7 +102,7 @@ def inject(
     limit: int | None = None,
     **options: Any,
 ) -> Run:
-    """Plant a slip in each pass, let its agent continue, and return the new run."""
+    """Plant a slip in each pass, and return the new run. Unless it is free, this needs `max_cost` or `yes=True`."""
     kinds = tuple(kind) if isinstance(kind, list | tuple) else (kind,)
     for name in kinds:
         _check_type("kind", name, str, "the name of a kind of slip, or a list of them")

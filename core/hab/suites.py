@@ -215,6 +215,10 @@ class Suite(Protocol):
         """A reward for training, if the score's reward is too sparse to learn from or can be gamed."""
         return None
 
+    def penalises_extras(self, task: Task) -> bool:
+        """Whether listing too much fails an answer. If not, `hab inject` plants no slip that only lets more in."""
+        return True
+
     def relabel(self, tasks: Sequence[Task], corrections: Sequence[Path]) -> Iterable[Case]:
         """For `hab rescore --corrections`: each task that the files correct, with the same inputs and new labels."""
         raise HabError(f"The suite {self.name} takes no corrections.", "Leave out --corrections.")

@@ -40,8 +40,9 @@ def setup_of(run: hab.Run) -> hab.Run:
         return run
     if not (run.path / SETUP / "run.json").is_file():
         raise hab.HabError(
-            f"{run.path} is rescored, and does not say how to start its agents.",
-            "Rescore its original again with this release.",
+            f"{run.path} does not say how to start its agents: an earlier release rescored it, or its original has no "
+            "run.json.",
+            "Run `hab rescore` on its original again, and use the new run.",
         )
     return hab.Run(run.path / SETUP)
 

@@ -136,7 +136,7 @@ def inject(
     """Inject an error into passed attempts, and continue them.
 
     Rollouts with and without the injected error (the slip) test it. If it does harm, it is a fail's error step.
-    `hab plugins` lists the kinds of slip.
+    `hab plugins` lists the kinds of slip. Unless the model is free, it needs --max-cost or --yes.
     """
     from hab_branch import injecting, planning, terminal
     from hab_cli.console import conclude

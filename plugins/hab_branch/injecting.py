@@ -11,7 +11,8 @@ import hab
 from hab.record.ledger import SLIP_TESTS
 from hab.record.lineage import Injection
 from hab.record.query import Entry
-from hab.terminal import count, warn
+from hab.terminal import count, say, warn
+from hab_branch import pricing
 from hab_branch.branching import in_place_of
 from hab_branch.planning import Parent, Planner, report_skipped
 from hab_branch.rollouts import why_stopped
@@ -22,6 +23,13 @@ from hab_engine.watcher import Watcher
 
 #: The share of `--max-cost` that the tests may take, so that some is left for the attempts.
 _TESTS_SHARE = 0.75
+
+
+@attrs.frozen
+class _Planted:
+    parent: Parent
+    branch: Branch
+    arms: Arms
 
 
 def inject(
@@ -37,10 +45,14 @@ def inject(
     if not planted:
         raise hab.HabError(f"No slip can be planted. {next(iter(obstacles.values()))}", "Give another run or --kind.")
     report_skipped(obstacles)
+    parents, branches = [each.parent for each in planted.values()], [each.branch for each in planted.values()]
+    size = pricing.describe_injection(planner, parents)
+    pricing.require_limit(planner, branches, map(planner.task, parents), lambda: size)
+    say(size)
     # No slip is blamed until its test has ended, so a run that is killed and resumed has no false label.
-    if not (out := planner.begin([branch for branch, _ in planted.values()], watcher)):
+    if not (out := planner.begin(branches, watcher)):
         return None
-    _test(planner, out, {branch.id: arms for branch, arms in planted.values()}, watcher)
+    _test(planner, out, {each.branch.id: each.arms for each in planted.values()}, watcher)
     return planner.resume(out, watcher)
 
 
@@ -75,7 +87,7 @@ def _blamed(branch: Branch) -> Branch:
     return attrs.evolve(branch, lineage=attrs.evolve(branch.lineage, injection=injection))
 
 
-def _plant(planner: Planner, slips: Sequence[hab.Slip], seed: int, parent: Parent) -> tuple[Branch, Arms]:
+def _plant(planner: Planner, slips: Sequence[hab.Slip], seed: int, parent: Parent) -> _Planted:
     lineage, trajectory = parent.attempt.lineage, parent.trajectory()
     if lineage and lineage.injection:
         raise hab.HabError("It holds a slip already.")
@@ -89,7 +101,7 @@ def _plant(planner: Planner, slips: Sequence[hab.Slip], seed: int, parent: Paren
         rollouts = (
             attrs.evolve(each, lineage=attrs.evolve(each.lineage, kind="rollout")) for each in (branch, control)
         )
-        return branch, Arms(*rollouts)
+        return _Planted(parent, branch, Arms(*rollouts))
     raise hab.HabError("None of its steps has room for a slip of these kinds.")
 
 

@@ -12,6 +12,7 @@ from hab.files import lock_folder
 from hab.record import labels
 from hab.record.ledger import ROLLOUTS
 from hab.record.query import Entry
+from hab.terminal import count
 from hab_analysis.results.attempt_files import read_attempt
 from hab_analysis.results.stats import mean_interval
 from hab_branch import pricing
@@ -77,8 +78,10 @@ class Locator:
     def describe(self) -> str:
         """The size of the search, and what it should cost."""
         max_cost = self._planner.plan.max_cost
-        limit = "It has no cost limit." if max_cost is None else f"It stops at ${max_cost:g}."
-        return f"{pricing.describe_cost(self._planner, self._unfinished(), self._probe)} {limit}"
+        return f"{self._size()} " + ("It has no cost limit." if max_cost is None else f"It stops at ${max_cost:g}.")
+
+    def _size(self) -> str:
+        return pricing.describe_search(self._planner, self._unfinished(), self._probe)
 
     def _unfinished(self) -> list[Parent]:
         return [each.parent for each in self._searches.values() if self._location(each).status == "unfinished"]
@@ -92,12 +95,7 @@ class Locator:
         plan = attrs.evolve(planner.plan, branches=tuple(each.forks[0] for each in searches))
         try:
             check_plan(plan, tasks, needs_keys=not options.dry_run)
-            if plan.max_cost is None and not (options.yes or options.dry_run or pricing.is_free(plan, tasks)):
-                cost = pricing.describe_cost(planner, self._unfinished(), self._probe)
-                raise hab.HabError(
-                    f"A search that may cost money needs a limit. {cost}",
-                    "Give --max-cost USD, or --yes to run it with none. In Python, these are max_cost and yes=True.",
-                )
+            pricing.require_limit(planner, plan.branches, tasks, self._size)
         except hab.HabError:
             if self._unfinished():
                 raise
@@ -121,7 +119,8 @@ class Locator:
             if added == wanted:
                 break
             state = self._search(search)
-            step = None if self._open_slots(search) or search.has_ended(state) else state.next_step()
+            is_over = self._open_slots(search) or self._given_up(search) or search.has_ended(state)
+            step = None if is_over else state.next_step()
             if step is None:
                 self._store(self._location(self._open.pop(name)))
                 continue
@@ -154,6 +153,15 @@ class Locator:
     def _open_slots(self, search: "_FailSearch") -> list[Branch]:
         return [each for each in (search.replay, *search.forks) if self.rollouts.is_open(each)]
 
+    def _given_up(self, search: "_FailSearch") -> dict[str, Any] | None:
+        """The result of a search that cannot go on, since its attempts end with no verdict."""
+        if lost := self.rollouts.lost(search.replay):
+            return {"status": "not_replayable", "detail": f"Its replay ended with no verdict. {lost[-1].message}"}
+        if self.rollouts.has_lost_too_many(*search.forks):
+            lost = self.rollouts.lost(*search.forks)
+            return {"status": "undecided", "detail": f"{len(lost)} rollouts ended with no verdict. {lost[-1].message}"}
+        return None
+
     def _search(self, search: "_FailSearch") -> Search:
         counts = {step: made for step, made in enumerate(map(self.rollouts.count, search.forks), 1) if made.rollouts}
         return Search(len(search.forks), counts, search.guess, self._probe)
@@ -177,15 +185,18 @@ class Locator:
                 if error.kind == hab.Ending.DIVERGED or (branch is search.replay and is_divergence(error)):
                     return labels.Location(**known, status="diverged", detail=error.message)
                 break
+        if given_up := self._given_up(search):
+            return labels.Location(**known, **given_up)
         if open_slots or state.next_step():
             return labels.Location(**known, status="unfinished", detail="The search has not ended.")
         if any(each.passed and _has_same_answer(Entry(self.rollouts.run, each), search.parent) for each in made):
             detail = "A rollout passed with the very answer that failed, so the verdict varies and no step is to blame."
             return labels.Location(**known, status="undecided", detail=detail)
         found = _conclusion(state, search.model)
-        lost = dict.fromkeys(sentence for each in made for sentence in each.metadata.get("not_restored", ()))
-        if lost:
-            found["detail"] += f" {NOT_RESTORED} {' '.join([*lost][:_MAX_NOTES])}"
+        if lost := self.rollouts.lost(*search.forks):
+            found["detail"] += f" {count(len(lost), 'other rollout')} had no verdict."
+        if notes := dict.fromkeys(sentence for each in made for sentence in each.metadata.get("not_restored", ())):
+            found["detail"] += f" {NOT_RESTORED} {' '.join([*notes][:_MAX_NOTES])}"
         return labels.Location(**known, **found)
 
 

@@ -78,6 +78,8 @@ class Planner:
         for key in self._settings.keys() - hab_models.SETTINGS:
             raise hab.unknown("model option", key, hab_models.SETTINGS, "The harness must stay as it was.")
         self.run, self.options = run, options
+        #: Whether every plan that was admitted is the user's own, or they gave `--trust`.
+        self.is_trusted = True
         self._classes = {each.name: each for each in options.harness if isinstance(each, type)}
         self._original = self.admit_plan(self._setup.path, self._settings if calls_models else None)
         known = {agent.harness for agent in self._original.agents}
@@ -95,6 +97,7 @@ class Planner:
         """
         plan = read_plan(path)
         if not (plan.is_own or self.options.trust):
+            self.is_trusted = False
 
             def without(options: hab.Json, names: Collection[str]) -> hab.Json:
                 return {name: value for name, value in options.items() if name not in names}
@@ -217,7 +220,9 @@ class Planner:
         if earlier:
             edited = [number for number in earlier.edited_steps if step is None or number < step]
         if not injection and earlier and earlier.injection and (step is None or earlier.injection.step < step):
-            injection = attrs.evolve(earlier.injection, is_excused=bool(edits) or not parent.attempt.failed_by)
+            # It was tested with the parent's model. Another might fail without it.
+            is_tested = parent.attempt.failed_by and not edits and agent.model == parent.plan_agent.model
+            injection = attrs.evolve(earlier.injection, is_excused=not is_tested)
         lineage = hab.Lineage(
             kind=kind,
             branch_id=name,

@@ -1,16 +1,31 @@
-"""What a search should cost, from the usage of the fails themselves."""
+"""What rollouts should cost, from the usage of their parents, and whether the user has agreed to pay."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import hab
 import hab_models
 from hab.terminal import count, dollars
 from hab_branch.planning import Parent, Planner
 from hab_branch.search import expected_rollouts, max_rollouts
-from hab_engine.plan import Plan
+from hab_branch.slip_tests import STAGES
+from hab_engine.plan import Branch, Plan
 
 
-def describe_cost(planner: Planner, fails: Sequence[Parent], probe: int) -> str:
+def require_limit(
+    planner: Planner, branches: Iterable[Branch], tasks: Iterable[hab.Task], describe: Callable[[], str]
+) -> None:
+    """Only this command's flags count. A stored limit, or a price of 0 in another's run, may not be the user's."""
+    options = planner.options
+    if options.max_cost is not None or options.yes or options.dry_run:
+        return
+    if not (planner.is_trusted and _is_free(planner.plan, branches, tasks)):
+        raise hab.HabError(
+            f"This may cost money, so it needs a limit. {describe()}",
+            "Give --max-cost USD, or --yes to run it with none. In Python, these are max_cost and yes=True.",
+        )
+
+
+def describe_search(planner: Planner, fails: Sequence[Parent], probe: int) -> str:
     prices = [_rollout_cost(planner, parent) for parent in fails]
     usual, most = ([n(len(each.usages), probe) for each in fails] for n in (expected_rollouts, max_rollouts))
     size = f"{count(len(fails), 'fail')} to search, in about {count(sum(usual), 'rollout')}."
@@ -20,9 +35,19 @@ def describe_cost(planner: Planner, fails: Sequence[Parent], probe: int) -> str:
     return f"{size} It should cost about {dollars(expected)}, or {dollars(maximum)} if no search finds a clear step."
 
 
-def is_free(plan: Plan, tasks: Iterable[hab.Task]) -> bool:
-    """Whether every model that the plan's branches call is known to cost nothing."""
-    called = {branch.agent for branch in plan.branches}
+def describe_injection(planner: Planner, passes: Sequence[Parent]) -> str:
+    prices = [_rollout_cost(planner, parent) for parent in passes]
+    fewest, most = sum(STAGES[0]), sum(STAGES[-1])
+    size = f"{count(len(passes), 'slip')} to plant, and each is first tested in {fewest} to {most} rollouts."
+    if None in prices:
+        return f"{size} The price is unknown."
+    low, high = (sum(filter(None, prices)) * (n + planner.plan.attempts) for n in (fewest, most))
+    return f"{size} It should cost from {dollars(low)} to {dollars(high)}."
+
+
+def _is_free(plan: Plan, branches: Iterable[Branch], tasks: Iterable[hab.Task]) -> bool:
+    """Whether every model that the branches call is known to cost nothing."""
+    called = {branch.agent for branch in branches}
     models = [settings for agent in plan.agents if agent.key in called for settings in agent.all_settings()]
     every_kind = hab.Usage(3, 1, cached_tokens=1, cache_write_tokens=1)
     return all(

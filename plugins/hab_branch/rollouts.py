@@ -17,6 +17,8 @@ from hab_engine.watcher import Watcher
 
 #: A round's attempts, as a multiple of the concurrency. So a cost limit leaves little work half done.
 ROUND_SIZE = 4
+#: Rollouts with no verdict are replaced up to this number, or this share of the others. More could bias the rates.
+_MAX_LOST, _MAX_LOST_SHARE = 3, 0.25
 
 
 class Rollouts:
@@ -49,7 +51,15 @@ class Rollouts:
         self.branches[branch.id] = attrs.evolve(branch, attempts=attempts)
 
     def is_open(self, branch: Branch) -> bool:
-        return self.count(branch).rollouts < self.planned(branch)
+        return self.count(branch).rollouts + len(self.lost(branch)) < self.planned(branch)
+
+    def lost(self, *branches: Branch) -> list[hab.Failure]:
+        """The errors of the attempts that ended with no verdict, and are never made again."""
+        return [each.error for each in self.of(*branches) if each.closes_slot and each.error]
+
+    def has_lost_too_many(self, *branches: Branch) -> bool:
+        n_scored = sum(self.count(branch).rollouts for branch in branches)
+        return len(self.lost(*branches)) > max(_MAX_LOST, _MAX_LOST_SHARE * n_scored)
 
     def make(self, planner: Planner, watcher: Watcher, plan_more: Callable[[Session], bool]) -> Session | None:
         """Make what is planned, and call `plan_more`, until that returns False or the run stops."""

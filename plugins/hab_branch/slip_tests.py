@@ -35,6 +35,8 @@ def is_shown(with_slip: Count, without: Count) -> bool:
 
 def next_stage(with_slip: Count, without: Count) -> tuple[int, int] | None:
     """None once the test has ended. It is given up if the agent recovers half the time, or cannot pass anyway."""
+    if (made := (with_slip.rollouts, without.rollouts)) not in STAGES:  # Some rollouts of a stage lack a verdict.
+        return next(stage for stage in STAGES if stage[0] >= made[0] and stage[1] >= made[1])
     recovers = with_slip.passes and 2 * with_slip.passes >= with_slip.rollouts
     if recovers or is_shown(with_slip, without) or (without.rollouts and not without.passes):
         return None
@@ -53,17 +55,19 @@ class SlipTests:
         return self.rollouts.make(self._planner, watcher, lambda _: self._plan_more())
 
     def is_shown(self, name: str) -> bool:
-        return not self._is_open(self._tests[name]) and is_shown(*self._counts(self._tests[name]))
+        arms = self._tests[name]
+        return not self._is_cut_short(arms) and is_shown(*self._counts(arms))
 
     def unfinished(self) -> list[str]:
-        return [name for name, arms in self._tests.items() if self._is_open(arms) or next_stage(*self._counts(arms))]
+        tests = self._tests.items()
+        return [name for name, arms in tests if self._is_cut_short(arms) or next_stage(*self._counts(arms))]
 
     def _plan_more(self) -> bool:
         room = size = ROUND_SIZE * self._planner.plan.concurrency
         for arms in self._tests.values():
-            if room > 0 and not self._is_open(arms) and (stage := next_stage(*self._counts(arms))):
-                for branch, attempts in zip((arms.with_slip, arms.without), stage, strict=True):
-                    if attempts:
+            if room > 0 and not self._is_cut_short(arms) and (stage := next_stage(*self._counts(arms))):
+                for branch, verdicts in zip((arms.with_slip, arms.without), stage, strict=True):
+                    if attempts := verdicts + len(self.rollouts.lost(branch)):
                         room -= attempts - self.rollouts.planned(branch)
                         self.rollouts.plan(branch, attempts)
         return room < size
@@ -71,5 +75,6 @@ class SlipTests:
     def _counts(self, arms: Arms) -> tuple[Count, Count]:
         return self.rollouts.count(arms.with_slip), self.rollouts.count(arms.without)
 
-    def _is_open(self, arms: Arms) -> bool:
-        return self.rollouts.is_open(arms.with_slip) or self.rollouts.is_open(arms.without)
+    def _is_cut_short(self, arms: Arms) -> bool:
+        both = arms.with_slip, arms.without
+        return any(map(self.rollouts.is_open, both)) or self.rollouts.has_lost_too_many(*both)

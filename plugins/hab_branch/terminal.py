@@ -13,9 +13,7 @@ from hab.record.query import split
 from hab.terminal import count, dollars, one_line, print_table, printable, say
 from hab_branch.locating import NOT_RESTORED, Locator
 from hab_branch.rollouts import cost_of, why_stopped
-from hab_branch.slip_tests import STAGES
 from hab_cli.console import TerminalWatcher, summarise
-from hab_engine.plan import Plan
 from hab_engine.session import Session
 
 _QUIET_SEC = 10
@@ -37,24 +35,7 @@ class LocateWatcher(TerminalWatcher):
 
 
 class InjectWatcher(TerminalWatcher):
-    """Counts the tests of the slips in the size of the run, and shows none of their rollouts but errors."""
-
-    _has_asked = False
-
-    def planned(self, plan: Plan) -> None:
-        most = sum(STAGES[-1])
-        tests = (
-            f"Each slip is first tested, in 1 rollout if it does no harm, and otherwise in {sum(STAGES[1])} to {most}."
-        )
-        (click.echo if self._options.dry_run else say)(tests)
-        super().planned(plan)
-        if len(plan.branches) > 1 and plan.max_cost is None and not self._options.dry_run:
-            self.confirm_no_limit()
-
-    def confirm_no_limit(self) -> None:
-        if not self._has_asked:
-            self._has_asked = True
-            super().confirm_no_limit()
+    """Shows none of the rollouts that test the slips, but for errors."""
 
     def finished(self, attempt: hab.Attempt) -> None:
         if attempt.status == "error" or not (attempt.lineage and attempt.lineage.kind == "rollout"):

@@ -58,11 +58,11 @@ class TerminalWatcher(Watcher):
         say("\n".join(_describe_plan(plan)))
         is_large = sum(slot.model is not None for slot in plan.slots()) > _LARGE_RUN and plan.max_cost is None
         if is_large:
-            self.confirm_no_limit()
+            self._confirm_no_limit()
         if not plan.task_dirs and not plan.branches and plan.choice.suite.licence:
             say(plan.choice.suite.licence)
 
-    def confirm_no_limit(self) -> None:
+    def _confirm_no_limit(self) -> None:
         if not self._options.yes and sys.stdin.isatty() and not click.confirm("Run it with no --max-cost?", err=True):
             raise hab.HabError("Nothing was run.", "Limit the run with --max-cost or --limit, or add --yes.")
 

@@ -16,7 +16,7 @@ from hab_matching.corrections import corrected
 from hab_matching.ids import TRIAL_ID
 from hab_matching.index import UNAUDITED, IndexRow, published_rows
 from hab_matching.pools import JudgedSource, Pool, fetch_together
-from hab_matching.task_files import JUDGED, AnswerKey, read_gold
+from hab_matching.task_files import JUDGED, AnswerKey, is_scored_by_grades, read_gold
 from hab_matching.upgrade import same_notes
 
 ANSWER_PATH = "/workspace/submission/eligible_trials.txt"
@@ -154,6 +154,9 @@ class TrialMatching(hab.Suite):
 
     def graded_reward(self, task: hab.Task, submission: hab.Submission, score: hab.Score) -> float | None:
         return scoring.graded_reward(task, score)
+
+    def penalises_extras(self, task: hab.Task) -> bool:
+        return is_scored_by_grades(task)
 
     def reference(self, task: hab.Task) -> dict[str, str]:
         texts = {"Eligible trials": read_gold(task), "Corrected labels": task.metadata.get("corrections", ())}

@@ -36,7 +36,7 @@ def fresh(server, tasks, tmp_path_factory):
     agent = SlippingAgent(tasks, lambda model, _: HABITS[model], n_notes=2)
     noisy = [bash("echo $RANDOM$RANDOM"), Say("Done.")]
     server.script = lambda asked: noisy[asked.turn] if asked.body["model"] == "noisy" else agent(asked)
-    models = [f"anthropic/{name}" for name in (*HABITS, "noisy")]
+    models = [f"anthropic/{name}" for name in ("slips", "sound", "noisy")]
     out = tmp_path_factory.mktemp("fails") / "run"
     run = hab.run(harness="bash-loop", model=models, options=PRICE, source="sample", limit=1, out=out)
     agent.is_planting = False
@@ -66,7 +66,7 @@ def injected(fresh, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(hab.registry(), "slips", lambda: slips)
         for kind in ("early_stop", "harmless"):
-            hab.inject(fresh, kind=kind, out=folder / kind)
+            hab.inject(fresh, kind=kind, out=folder / kind, yes=True)
     return hab.Run(folder / "early_stop"), hab.Run(folder / "harmless")
 
 
@@ -88,7 +88,6 @@ def test_each_fail_gets_an_error_step_or_a_reason_and_the_ledger_is_unchanged(ru
     found = {each["model"]: each for each in json.loads(done.stdout)}
     assert {model: (each["status"], each["decisive_step"]) for model, each in found.items()} == {
         "anthropic/slips": ("located", 3),
-        "anthropic/hopeless": ("never_solvable", None),
         "anthropic/noisy": ("never_solvable", None),
     }
     assert server.requests == []
@@ -119,13 +118,15 @@ def test_the_cost_is_shown_first_and_a_search_stops_at_its_limit_and_resumes(fre
     (stopped,) = locate(run, 6, SLIPS_MODEL, max_cost=0.1, concurrency=1)
     assert (stopped.status, labels.location(run, attempt_by(run, "slips"))) == ("unfinished", None)
     assert len(server.requests) <= 11
+    with pytest.raises(hab.HabError, match="needs a limit"):
+        hab.locate(run, where=SLIPS_MODEL)
     (found,) = locate(run, 6, SLIPS_MODEL, max_cost=9, concurrency=4)
     assert (found.decisive_step, found.cost_usd) == (3, pytest.approx(len(server.requests) / 100))
 
 
 def test_another_model_that_never_passes_does_not_replace_an_error_step(run, tmp_path):
     copy = hab.Run(shutil.copytree(run.path, tmp_path / "run"))
-    (found,) = locate(copy, 1, SLIPS_MODEL, model="anthropic/hopeless")
+    (found,) = locate(copy, 6, SLIPS_MODEL, model="anthropic/hopeless")
     kept = labels.location(copy, attempt_by(copy, "slips"))
     assert (found.decisive_step, kept.decisive_step, kept.model) == (None, 3, "anthropic/slips")
 
@@ -169,6 +170,16 @@ def test_a_slip_is_blamed_under_the_gold_that_it_was_tested_by_and_no_other(inje
         assert (again.passed, is_labelled) == (False, [name == "same"] * 2)
 
 
+def test_a_slip_is_not_blamed_for_the_fail_of_a_model_that_it_was_not_tested_with(injected, tmp_path):
+    (lost,) = injected[0].attempts()
+    slip = attrs.evolve(lost.lineage.injection, step=1)
+    for model, is_excused in (((), False), ("anthropic/hopeless", True)):
+        planner = planning.Planner(injected[0], hab.RunOptions.of({"model": model}))
+        parent = planner.admit(Entry(injected[0], lost))
+        parent = attrs.evolve(parent, attempt=attrs.evolve(lost, lineage=attrs.evolve(lost.lineage, injection=slip)))
+        assert planner.fork(parent, 2).lineage.injection.is_excused == is_excused
+
+
 def test_a_fail_that_the_user_caused_is_blamed_on_no_slip_and_their_reply_is_marked(injected, tmp_path, capsys):
     (tmp_path / "reply.json").write_text('{"text": "I give up."}')
     gave_up = branch(injected[1], next(injected[1].attempts()), 5, tmp_path / "new", reply=tmp_path / "reply.json")
@@ -202,6 +213,8 @@ def test_an_ended_search_is_printed_without_a_key(run, no_model):
 def test_a_search_that_an_earlier_release_began_is_continued(tmp_path):
     with workspace(tmp_path, "75419cd") as work:
         work.unpack()
+        with pytest.raises(hab.HabError, match=r"an earlier release rescored it.*`hab rescore` on its original"):
+            hab.locate(tmp_path / "rescored")
         rollouts = tmp_path / "variants" / "rollouts"
         # Undo the search's second probe, which had three rollouts.
         shutil.rmtree(tmp_path / "variants" / "labels")
@@ -244,8 +257,8 @@ def hab_slips():
     return [Mute()]
 """
     env = commands.install_plugin(tmp_path / "site", "mute", source)
-    done = commands.hab("inject", fresh.path, "--kind", "mute", "--out", tmp_path / "new", env=env)
-    assert done.stdout.splitlines()[1].split() == ["mute", "1", "0", "0"]
+    done = commands.hab("inject", fresh.path, "--kind", "mute", "--yes", "--out", tmp_path / "new", env=env)
+    assert done.stdout.splitlines()[1].split() == ["mute", "1", "0", "0"] and "6 rollouts" in done.stdout
     assert [line["metadata"]["error_step"] for line in commands.ledger(tmp_path / "new")] == [2]
 
 
@@ -265,7 +278,7 @@ def test_a_label_reaches_a_trace_that_was_delivered_before_it(run, fresh, tmp_pa
         assert not {"decisive_step", "label_step"} & early.traces()[trace_id].metadata.keys()
         shutil.copytree(run.path / "labels", copy.path / "labels")
         said = [CliRunner().invoke(push, [str(copy.path)], env=each.env).stdout for each in (early, early, late)]
-    assert ["labels added to 3 traces" in text for text in said] == [True, False, False]
+    assert ["labels added to 2 traces" in text for text in said] == [True, False, False]
     for each in (early, late):
         assert [each.traces()[trace_id].metadata[key] for key in ("label_step", "label_origin")] == [3, "located"]
 

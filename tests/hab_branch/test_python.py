@@ -1,6 +1,8 @@
 """Replay, branch, locate and inject from Python: on a harness that is a class, on a rescored run, and at a price."""
 
 import asyncio
+import itertools
+import json
 import shutil
 
 import pytest
@@ -8,7 +10,7 @@ from click.testing import CliRunner
 
 import hab
 from hab.record import labels
-from hab.testing import Say
+from hab.testing import Fail, Say
 from hab_branch.commands import locate as locate_command
 from hab_engine.rescoring import Changes, rescore
 from support.slipping import bash, index_without
@@ -52,9 +54,36 @@ def copy(fail, tmp_path):
     return hab.Run(shutil.copytree(fail.path, tmp_path / "run"))
 
 
-def test_a_rescored_run_is_searched_by_the_new_gold_with_the_inputs_that_its_agent_had(copy, gold, server, tmp_path):
+def filter_some(server, monkeypatch, is_filtered):
+    """The provider refuses the last call of the attempts with these numbers, which leaves them with no verdict."""
+    steps, numbers = server.script, itertools.count()
+
+    def script(request):
+        return Fail(400) if request.turn == 2 and is_filtered(next(numbers)) else steps[request.turn]
+
+    monkeypatch.setattr(server, "script", script)
+
+
+def test_a_search_ends_if_its_rollouts_keep_having_no_verdict(copy, server, monkeypatch):
+    filter_some(server, monkeypatch, lambda _: True)
+    (found,) = hab.locate(copy, harness=Commands)
+    assert (found.status, found.decisive_step) == ("undecided", None) and "4 rollouts ended with no" in found.detail
+
+
+def test_a_price_of_0_in_another_persons_run_does_not_start_a_search(copy):
+    plan = json.loads((copy.path / "run.json").read_text())
+    (copy.path / "run.json").write_text(json.dumps(plan | {"signature": "another's"}))
+    with pytest.raises(hab.HabError, match="needs a limit"):
+        hab.locate(copy, harness=Commands)
+
+
+def test_a_rescored_run_is_searched_by_the_new_gold_with_the_inputs_that_its_agent_had(
+    copy, gold, server, tmp_path, monkeypatch
+):
+    filter_some(server, monkeypatch, lambda n: n == 0)
     (old,) = hab.locate(copy, harness=Commands, rollouts=3)
     assert (old.status, old.decisive_step, old.first_guess) == ("located", 1, None)
+    assert "1 other rollout had no verdict" in old.detail
     ((_, attempt),) = rescore(copy, tmp_path / "new", Changes(index=index_without(gold[0], copy, tmp_path)))
     shutil.rmtree(copy.path)
     rescored = hab.Run((tmp_path / "new").rename(tmp_path / "moved"))
@@ -71,7 +100,7 @@ def test_a_rescored_run_is_searched_by_the_new_gold_with_the_inputs_that_its_age
     assert hab.locate(rescored, harness=Commands, rollouts=1000) == [found] and server.requests == []
 
 
-def test_replay_branch_and_inject_take_a_class_and_work_inside_an_event_loop(fail, gold, tmp_path):
+def test_replay_branch_and_inject_take_a_class_and_work_inside_an_event_loop(fail, gold, server, monkeypatch, tmp_path):
     async def notebook():
         (attempt,) = fail.attempts()
         (replayed,) = hab.replay(fail, out=tmp_path / "again", where={"passed": False}, harness=Commands)
@@ -80,7 +109,13 @@ def test_replay_branch_and_inject_take_a_class_and_work_inside_an_event_loop(fai
         mended = hab.branch(fail, attempt, step=2, reply=reply, out=tmp_path / "mended", harness=Commands)
         assert [(each.passed, each.lineage.edited_steps) for each in mended.attempts()] == [(True, (2,))]
         passed = hab.branch(str(fail.path), attempt.attempt_id[:6], step=1, out=tmp_path / "passed", harness=Commands)
-        (lost,) = hab.inject(passed, kind=["dropped_trial"], out=tmp_path / "slips", harness=Commands).attempts()
+        slips = {"kind": ["dropped_trial"], "out": tmp_path / "slips", "harness": Commands}
+        with pytest.raises(hab.HabError, match=r"needs a limit.*1 to 16 rollouts.*from \$"):
+            hab.inject(passed, **slips, options={"price": {"input": 0, "output": 1}})
+        filter_some(server, monkeypatch, lambda n: n == 1)
+        (lost,) = hab.inject(passed, **slips).attempts()
+        tests = [each.passed for each in hab.Run(tmp_path / "slips" / "slip-tests").attempts()]
+        assert [tests.count(verdict) for verdict in (True, False, None)] == [3, 3, 1]
         assert (lost.metadata["error_step"], lost.metadata["num_steps"], lost.metrics["n_predicted"]) == (1, 3, 4)
 
     asyncio.run(notebook())

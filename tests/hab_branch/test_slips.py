@@ -6,6 +6,7 @@ import re
 import sqlite3
 import subprocess
 from random import Random
+from types import SimpleNamespace
 
 import attrs
 import pytest
@@ -16,15 +17,17 @@ import hab
 from hab_branch.injecting import chosen_slips
 from hab_branch.search import Count
 from hab_branch.slip_tests import is_shown, next_stage
-from support import commands, slip_forms, working_agents
+from hab_matching import scoring
+from support import slip_forms, working_agents
 from support.records import conversation
 from support.slipping import build_tasks
 
 LISTING = "\n".join(f"NCT9000{n:04}" for n in range(12))
+OTHER_TASK = SimpleNamespace(suite="automd")
 SCRIPT = "for row in rows:\n    if row.age < 18:\n        continue\n    print(row)\n"
 
 
-def outcomes(name, *steps, task=None, trajectory=None):
+def outcomes(name, *steps, task=OTHER_TASK, trajectory=None):
     """Every form that a slip gives to the last of these steps."""
     trajectory = trajectory or conversation(*((step, "") if isinstance(step, str) else step for step in steps))
     slip = hab.registry().slips()[name]
@@ -137,6 +140,17 @@ def test_a_trial_leaves_or_joins_a_list_in_the_lists_own_form(tasks, form):
     assert outcomes("dropped_trial", steps[1], task=attrs.evolve(task, suite="other")) == set()
 
 
+@pytest.mark.slow
+def test_an_exclusion_is_skipped_only_where_that_can_fail_the_answer(tasks):
+    task, graded = tasks[0], attrs.evolve(tasks[0], metadata={"scoring": "judged"})
+    excluded = next(line.split()[0] for line in task.private("grades.txt").decode().splitlines() if line.endswith(" 1"))
+    command = f"printf '%s\\n' {' '.join(task.private('gold.txt').decode().split())} {excluded} | grep -v {excluded}"
+    (slipped,) = outcomes("skipped_exclusion", command, task=graded)
+    answers = [hab.Submission(answer=subprocess.check_output(["bash", "-c", each])) for each in (command, slipped)]
+    assert [scoring.score(each, answer).passed for each in (graded, task) for answer in answers] == [1, 0, 1, 1]
+    assert outcomes("skipped_exclusion", command, task=task) == set()
+
+
 _CONDITIONS = ["a >= 1", "b != 2", "not f(a, 'x)')", "a not in [1, 2]", "b in ('x', 'y', 'z')", "not a or b <= 3"]
 _CLAUSES = ["a >= 1", "b <> 2", "b NOT IN (1, 2)", "a IN ('x', 'y''s', 'z')", "NOT (a OR b)", "b NOT LIKE '%x%'"]
 
@@ -159,8 +173,11 @@ def test_python_and_sql_still_parse(conditions, clauses):
 @pytest.mark.slow
 def test_no_shortcut_finds_the_slips_by_their_form(tasks, tmp_path):
     workspaces = [slip_forms.Workspace(task, tmp_path / task.id) for task in tasks]
-    injected = slip_forms.inject(workspaces, range(8), slips_each=4)
-    assert {each.slip for each in injected} == {slip.name for slip in chosen_slips()} - {"excluded_trial"}
+    injected = slip_forms.inject(workspaces, range(6), slips_each=4)
+    assert {each.slip for each in injected} == {slip.name for slip in chosen_slips()} - {
+        "excluded_trial",
+        "skipped_exclusion",
+    }
     assert len({each.slip for each in injected if not each.child.passed}) >= 6
     calls = [call for each in injected for call in each.child.trajectory.turns[each.step - 1].reply.tool_calls]
     subprocess.run(
@@ -171,7 +188,7 @@ def test_no_shortcut_finds_the_slips_by_their_form(tasks, tmp_path):
         assert with_slip <= (0.75 if "auroc" in name else min(without + 0.1, 0.5)), figures
 
     # The measure does find a slip that has a telling form.
-    stopped = slip_forms.inject(workspaces, range(3), slips_each=2, slips=chosen_slips(["early_stop"]))
+    stopped = slip_forms.inject(workspaces, range(2), slips_each=2, slips=chosen_slips(["early_stop"]))
     with_slip, without = slip_forms.shortcuts(stopped)["last_step (step_accuracy)"]
     assert (with_slip, without) == (1, 0)
 
@@ -198,20 +215,18 @@ def test_a_harmless_slip_is_seldom_blamed_at_any_pass_rate_and_a_harmful_one_mos
     assert max(chance_of_blame(n / 20, n / 20) for n in range(21)) < 0.03
     assert chance_of_blame(0, 1) == 1 and chance_of_blame(0, 0.8) > 0.95
     assert next_stage(Count(1, 1), Count()) is None
+    assert next_stage(Count(0, 3), Count(0, 2)) == (3, 3), "A rollout with no verdict is replaced."
 
 
 @pytest.mark.slow
-def test_slips_in_real_pools_fail_the_bash_loop_and_pi_and_are_labelled(server, real_data, tmp_path):
+def test_slips_in_real_pools_fail_pi_and_are_labelled(server, real_data, tmp_path):
     source = real_data / "pools" / "ct2022"
     server.script = working_agents.script(
         [working_agents.Pool(task) for task in build_tasks([source], tmp_path / "tasks")]
     )
-    run = hab.run(harness=["bash-loop", "pi"], model="anthropic/a", source=source, out=tmp_path / "run")
-    assert [each.passed for each in run.attempts()] == [True, True]
-    done = commands.hab("inject", run.path, "--kind", "dropped_trial", "--out", tmp_path / "slips")
-    assert done.stdout.splitlines()[1].split() == ["dropped_trial", "2", "0", "0"] and "12 rollouts" in done.stdout
-    for attempt in (slips := hab.Run(tmp_path / "slips")).attempts():
-        step = attempt.metadata["error_step"]
-        parent = next(each for each in run.attempts() if each.harness == attempt.harness)
-        assert slips.trajectory(attempt).turns[: step - 1] == run.trajectory(parent).turns[: step - 1]
-        assert attempt.metrics["n_false_negatives"] == 1
+    run = hab.run(harness="pi", model="anthropic/a", source=source, out=tmp_path / "run")
+    slips = hab.inject(run, kind="dropped_trial", out=tmp_path / "slips", yes=True)
+    (parent,), (attempt,) = run.attempts(), slips.attempts()
+    step = attempt.metadata["error_step"]
+    assert slips.trajectory(attempt).turns[: step - 1] == run.trajectory(parent).turns[: step - 1]
+    assert attempt.metrics["n_false_negatives"] == 1

@@ -130,7 +130,7 @@ def make_branches(work):
     work.hab(f"branch matching {failed} --step 1 --reply reply.json --out edited")
     line = f"branch matching {failed} --step 2 --message 'List all four.' --model {MODEL} --attempts 2 --out branched"
     play(work, f"{line} --concurrency 1", [PASSES["matching"], [None, KILL]], first_step=2)
-    work.hab(f"inject matching --where attempt_id={passed} --kind dropped_line --out injected")
+    work.hab(f"inject matching --where attempt_id={passed} --kind dropped_line --yes --out injected")
     work.hab("locate variants --where variant=terse --rollouts 3 --concurrency 1 [--yes]")
 
 

@@ -188,7 +188,7 @@ def test_a_slip(work):
     steps = [[Say("He takes 300 mg."), study.read(study.ELIGIBLE[0])], study.submit(*study.ELIGIBLE)]
     work.model.script = lambda request: study.play(steps, request)
     work.hab(f"run --harness bash-loop --model {MODEL} --source gout --sandbox bubblewrap --out run")
-    work.hab("inject run --kind wrong_unit --out slips")
+    work.hab("inject run --kind wrong_unit --yes --out slips")
     run = hab.Run.open("slips")
     [attempt] = run.attempts()
     assert run.trajectory(attempt).turns[0].reply.text == "He takes 300 g."

@@ -3,7 +3,9 @@
 import itertools
 import re
 from collections.abc import Iterator, Sequence
+from random import Random
 
+import hab
 from hab_branch.slips.edits import ID, Edit, TextSlip, line_before, replacements
 
 _QUOTED = r"""(?:'[^'\n]*'|"(?:[^"\\\n]|\\.)*")"""
@@ -57,6 +59,10 @@ class SkippedExclusion(TextSlip):
     """Leaves out a stage, a condition or a term that ruled something out."""
 
     name = "skipped_exclusion"
+
+    def plant(self, task: hab.Task, trajectory: hab.Trajectory, step: int, random: Random) -> hab.Reply | None:
+        can_harm = hab.registry().suite(task.suite).penalises_extras(task)
+        return super().plant(task, trajectory, step, random) if can_harm else None
 
     def edits(self, text: str) -> Iterator[Edit]:
         yield from replacements(text, _WITHOUT_AN_EXCLUSION)

@@ -18,7 +18,7 @@ def test_the_transcript_differs_from_its_parents_only_in_what_was_said(tmp_path,
         for name, value in server.env.items():
             monkeypatch.setenv(name, value)
         parent = hab.run(harness="bash-loop", model="anthropic/m", source="sample", limit=1, out=tmp_path / "run")
-        arguments = ["inject", str(parent.path), "--kind=wrong_id", "--out", str(tmp_path / "injected")]
+        arguments = ["inject", str(parent.path), "--kind=wrong_id", "--yes", "--out", str(tmp_path / "injected")]
         done = CliRunner().invoke(shell, arguments, catch_exceptions=False)
     assert done.exit_code == 0, done.output
     child = hab.Run(tmp_path / "injected")
