@@ -3,7 +3,6 @@
 import csv
 import gzip
 import io
-import json
 import re
 from pathlib import Path
 
@@ -22,7 +21,6 @@ from hab_ehr.groups import group_of, subject_name
 from hab_ehr.meds import reference
 from hab_ehr.meds.grading import grade_here
 from hab_engine.replay.parents import check_same_ending
-from support import commands
 from support.meds import CODES, EVENTS, oracle, pack, unpack
 from support.suites import cases_of, choose, render
 
@@ -149,8 +147,7 @@ def test_an_agents_archive_is_explained_shown_exported_and_replayed(tmp_path):
     (row,) = (row for path in (tmp_path / "set").glob("*.parquet") for row in reference.pq.read_table(path).to_pylist())
     assert (row["answer"], row["findings"][0]["item"], row["licence"]) == (shown, "dataset.json", "MIT")
 
-    (replayed,) = json.loads(commands.hab("replay", run.path, "--out", tmp_path / "again", "--json").stdout)
-    assert replayed["result"] == "reproduced"
+    assert [each.result for each in hab.replay(run, out=tmp_path / "again")] == ["reproduced"]
     submission = run.submission(attempt)
     files = unpack(submission.answer)
     check_same_ending(entry, attrs.evolve(submission, answer=pack(files, "w:gz")))
