@@ -169,10 +169,12 @@ def test_keys_are_not_stored_and_the_new_attempt_keeps_its_plumbing(task, tmp_pa
     assert not any("hab-x" in path for path in source.files(2))
 
     async def branch(sandbox, checkpointer):
+        await sandbox.run("nohup sleep 800 & until pgrep -fx 'sleep 800'; do :; done")
         assert await checkpointer.restore(source, 2) == [
             "Left as the agent has them open or connects with them: /root/session.",
             "Restored without the key that they held: /workspace/leak.",
             "Background processes were not restored: sleep 700.",
+            "Background processes that had ended are still running: sleep 800.",
         ]
         kept = await sandbox.run("cat /root/config /tmp/hab-x/t /root/session; test -d $(cat /tmp/hab-x/own)")
         assert kept == hab.Output("hab-second\nhab-second\nchild\n", 0)

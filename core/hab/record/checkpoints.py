@@ -189,9 +189,13 @@ class Checkpoints:
         if unstored := sorted(path for path, file in files.items() if file.is_unstored):
             limits = f"{MAX_FILE_BYTES >> 20} MiB a file and {MAX_BYTES >> 20} MiB an attempt"
             return f"The checkpoint lacks {listed(unstored)}: it was unreadable, or past the limit of {limits}."
-        if sum(max(file.size, 0) for file in files.values()) > 2 * MAX_BYTES:
+        if self.is_too_large(call):
             return f"The checkpoint's files are past the limit of {2 * MAX_BYTES >> 20} MiB for restoring."
         return None
+
+    def is_too_large(self, call: int | None) -> bool:
+        """Copies take no room in the archive, so a small run could otherwise fill a container's disk."""
+        return sum(max(file.size, 0) for file in self.files(call).values() if file.pieces) > 2 * MAX_BYTES
 
     def files(self, call: int | None) -> dict[str, File]:
         """The paths that differed from the sandbox's start."""

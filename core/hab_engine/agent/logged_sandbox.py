@@ -18,7 +18,7 @@ from hab_engine.checkpoints.store import Store
 #: is compressed in the checkpoints' archive, and the journal has its start.
 _INLINE_CHARS, _START_CHARS = 16_000, 400
 #: Of one attempt. A branch runs a command again if its result was not kept.
-_MAX_STORED_CHARS = 64 << 20
+MAX_STORED_CHARS = 64 << 20
 
 
 class LoggedSandbox:
@@ -31,7 +31,7 @@ class LoggedSandbox:
         self._journal = journal
         self._store = store
         self._numbers = itertools.count(1)
-        self._room = _MAX_STORED_CHARS
+        self._room = MAX_STORED_CHARS
         self._is_agent_inside = False
 
     def __getattr__(self, name: str) -> Any:
@@ -51,7 +51,7 @@ class LoggedSandbox:
 
         def keep(line: str) -> None:
             nonlocal size
-            if size <= _MAX_STORED_CHARS and not self._is_agent_inside:
+            if size <= MAX_STORED_CHARS and not self._is_agent_inside:
                 lines.append(f"{line}\n")
                 size += len(line) + 1
             on_line(line)

@@ -151,6 +151,8 @@ class Checkpointer:
         problems = restoring.problems(self._files, wanted, in_use, own)
         if processes := source.processes(call):
             problems.append(f"Background processes were not restored: {listed(list(processes))}.")
+        if extra := [each for each in self._seen.processes if each not in processes]:  # A recorded `kill` missed them.
+            problems.append(f"Background processes that had ended are still running: {listed(extra)}.")
         return problems
 
     async def differences(self, source: Checkpoints, call: int | None) -> dict[str, File | None]:

@@ -114,12 +114,16 @@ def _from_trajectory(trajectory: hab.Trajectory) -> list[RecordedCall]:
 
 
 def agrees_with(calls: Sequence[RecordedCall], trajectory: hab.Trajectory) -> bool:
-    """Whether the calls hold the trajectory's replies, and every text that its steps were shown."""
-    events = {id(event): event for call in calls for event in call.history}.values()
-    sent = {part.text for part in map(part_of, events)} | {text for call in calls for text in call.messages}
-    shown = (e for step in trajectory.numbered_steps for e in step.first_shown if not isinstance(e, hab.Reply))
-    replies = Counter(part_of(call.reply) for call in calls if call.reply)
-    return replies == Counter(part_of(turn.reply) for turn in trajectory.turns) and all(e.text in sent for e in shown)
+    """Whether each step's call got its reply, and was sent every text that the step was shown."""
+    answered, steps = [(call, call.reply) for call in calls if call.reply], trajectory.numbered_steps
+    if [part_of(reply) for _, reply in answered] != [part_of(step.reply) for step in steps]:
+        return False
+    inserted = {text for call in calls for text in call.messages}
+
+    def texts(events: Sequence[hab.Event]) -> Counter[str]:
+        return Counter(each.text for each in events if not isinstance(each, hab.Reply) and each.text not in inserted)
+
+    return all(texts(step.shown) <= texts(call.history) for step, (call, _) in zip(steps, answered, strict=True))
 
 
 def part_of(event: hab.Event) -> Part:

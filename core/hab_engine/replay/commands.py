@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import hab
-from hab_engine.agent.logged_sandbox import env_hash
+from hab_engine.agent.logged_sandbox import MAX_STORED_CHARS, env_hash
 from hab_engine.replay.activity import Key, Operation
 from hab_engine.replay.files import Files
 from hab_engine.replay.findings import Findings
@@ -37,6 +37,7 @@ class RecordedSandbox:
         self._turns = Turns([each for each in operations if self._is_in_prefix(each) and each.key[0] != "put"], waiting)
         #: So far the harness has been given nothing but recorded results.
         self.is_exact = True
+        self._room = 2 * MAX_STORED_CHARS
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._sandbox, name)
@@ -157,7 +158,13 @@ class RecordedSandbox:
         return hab.Output(text, result["code"], result.get("timed_out", False), result.get("omitted", 0))
 
     def _read(self, pieces: Sequence[str]) -> bytes:
-        return b"".join(self._files.recorded.archive.read(pieces))
+        data = bytearray()
+        for piece in self._files.recorded.archive.read(pieces):
+            data += piece
+            self._room -= len(piece)
+            if self._room < 0:  # A forged line can name one piece a million times.
+                raise _NotKept
+        return bytes(data)
 
     def _compare(self, operation: Operation, recorded: str, replayed: str) -> None:
         self._findings.compare("output", operation.place, "A command's output", recorded, replayed)

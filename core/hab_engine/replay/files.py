@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import shlex
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 
 import hab
 from hab.record.checkpoints import Checkpoints
@@ -107,26 +107,29 @@ class Files:
 
     async def _restore(self, call: int | None) -> list[str]:
         await self._catch_up()
-        if self.recorded.why_missing(call) or self._checkpointer.stopped:
+        if self.recorded.why_missing(call) or self._checkpointer.stopped or self.recorded.is_too_large(call):
             await self._link_temporary_names()
             return []
         self._findings.renamed.clear()
-        if self.fork_call is None:
-            await self._compare(call)
-        return await self._checkpointer.restore(self.recorded, call, keep=self._parents_own | self._harness_own)
+        if self.fork_call:
+            return await self._checkpointer.restore(self.recorded, call)
+        known = await self._compare(call)
+        if await self._checkpointer.restore(self.recorded, call, keep=self._parents_own | self._harness_own):
+            await self._compare(call, known)  # A forged entry can pass for no change, and yet write a file.
+        return []
 
-    async def _compare(self, call: int | None) -> None:
+    async def _compare(self, call: int | None, known: Collection[str] = ()) -> set[str]:
+        """Report the paths that are not as recorded, except the `known` ones, and return them."""
         found = await self._checkpointer.differences(self.recorded, call)
         own_names = [] if self._call else sorted(self._checkpointer.setup - self.recorded.files(call).keys())
         if own_names and not self._activity.has_results:
             # An agent may start by making a log or a folder with a random name.
             self._parents_own = {path for path, file in found.items() if file is None}
-        found = {
-            path: found[path] for path in sorted(found.keys() - under(self._parents_own | self._harness_own, found))
-        }
-        if found:
-            contents = repr([own_names, {path: file and file.substance for path, file in found.items()}])
-            self._findings.add("files", f"call {call}", contents, f"Files differ: {listed(list(found))}")
+        paths = sorted(found.keys() - under(self._parents_own | self._harness_own, found) - {*known})
+        if paths:
+            contents = repr([own_names, {path: (file := found[path]) and file.substance for path in paths}])
+            self._findings.add("files", f"call {call}", contents, f"Files differ: {listed(paths)}")
+        return set(paths)
 
     async def _link_temporary_names(self) -> None:
         """With no checkpoint, a recorded command may name a temporary file that has another name here."""
