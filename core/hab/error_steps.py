@@ -31,7 +31,7 @@ _OPTIONS = {
 
 @frozen
 class StepDifference:
-    """A step's output or files were not as recorded. It `varies` if two replays differed from each other too."""
+    """A step's output or files were not as recorded. It `varies` if its replays differed from each other too."""
 
     step: int
     varies: bool

@@ -37,6 +37,8 @@ class Job:
     sandbox: SandboxSettings
     toolkits: tuple[Toolkit, ...]
     drive: Callable[[Sandbox], Awaitable[bool]]
+    #: If it can, the runner lays the task's data out as another machine might. A second replay asks for this.
+    is_varied: bool = False
 
 
 @frozen(kw_only=True)

@@ -15,6 +15,7 @@ from hab_engine.grading import grade
 from hab_engine.plan import Slot
 from hab_engine.recording import Verdict, ledger_row, store_trajectory
 from hab_engine.replay.parents import check_same_ending, check_same_score
+from hab_engine.replay.varying import is_varied
 from hab_engine.session import Session
 from hab_models.server_check import check_attempt
 
@@ -50,6 +51,7 @@ async def execute(
             toolkits=tuple(agent.new_harness().toolkits()),
             # The runner calls this once the sandbox is up.
             drive=functools.partial(run_agent, session, folder, provider=provider),
+            is_varied=is_varied(session.plan, folder.slot),
         )
         execution = await session.unless_interrupted(lambda: session.runner.execute(job))
     except Exception as error:

@@ -7,8 +7,7 @@ from typing import Any
 import hab
 from hab.cli import load_env_file
 from hab.terminal import say, warn
-from hab_branch import branching, injecting, locating, planning, replaying
-from hab_branch.rollouts import why_stopped
+from hab_branch import branching, planning, replaying
 from hab_cli.python_api import ended_run, in_thread
 from hab_engine.watcher import Watcher
 
@@ -29,6 +28,10 @@ def _branch(run: hab.Run, options: hab.RunOptions, watcher: Watcher, attempt: st
 def _locate(
     run: hab.Run, options: hab.RunOptions, watcher: Watcher, rollouts: int | None, **selection: Any
 ) -> list[hab.Location]:
+    # These import SciPy, which a replay or a branch need not wait for.
+    from hab_branch import locating
+    from hab_branch.rollouts import why_stopped
+
     with locating.searching(run, planning.scored(run, verdict="fail", **selection), options, rollouts) as locator:
         if options.dry_run:
             say(locator.describe())
@@ -42,6 +45,8 @@ def _locate(
 def _inject(
     run: hab.Run, options: hab.RunOptions, watcher: Watcher, kinds: tuple[str, ...], seed: int, **selection: Any
 ) -> hab.Run:
+    from hab_branch import injecting
+
     passes = planning.scored(run, verdict="pass", **selection)
     return ended_run(injecting.inject(run, passes, options, watcher, kinds, seed), options)
 

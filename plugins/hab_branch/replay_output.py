@@ -14,13 +14,13 @@ from hab_cli.console import TerminalWatcher
 from hab_engine.plan import Plan
 from hab_engine.session import Session
 
-#: Of each attempt and each kind. The results file has them all.
-_MAX_SHOWN = 5
+#: Of each attempt's differences that vary. The results file has them all.
+_MAX_VARYING = 3
 _MEANINGS = {
     "reproduced": "every step gave its recorded output and files again, and the answer got its verdict.",
     "unconfirmed": "the record holds together, but some steps vary by themselves. What they printed is not proved.",
-    "disputed": "a step gave the same result twice here, and not the recorded one. It may read the machine (its memory,"
-    " process ids or order of files), have repeated itself by chance, or be forged. Read the difference.",
+    "disputed": "a step gave the same result each time here, and not the recorded one. It may be forged, depend on the"
+    " machine, or have repeated itself by chance. Read the difference, at the top.",
     "diverged": "the agent's calls, ending, answer or verdict are not those of the record.",
     "not_replayable": "the record has been changed, or lacks what a replay needs.",
     "unfinished": "the replay did not end.",
@@ -45,8 +45,11 @@ def show_replays(results: Sequence[hab.Replayed], session: Session, *, as_json: 
         click.echo(dump_json(to_json(list(results)), indent=2))
     else:
         rows = ((e.attempt_id[:8], e.task_id, e.result.replace("_", " "), one_line(e.detail)) for e in results)
+        if steady := _differences(results, varies=False):
+            click.echo(printable("\n".join(["THE SAME EACH TIME HERE, BUT NOT AS RECORDED:", *steady, ""])))
         print_table(("attempt", "task", "result", ""), rows)
-        lines = [*_differences(results, varies=True), *_differences(results, varies=False), ""]
+        varying = _differences(results, varies=True)
+        lines = ["", "Different each time:", *varying, ""] if varying else [""]
         lines += [f"{counts[name]} {name.replace('_', ' ')}: {why}" for name, why in _MEANINGS.items() if counts[name]]
         lines.append("A replay cannot show that a model wrote the recorded replies.")
         if any(each.differences for each in results):
@@ -61,7 +64,7 @@ def _differences(results: Sequence[hab.Replayed], *, varies: bool) -> list[str]:
     lines = []
     for result in results:
         found, name = [each for each in result.differences if each.varies == varies], result.attempt_id[:8]
-        lines += [f"  {name} step {each.step or 'start'}: {one_line(each.detail)}" for each in found[:_MAX_SHOWN]]
-        lines += [f"  {name} and {len(found) - _MAX_SHOWN} more"] if len(found) > _MAX_SHOWN else []
-    heading = "Different each time:" if varies else "THE SAME TWICE HERE, BUT NOT AS RECORDED:"
-    return ["", heading, *lines] if lines else []
+        shown = found[:_MAX_VARYING] if varies else found
+        lines += [f"  {name} step {each.step or 'start'}: {one_line(each.detail)}" for each in shown]
+        lines += [f"  {name} and {len(found) - len(shown)} more"] if shown != found else []
+    return lines

@@ -26,7 +26,7 @@ from hab_harbor import compat
 from hab_harbor.renderer import ADD_DATA, COPY_DATA
 from hab_harbor.sandbox import choice
 from hab_harbor.sandbox.adapter import HarborSandbox
-from hab_harbor.sandbox.bubblewrap import expected_toolkits
+from hab_harbor.sandbox.bubblewrap import expected_toolkits, is_varied
 from hab_harbor.trial_results import save_execution, trial_folder, verified_execution
 
 _NEVER_SEC = 10.0**9  # The engine enforces the time limit, on a clock that pauses during a provider's delays.
@@ -139,6 +139,7 @@ def _pending_stops(attempt: TrialAttempt) -> list[asyncio.Task[object]]:
 async def _run(attempt: TrialAttempt) -> hab.Execution:
     _current.set(attempt)
     expected_toolkits.set(attempt.job.toolkits)
+    is_varied.set(attempt.job.is_varied)
     choice.silence_harbor()
     queue = TrialQueue(1, RetryConfig(max_retries=0), {TrialEvent.VERIFICATION_START: [attempt.place_answer]})
     try:

@@ -3,10 +3,11 @@
 The models are scripted and on loopback. There are four parts:
 
 - `noisy`: seeded attempts drawn from the commands in support/noisy.py, half under the bash loop and half under Pi, in
-  the three protocols by turns. Each is moved, given a new cache (in /dev/shm, if there is one), replayed, and branched
-  at a seeded step. The branch counts if the server is sent the parent's history, and if a command that lists and hashes
-  the files prints what it printed in the parent. The replay counts if it passes with the parent's steps and answer, and
-  those listings reproduce. Neither check reads a checkpoint.
+  the three protocols by turns. Each is made with a cache in /dev/shm, moved, and with the usual cache replayed and
+  branched at a seeded step. The branch counts if the server is sent the parent's history, and if a command that lists
+  and hashes the files prints what it printed in the parent. The replay counts if it passes with the parent's steps and
+  answer, and those listings reproduce. Neither check reads a checkpoint. Further replays only sort the steps that
+  differed into varying and disputed, so to save time only the first 20 attempts get them.
 - `overhead`: one such attempt under each harness, with and without checkpoints, against a model that takes a second.
 - `prefix`: a bash loop whose commands take a minute, and the time from starting `hab branch` to its first live call.
 - `speed`: 30 steps that read the sample's records, against a model that answers at once, and then their replay. The
@@ -29,6 +30,7 @@ from unittest import mock
 import hab
 from hab.files import home
 from hab.testing import Say, ScriptedModel
+from hab_branch import replaying
 from hab_engine.checkpoints.checkpointer import Checkpointer
 from support import bench, commands
 from support.noisy import NoisyAgent
@@ -44,8 +46,8 @@ def seconds_of(attempt):
     return (datetime.fromisoformat(attempt.finished_at) - datetime.fromisoformat(attempt.started_at)).total_seconds()
 
 
-def noisy_attempt(seed, n_steps):
-    """The harness, the replay's result, and what went wrong."""
+def noisy_attempt(seed, n_steps, is_repeated):
+    """The harness, the replay's result, what went wrong, and the command of each disputed step."""
     harness, (model, api), agent = HARNESSES[seed % 2], MODELS[seed % 3], NoisyAgent(seed, n_steps)
     memory = "/dev/shm" if Path("/dev/shm").is_dir() else None
     with (
@@ -53,30 +55,33 @@ def noisy_attempt(seed, n_steps):
         tempfile.TemporaryDirectory(dir=memory) as cache,
         ScriptedModel(agent) as server,
         mock.patch.dict(os.environ, server.env),
+        mock.patch.object(replaying, "_MAX_REPLAYS", replaying._MAX_REPLAYS if is_repeated else 1),
     ):
-        folder = Path(scratch)
-        hab.run(harness=harness, model=model, options={"api": api}, **TASK, out=folder / "made")
+        folder, tools = Path(scratch), "sandbox/v1/toolkits"  # They are not installed again.
+        (home() / tools).mkdir(parents=True, exist_ok=True)
+        Path(cache, tools).parent.mkdir(parents=True)
+        Path(cache, tools).symlink_to(home() / tools)
+        with mock.patch.dict(os.environ, HAB_HOME=cache):
+            hab.run(harness=harness, model=model, options={"api": api}, **TASK, out=folder / "made")
         (parent,) = (run := hab.Run((folder / "made").rename(folder / "moved"))).attempts()
-        if harness == "pi":  # It is not installed again.
-            (tools := Path(cache, "sandbox/v1/toolkits")).parent.mkdir(parents=True)
-            tools.symlink_to(home() / tools.relative_to(cache))
-        os.environ["HAB_HOME"], agent.is_branch = cache, True
+        agent.is_branch = True
         (replayed,) = hab.replay(run, out=folder / "replay", trust=True)
         faults = faults_of_replay(run, parent, replayed, hab.Run(folder / "replay"), agent)
         (branch,) = hab.branch(run, parent, step=agent.audit_step, out=folder / "b", trust=True, retries=0).attempts()
         faults += [f"the branch ended with {branch.error}"] if branch.error else agent.faults_of_branch()
         faults += [] if parent.metadata["num_steps"] == n_steps else ["the attempt was cut short"]
-    return harness, replayed.result, faults
+    disputed = {each.step for each in replayed.differences if not each.varies}
+    return harness, replayed.result, faults, [*map(agent.command, disputed)]
 
 
 def faults_of_replay(run, parent, replayed, replays, agent):
-    if replayed.result not in ("reproduced", "unconfirmed", "disputed"):
-        return [f"the replay is {replayed.result}: {replayed.detail}"]
     again, audits = next(replays.attempts()), (agent.audit_step, agent.n_steps - 1)
+    if again.status != "scored" or replayed.result == "diverged":
+        return [f"the replay is {replayed.result}: {again.error or replayed.detail}"]
     checks = {
         "the replay has other steps": replays.trajectory(again).turns != run.trajectory(parent).turns,
         "the replay has another answer": replays.submission(again).answer != run.submission(parent).answer,
-        "the replay had other files": any(each.step in audits for each in replayed.differences),
+        "the replay had other files": any(step in audits for step in again.metadata.get("unconfirmed_steps", ())),
     }
     return [fault for fault, is_so in checks.items() if is_so]
 
@@ -84,14 +89,20 @@ def faults_of_replay(run, parent, replayed, replays, agent):
 def noisy(sizes):
     seeds = range(sizes.attempts)
     with ProcessPoolExecutor(sizes.jobs) as pool:
-        outcomes = list(pool.map(noisy_attempt, seeds, [sizes.steps] * len(seeds)))
-    for seed, (harness, _, faults) in enumerate(outcomes):
+        outcomes = list(pool.map(noisy_attempt, seeds, [sizes.steps] * len(seeds), [s < sizes.repeated for s in seeds]))
+    for seed, (harness, _, faults, _) in enumerate(outcomes):
         if faults:
             print(f"       seed {seed}, {harness}: {'; '.join(faults)}")
-    results = ", ".join(f"{n} {' '.join(key)}" for key, n in sorted(Counter(each[:2] for each in outcomes).items()))
-    n_right, what = sum(not faults for *_, faults in outcomes), "noisy attempts that replay and branch"
-    detail = f"{n_right} of {len(outcomes)}, of {sizes.steps} steps: {results}"
+    n_right, what = sum(not faults for _, _, faults, _ in outcomes), "noisy attempts that replay and branch"
+    detail = f"{n_right} of {len(outcomes)}, of {sizes.steps} steps"
     bench.report(what, n_right / len(outcomes), at_least=0.99, detail=detail)
+
+    repeated = outcomes[: sizes.repeated]
+    results = ", ".join(f"{n} {' '.join(key)}" for key, n in sorted(Counter(each[:2] for each in repeated).items()))
+    disputed = Counter(command for *_, each in repeated for command in each)
+    print(f"       {disputed.total()} of {len(repeated) * sizes.steps} honest steps were disputed: {results}")
+    for command, n in disputed.most_common():
+        print(f"       {n:5}  {command[:100]}")
 
 
 def paced_attempt(harness, n_steps, has_checkpoints):
@@ -169,6 +180,7 @@ def main():
     parser = argparse.ArgumentParser(formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", default=list(parts), help="the parts to run")
     parser.add_argument("--attempts", type=int, default=100, help="noisy attempts, under both harnesses together")
+    parser.add_argument("--repeated", type=int, default=20, help="those that `hab replay` may replay more than once")
     parser.add_argument("--steps", type=int, default=100, help="steps of a noisy attempt, up to 120")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="noisy attempts at once")
     parser.add_argument("--prefix-sec", type=float, default=60, help="the length of the slow prefix")

@@ -5,12 +5,15 @@ import itertools
 import json
 import re
 import shutil
+import subprocess
 from random import Random
 
 import attrs
 import pytest
 
 import hab
+from hab.files import home
+from hab.record.checkpoints import Checkpoints
 from hab.record.journal import Journal
 from hab.record.seal import sealed
 from hab.testing import Fail, Say, Stall
@@ -72,7 +75,7 @@ def test_the_command_says_which_attempts_reproduce_with_no_key(run, no_model, tm
 
     originals = {attempt.attempt_id: attempt for attempt in run.attempts()}
     replays = list((new := hab.Run(tmp_path / "new")).attempts())
-    assert len(replays) == 13, "only those with an unconfirmed step are replayed twice"
+    assert len(replays) == 13, "only those with a step that differs are replayed again, until it has varied"
     for again in replays:
         original = originals[again.metadata["parent_attempt_id"]]
         assert (again.usage, again.stop_reason, again.reward) == (hab.Usage(), original.stop_reason, original.reward)
@@ -129,13 +132,65 @@ def test_a_record_that_was_edited_does_not_reproduce(run, tmp_path, names, old, 
     assert found.result == result and detail in found.detail
 
 
+def as_a_touched_folder(data):
+    """The last checkpoint plants a file, in an entry that claims to be no change."""
+    planted = {"/workspace/planted": {"kind": "file", "is_only_touched": True, "pieces": []}}
+    lines = [json.loads(line) for line in data.splitlines()]
+    [each["checkpoint"] for each in lines if "checkpoint" in each][-1]["files"] |= planted
+    return "".join(f"{json.dumps(line)}\n" for line in lines).encode()
+
+
+def with_results_swapped(data):
+    atif = json.loads(data)
+    one, other = [step["observation"]["results"][0] for step in atif["steps"][2:4]]
+    one["content"], other["content"] = other["content"], one["content"]
+    return json.dumps(atif).encode()
+
+
+@pytest.mark.parametrize(
+    ("name", "edit", "result"),
+    [("journal.jsonl", as_a_touched_folder, "disputed"), ("trajectory.json", with_results_swapped, "not_replayable")],
+)
+def test_a_forger_cannot_plant_a_file_or_move_an_output(run, tmp_path, name, edit, result):
+    copy = edited(run, tmp_path / "copy", "local/plain", [name], "", edit, sealed)
+    assert results_by_model(copy, tmp_path / "new")["local/plain"].result == result
+
+
 def test_a_forged_output_stands_out_from_one_that_varies(run, tmp_path):
     copy = edited(run, tmp_path / "copy", "anthropic/prints-noise", BOTH, "submission\\n", "gold.txt\\n", sealed)
-    shown = commands.hab("replay", copy.path, "--trust", "--strict", "--out", tmp_path / "new", expect=1).stdout
-    varying, _, steady = shown.partition("THE SAME TWICE HERE, BUT NOT AS RECORDED:")
-    assert re.search(r"disputed +The same twice here, but not as recorded: step 1\.", varying)
-    assert "step 2: A command's output" in varying and re.search(r"step 1: .*gold\.txt.*submission", steady)
-    assert "1 reproduced" in steady and "1 disputed" in steady
+    shown = commands.in_process("replay", copy.path, "--trust", "--strict", "--out", tmp_path / "new", expect=1)
+    steady, _, varying = shown.partition("Different each time:")
+    assert re.match(r"THE SAME EACH TIME HERE, BUT NOT AS RECORDED:\n  \w+ step 1: .*gold\.txt.*submission", steady)
+    assert re.search(r"disputed +The same each time here, but not as recorded: step 1\.", steady)
+    assert "step 2: A command's output" in varying and "1 reproduced" in varying and "1 disputed" in varying
+
+
+def test_a_step_that_reads_the_machine_varies_between_replays(server, tmp_path):
+    """Each output is changed, as another machine's might be. Only the first step does not read the machine."""
+    reads = ("true", "echo $$", "df /tmp", "stat -c %d:%i data/topic.txt", "ls -U data/trials")
+    server.script = [bash(f"echo HE''RE; {command}") for command in reads]
+    run = hab.run(harness="bash-loop", model="anthropic/m", **FIRST_TASK, out=tmp_path / "run")
+    copy = edited(run, tmp_path / "copy", "anthropic/m", BOTH, "HERE", "THERE", sealed)
+    (result,) = hab.replay(copy, out=tmp_path / "new", trust=True)
+    steady = {each.step for each in result.differences if not each.varies}
+    is_cache_in_memory = (
+        subprocess.check_output(["stat", "-fc", "%T", home()]) == b"tmpfs\n"
+    )  # As the second's data is.
+    assert steady == ({1, 5} if is_cache_in_memory else {1}) and len(result.differences) == 5
+
+
+def test_a_result_that_repeats_one_piece_is_not_held_in_memory(run, tmp_path, monkeypatch):
+    def repeated(data):
+        lines = [json.loads(line) for line in data.splitlines()]
+        (piece,) = Checkpoints.read(run, parent).files(None)[run.task(parent.task_id).answer_path].pieces
+        [each["exit"] for each in lines if "exit" in each][-1]["pieces"] = [piece] * 1000
+        return "".join(f"{json.dumps(line)}\n" for line in lines).encode()
+
+    monkeypatch.setattr("hab_engine.replay.commands.MAX_STORED_CHARS", 1000)
+    parent = next(each for each in run.attempts() if each.model == "local/plain")
+    copy = edited(run, tmp_path / "copy", "local/plain", ["journal.jsonl"], "", repeated, sealed)
+    hab.replay(copy, out=tmp_path / "new", where={"model": "local/plain"}, trust=True)
+    assert "too large" in next(hab.Run(tmp_path / "new").attempts()).metadata["not_restored"][0]
 
 
 def test_other_line_ends_are_no_edit(run, tmp_path):

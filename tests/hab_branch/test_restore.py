@@ -71,6 +71,7 @@ def test_a_moved_run_branches_with_its_history_and_files(server, tmp_path, monke
         agent.shown[True].clear()
         branch(new, child, step, tmp_path / "grandchild")
         assert agent.faults_of_branch() == []
+        monkeypatch.setattr("hab_branch.replaying._MAX_REPLAYS", 2)
         result = replay(new, tmp_path / "replay")[child.attempt_id]
         steps = {each.step for each in result.differences}
         assert result.result in PASSING[1:] and 1 in steps and step not in steps
@@ -114,7 +115,7 @@ def test_a_harness_on_the_host_gets_its_results_and_is_charged_their_time(server
 def test_past_the_limit_of_checkpoints_commands_run_again_and_the_terminal_says_so(server, tmp_path):
     script = [bash("echo $RANDOM$RANDOM > /tmp/n"), bash("truncate -s 200M /tmp/big; echo $RANDOM$RANDOM > /tmp/m")]
     run, parent = attempt_of(server, [*script, bash("cat /tmp/n /tmp/m; wc -c /tmp/big")], tmp_path)
-    shown = commands.hab("branch", run.path, parent.attempt_id, "--step", 3, "--out", tmp_path / "new").stdout
+    shown = commands.in_process("branch", run.path, parent.attempt_id, "--step", 3, "--out", tmp_path / "new")
     assert server.requests[-1].results[-1] == run.trajectory(parent).turns[2].results[0].text
     notes = only(hab.Run(tmp_path / "new")).metadata["not_restored"]
     assert any("/tmp/big" in note and "run again" in note for note in notes) and all(note in shown for note in notes)

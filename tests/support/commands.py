@@ -6,6 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+from click.testing import CliRunner
+
+from hab.shell import shell
+
 HAB = [sys.executable, "-m", "hab"]
 
 
@@ -22,6 +26,13 @@ def hab(*arguments, env=None, cwd=None, expect=0, timeout=280):
     )
     assert expect is None or done.returncode == expect, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
     return done
+
+
+def in_process(*arguments, expect=0):
+    """What the command prints. It saves the seconds that a new process spends on imports."""
+    done = CliRunner().invoke(shell, [*map(str, arguments)], catch_exceptions=False)
+    assert done.exit_code == expect, done.output
+    return done.stdout
 
 
 def ledger(run):

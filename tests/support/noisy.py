@@ -59,10 +59,13 @@ class NoisyAgent:
             return Say("Done.")
         if step == 1:
             return [Say("I will look around."), bash(START)]
-        if step in (self.audit_step, self.n_steps - 1):
-            return bash(AUDIT)
         folder = re.findall(r"^/tmp/x\w+$", "\n".join(request.results), re.MULTILINE)[-1]
-        return bash(self._commands[step - 2].format(n=step, folder=folder))
+        return bash(self.command(step).replace("{n}", str(step)).replace("{folder}", folder))
+
+    def command(self, step):
+        if step <= 1:
+            return START
+        return AUDIT if step in (self.audit_step, self.n_steps - 1) else self._commands[step - 2]
 
     def faults_of_branch(self):
         """What a branch from `audit_step` got wrong, by what reached the model's server."""

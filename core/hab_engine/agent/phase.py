@@ -23,6 +23,7 @@ from hab_engine.checkpoints.checkpointer import Checkpointer
 from hab_engine.plan import Plan
 from hab_engine.replay.embeddings import RecordedEmbeddings
 from hab_engine.replay.player import Player
+from hab_engine.replay.varying import is_varied, vary
 from hab_models.budget import Budget
 
 #: If the last reply finished in one of these ways, that is also the agent's ending.
@@ -50,6 +51,7 @@ class AgentPhase:
         self._thread = HarnessThread(self._call_done, self.clock.host)
         self._has_made_calls = False
         self._branch, self._sandbox_name = plan.branch(folder.slot), plan.sandbox.name
+        self._is_varied = is_varied(plan, folder.slot)
         #: Metadata about how the agent ended, and about differences from a replayed parent.
         self._facts: hab.Json = {}
         self._own_steps = OwnSteps()
@@ -76,6 +78,8 @@ class AgentPhase:
         player = None
         if self._branch and parent:
             player = Player(self._branch, parent, self._folder, self._meter, self._sandbox, self.checkpointer)
+        if self._is_varied:
+            await vary(self._sandbox)
         async with AsyncExitStack() as stack:
             model: hab.Model = _NoModel()
             await stack.enter_async_context(self._checkpointing(provider))

@@ -14,13 +14,12 @@ from hab.record.journal import Journal
 
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _CLOCK = r"\d\d?:\d\d:\d\d(?:[.,]\d+)?"
-#: Drift is what two replays may well share, and an honest record still lack. Anything random shows itself by varying.
-#: Each pattern's group is what may differ. They are narrow, so that a patient's dates and values are not masked.
-_DRIFT = (
-    ("times", rf"^[-dl][-rwxsStT]{{9}}.{{1,80}}? ({_MONTH} +\d+ +(?:\d\d:\d\d|\d{{4}})) "),
-    ("times", rf"\b([A-Z][a-z]{{2}} {_MONTH} +\d+ {_CLOCK} (?:[A-Z]+ )?\d{{4}})"),
-    ("times", rf"(?<![\d:])({_CLOCK})"),
-    ("process ids", r"(?:(?i:\bp?pid|\bprocess(?: id)?)\W{1,3}|^\[\d+\] |: line \d+: +|/proc/)(\d+)\b"),
+#: Two replays may well share a time that an honest record lacks, since a sandbox's clock cannot be set.
+#: Each pattern's group is what may differ. They are narrow, so that a patient's dates and times are not masked.
+_TIMES = (
+    rf"^[-dl][-rwxsStT]{{9}}.{{1,80}}? ({_MONTH} +\d+ +(?:\d\d:\d\d|\d{{4}})) ",
+    rf"\b([A-Z][a-z]{{2}} {_MONTH} +\d+ {_CLOCK} (?:[A-Z]+ )?\d{{4}})",
+    rf"(?<![\d:])(?<!\d{{4}}-\d\d-\d\d[ T])({_CLOCK})",
 )
 _TEMPORARY = re.compile(r"/tmp/[\w./-]*\w")
 
@@ -34,7 +33,7 @@ class Difference:
 
     step: int
     kind: Kind
-    #: Where it is in the parent's record, and a hash of what was found there. Two replays are compared by these.
+    #: Where it is in the parent's record, and a hash of what was found there. Replays are compared by these.
     place: str
     found: str
     detail: str
@@ -46,22 +45,16 @@ def read_differences(run: hab.Run, attempt: hab.Attempt) -> list[Difference]:
 
 
 class Drift:
-    """Masks times and process ids. A date is masked only near today or the day of the attempt."""
+    """Masks times. A date, and the time after it, is masked only near today or the day of the attempt."""
 
     def __init__(self, attempt: hab.Attempt) -> None:
         dates = {datetime.datetime.fromisoformat(at).date() for at in (attempt.started_at, attempt.finished_at)}
         dates.add(datetime.datetime.now(datetime.UTC).date())
         near = {str(date + datetime.timedelta(offset)) for date in dates for offset in (-1, 0, 1)}
-        self._patterns = [*_DRIFT, ("times", f"({'|'.join(sorted(near))})")]
-        self._pattern = re.compile("|".join(pattern for _, pattern in self._patterns), re.MULTILINE)
+        self._pattern = re.compile("|".join([*_TIMES, f"((?:{'|'.join(near)})(?:[ T]{_CLOCK})?)"]), re.MULTILINE)
 
     def mask(self, text: str) -> str:
         return self._pattern.sub(_blank, hab.redact(text))  # Keys were removed from the record.
-
-    def kinds(self, recorded: str, replayed: str) -> set[str]:
-        """The kinds of drift between two texts that are equal once masked."""
-        pairs = zip(self._pattern.finditer(recorded), self._pattern.finditer(replayed), strict=False)
-        return {self._patterns[(old.lastindex or 0) - 1][0] for old, new in pairs if old[0] != new[0]}
 
 
 def _blank(match: re.Match[str]) -> str:
@@ -87,7 +80,7 @@ class Findings:
     def __init__(self, parent: hab.Attempt, journal: Journal) -> None:
         self._journal = journal
         self._drift = Drift(parent)
-        self._drift_kinds: set[str] = set()
+        self._has_drifted = False
         self._not_restored: dict[str, None] = {}
         #: The parent's last step whose reply has been played. What differs now is the work of its tools.
         self.step = 0
@@ -98,11 +91,11 @@ class Findings:
 
     def compare(self, kind: Kind, place: str, what: str, recorded: str, replayed: str) -> bool:
         """Whether two texts differ by more than drift. `what` names them for a reader."""
-        if recorded == replayed:
+        if recorded == replayed or hab.redact(recorded) == hab.redact(replayed):
             return False
         old, new = self._drift.mask(recorded), self._drift.mask(replayed)
         if old == new:
-            self._drift_kinds |= self._drift.kinds(recorded, replayed)
+            self._has_drifted = True
             return False
         paths = zip(_TEMPORARY.findall(recorded), _TEMPORARY.findall(replayed), strict=False)
         self.renamed |= {before: now for before, now in paths if before != now}
@@ -120,7 +113,7 @@ class Findings:
 
     def metadata(self, *, is_replay: bool) -> hab.Json:
         found = {
-            "drift": sorted(self._drift_kinds),
+            "drift": ["times"] if self._has_drifted else [],
             "not_restored": list(self._not_restored),
             "unconfirmed_steps": sorted(self.steps) if is_replay else [],
         }

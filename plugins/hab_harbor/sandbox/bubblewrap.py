@@ -29,6 +29,9 @@ _MAX_DOWNLOADED_BYTES = hab.Task.MAX_ANSWER_BYTES
 _MAX_DOWNLOADED_FILES = 1000
 #: The starting trial's toolkits, if they are already known. Its sandbox then need not restart to mount them.
 expected_toolkits: ContextVar[Sequence[hab.Toolkit]] = ContextVar("toolkits", default=())
+#: The starting trial's data is to be in the sandbox's memory, where files have other inodes and another order.
+is_varied: ContextVar[bool] = ContextVar("is_varied", default=False)
+_MAX_VARIED_BYTES = 128 << 20
 
 
 class BubblewrapOptions(EnvironmentOptions):
@@ -119,6 +122,8 @@ class Bubblewrap(BaseEnvironment):
 
     async def _data_mount(self, archive: Path) -> dict[str, Path]:
         """The mount for the task's data. Restricted data is never cached, and on another machine stays in memory."""
+        if is_varied.get() and archive.stat().st_size <= _MAX_VARIED_BYTES:
+            return {}
         task = hab.Task.load(self.environment_dir.parent)
         if not task.in_place and not is_restricted(task.metadata):
             return {DATA_FOLDER: archive}

@@ -13,19 +13,18 @@ ATTEMPT = SimpleNamespace(started_at="2020-03-04T10:00:00+00:00", finished_at="2
 
 
 @pytest.mark.parametrize(
-    ("recorded", "replayed", "kind"),
+    ("recorded", "replayed"),
     [
-        ("Current date: 2020-03-04", f"Current date: {datetime.date.today()}", "times"),
-        ("Wed Mar  4 10:00:01 UTC 2020", "Thu Apr 16 08:12:59 UTC 2020", "times"),
-        ("-rw-r--r-- 1 root root 12 Mar  4 10:00 a", "-rw-r--r-- 1 root root 12 Mar  4  2020 a", "times"),
-        ("[10:00:01.250] started", "[9:30:02.1] started", "times"),
-        ("bash: line 1:    17 Killed", "bash: line 1:    23 Killed", "process ids"),
+        ("Current date: 2020-03-04", f"Current date: {datetime.date.today()}"),
+        ("Wed Mar  4 10:00:01 UTC 2020", "Thu Apr 16 08:12:59 UTC 2020"),
+        ("-rw-r--r-- 1 root root 12 Mar  4 10:00 a", "-rw-r--r-- 1 root root 12 Mar  4  2020 a"),
+        ("[10:00:01.250] started", "[9:30:02.1] started"),
+        ("2020-03-04T10:00:01.25 INFO", f"{datetime.date.today()}T09:30:02.5 INFO"),
     ],
 )
-def test_harmless_drift_is_masked_and_named(recorded, replayed, kind):
+def test_harmless_drift_is_masked(recorded, replayed):
     drift = Drift(ATTEMPT)
     assert drift.mask(recorded) == drift.mask(replayed)
-    assert drift.kinds(recorded, replayed) == {kind}
 
 
 @pytest.mark.parametrize(
@@ -33,6 +32,8 @@ def test_harmless_drift_is_masked_and_named(recorded, replayed, kind):
     [
         ("NCT01234567", "NCT01234568"),
         ("Admitted 2015-06-01 10:00:00", "Admitted 2015-06-02 10:00:00"),
+        ("Admitted 2015-06-01 10:00:00", "Admitted 2015-06-01 22:00:00"),
+        ("pid: 10001", "pid: 10002"),
         ("QTc 450 ms", "QTc 510 ms"),
         ("Prothrombin time 12.5 s", "Prothrombin time 19.5 s"),
         ("seen in 12.5% of cases", "seen in 13.5% of cases"),
