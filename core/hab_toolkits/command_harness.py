@@ -3,6 +3,8 @@
 import asyncio
 import functools
 import json
+import shlex
+from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 import hab
@@ -13,14 +15,14 @@ from hab_toolkits.failures import HOSTS_FILE, WATCH_NODE, Cause, find_cause
 _INSTRUCTION, _STDOUT, _NODE_HOOK = "/tmp/hab-instruction.md", "/tmp/hab-stdout", "/tmp/hab-hosts.cjs"
 _KEPT_BYTES, _SHOWN_CHARS = 1 << 20, 700
 _STUCK_SEC = 15.0
-# The result is standard error alone. `tail` writes at the end of its input, which a background process may delay.
+# Standard error is streamed, so that the host has it however the attempt ends. `cat` makes it a pipe, which a program
+# can open as /dev/stderr. `tail` writes at the end of its input, which a background process may delay.
 _SCRIPT = f"""\
 : >{HOSTS_FILE}; exec <{_INSTRUCTION} 3> >(exec tail -c {_KEPT_BYTES} >{_STDOUT} 2>/dev/null); tail=$!
-(
-{{command}}
-) >&3 3>&-
-status=$?; exec 3>&-
-for ((i = 0; i < 50; i++)); do kill -0 $tail 2>/dev/null && sleep 0.01 || break; done
+exec 2> >(exec cat 2>/dev/null 3>&-); cat=$!
+(eval {{command}}) >&3 3>&-
+status=$?; exec 2>/dev/null 3>&-
+for ((i = 0; i < 50; i++)); do kill -0 $tail || kill -0 $cat || break; sleep 0.01; done
 exit $status"""
 #: These libraries would wait for hosts of their own, which a sandbox cannot reach.
 _OFFLINE = {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
@@ -45,36 +47,74 @@ class CommandHarness(hab.Harness):
         await asyncio.gather(
             sandbox.put(_INSTRUCTION, instruction.encode()), sandbox.put(_NODE_HOOK, WATCH_NODE.encode())
         )
-        env = _variables(gateway)
-        watching = asyncio.create_task(self._warn_if_stuck(sandbox, gateway, recorder))
+        env, errors = _variables(gateway), _Tail()
+        watching = asyncio.create_task(self._warn_if_stuck(sandbox, gateway, recorder, errors))
         try:
-            errors = await sandbox.run(_SCRIPT.format(command=self.command), env=env)
+            ended = await sandbox.stream(_SCRIPT.format(command=shlex.quote(self.command)), errors.add, env=env)
+            if ended.text:  # The sandbox's own words, such as that the shell was killed.
+                errors.add(ended.text)
         finally:
             watching.cancel()
-        printed = (await sandbox.get(_STDOUT) or b"").decode(errors="replace")
-        for name, text in (("stdout.txt", printed), ("stderr.txt", errors.text)):
-            if text:
-                write_atomic(recorder.journal.path.with_name(name), hab.redact(text).encode(errors="replace"))
-        if not errors.exit_code and _has_reply(recorder):
+            _keep(recorder, "stderr.txt", errors.text())
+        printed = hab.redact((await sandbox.get(_STDOUT) or b"").decode(errors="replace"))
+        _keep(recorder, "stdout.txt", printed)
+        if not ended.exit_code and _has_reply(recorder):
             return
 
         replies = [turn.reply for turn in recorder.trajectory().turns]
-        # Redact first, since the cut could fall inside a key.
-        output = hab.redact(errors.text.strip() or printed.strip())
+        output = errors.text().strip() or printed.strip()
         cause = find_cause(output, await _hosts_tried(sandbox, gateway), self.missing_package_fix)
         why = cause.text if cause else "" if replies else _other_protocol(output, env)
-        ending = "" if not output else f"Its output ends:\n{_last_lines(output)}"
-        message = " ".join(filter(None, (f"Exit status {errors.exit_code}.", why, ending)))
-        if replies and cause and await _could_not_work(cause, replies, sandbox):
+        message = _sentences(f"Exit status {ended.exit_code}.", why, _ending(output))
+        if replies and cause and await self._could_not_work(cause, replies, sandbox):
             # Not a `Fault`, so that a failed model call still takes precedence as the true cause.
             raise hab.Stop(hab.Ending.HARNESS, message)
-        raise hab.Stop(hab.Stop.exited(errors.exit_code, "").reason, message)
+        raise hab.Stop(hab.Stop.exited(ended.exit_code, "").reason, message)
 
-    async def _warn_if_stuck(self, sandbox: hab.Sandbox, gateway: hab.Gateway, recorder: hab.Recorder) -> None:
-        """An agent that keeps retrying a host would otherwise be silent until its time limit."""
+    async def _could_not_work(self, cause: Cause, replies: list[hab.Reply], sandbox: hab.Sandbox) -> bool:
+        """Whether the program died, with no answer, of something that it needs whatever its model says."""
+        written = json.dumps([(e.text, [(call.name, call.arguments) for call in e.tool_calls]) for e in replies])
+        if not cause.is_fatal or any(name.lower() in written.lower() for name in cause.names):
+            return False
+        # A task with no answer file is judged by the state of the sandbox, which may be right already.
+        has_answer = (await sandbox.run('[ -n "$HAB_ANSWER_PATH" ] && [ ! -s "$HAB_ANSWER_PATH" ]')).exit_code
+        return not has_answer and await self._always_lacked(cause.names, sandbox)
+
+    async def _always_lacked(self, names: Sequence[str], sandbox: hab.Sandbox) -> bool:
+        """Whether the agent's own code asks for these. A model can cause such an error without naming what is in it."""
+        return all(name in self.command for name in names)
+
+    async def _warn_if_stuck(
+        self, sandbox: hab.Sandbox, gateway: hab.Gateway, recorder: hab.Recorder, errors: "_Tail"
+    ) -> None:
+        """An agent that keeps retrying something would otherwise be silent until its time limit."""
         await asyncio.sleep(_STUCK_SEC)
-        if not _has_reply(recorder) and (cause := find_cause("", await _hosts_tried(sandbox, gateway), "")):
-            warn_once(f"{self.name} has had no reply from its model in {_STUCK_SEC:g} s. {cause.text}")
+        if _has_reply(recorder):
+            return
+        cause = find_cause("", await _hosts_tried(sandbox, gateway), "")
+        is_waiting = any(kind == "request" for kind, _ in recorder.journal.lines())
+        if why := _sentences(cause.text if cause else "", "" if is_waiting else _ending(errors.text().strip())):
+            warn_once(f"{self.name} has had no reply from its model in {_STUCK_SEC:g} s. {why}")
+
+
+class _Tail:
+    """The last lines of a stream."""
+
+    def __init__(self) -> None:
+        self._data = bytearray()
+
+    def add(self, line: str) -> None:
+        self._data += f"{line}\n".encode(errors="replace")
+        if len(self._data) > 2 * _KEPT_BYTES:
+            del self._data[:-_KEPT_BYTES]
+
+    def text(self) -> str:
+        return hab.redact(self._data.decode(errors="replace"))
+
+
+def _keep(recorder: hab.Recorder, name: str, text: str) -> None:
+    if text:
+        write_atomic(recorder.journal.path.with_name(name), text.encode(errors="replace"))
 
 
 def _has_reply(recorder: hab.Recorder) -> bool:
@@ -96,15 +136,6 @@ def _variables(gateway: hab.Gateway) -> dict[str, str]:
     return {**env, **_OFFLINE, "NODE_OPTIONS": f"--require={_NODE_HOOK}"}
 
 
-async def _could_not_work(cause: Cause, replies: list[hab.Reply], sandbox: hab.Sandbox) -> bool:
-    """Whether the program died of something that its sandbox lacks, with no answer, and not at the model's bidding."""
-    written = json.dumps([(reply.text, [call.arguments for call in reply.tool_calls]) for reply in replies])
-    if not cause.is_fatal or any(name.lower() in written.lower() for name in cause.names):
-        return False
-    # A task with no answer file is judged by the state of the sandbox, which may be right already.
-    return not (await sandbox.run('[ -n "$HAB_ANSWER_PATH" ] && [ ! -s "$HAB_ANSWER_PATH" ]')).exit_code
-
-
 def _other_protocol(output: str, env: dict[str, str]) -> str:
     for provider, sign in (("openai", "OPENAI_API_KEY"), ("anthropic", "Could not resolve authentication method")):
         if sign in output and f"{provider.upper()}_API_KEY" not in env:
@@ -112,6 +143,12 @@ def _other_protocol(output: str, env: dict[str, str]) -> str:
     return ""
 
 
-def _last_lines(output: str) -> str:
+def _ending(output: str) -> str:
+    """`output` is redacted already, since the cut could fall inside a key."""
     tail = output[-_SHOWN_CHARS:]
-    return tail if len(output) <= _SHOWN_CHARS else tail.partition("\n")[2] or tail
+    lines = tail if len(output) <= _SHOWN_CHARS else tail.partition("\n")[2] or tail
+    return lines and f"Its output ends:\n{lines}"
+
+
+def _sentences(*parts: str) -> str:
+    return " ".join(filter(None, parts))

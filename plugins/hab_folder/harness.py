@@ -5,12 +5,13 @@ import io
 import re
 import shlex
 import tarfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, override
 
 import hab
 from hab.terminal import listed
-from hab_folder import node_packages, python_packages
+from hab_folder import children, node_packages, python_packages
 from hab_folder.copying import copy_folder
 from hab_folder.node_packages import NodeProject
 from hab_folder.python_packages import VENV, project_files, python_toolkit
@@ -20,8 +21,9 @@ from hab_toolkits.command_harness import warn_once
 from hab_toolkits.failures import WATCH_PYTHON
 from hab_toolkits.packages import NODE
 
-_HOME = "/tmp/hab-agent"
-_CODE = f"{_HOME}/code"
+#: Checkpoints leave out the first folder, and have what the agent changes in the second.
+_HOME, _CODE = "/tmp/hab-agent", "/tmp/agent-dir"
+_GUEST = f"AGENT_DIR={_CODE} python3 -I {_HOME}/guest.py"
 _USES_NODE = re.compile(r"\b(node|npm|npx)\b")
 #: The command's words, and the quoted texts that are not searched for words.
 _WORD = re.compile(r"""'[^']*'|"[^"]*"|[^\s'";&|()<>]+""")
@@ -53,7 +55,8 @@ class FolderAgent(CommandHarness):
             raise hab.HabError(f"{agent_dir} is not a folder.", "Give --agent-dir the folder with the agent's code.")
         # After a `cd`, a relative path may mean any folder.
         anchored = command if "cd" in _WORD.findall(command) else _WORD.sub(self._anchored, command)
-        self.command = f"export AGENT_DIR={_CODE} PATH={VENV}/bin:$PATH\n{anchored}"
+        variables = f"AGENT_DIR={_CODE} PATH={VENV}/bin:$PATH NODE_OPTIONS+=' --require={children.NODE_HOOK}'"
+        self.command = f"export {variables}\n{anchored}"
         self._uses_node = bool(_USES_NODE.search(command)) or (self._folder / "package.json").is_file()
 
     def _anchored(self, word: re.Match[str]) -> str:
@@ -85,8 +88,8 @@ class FolderAgent(CommandHarness):
     async def run(self, instruction: str, sandbox: hab.Sandbox, model: hab.Model, recorder: hab.Recorder) -> None:
         await sandbox.put(f"{_HOME}/files.tar", _archive(self._folder))
         ready = await sandbox.run(
-            f"tar -xf {_HOME}/files.tar -C {_HOME} --no-same-owner && rm {_HOME}/files.tar && "
-            f"python3 -I {_HOME}/guest.py before {python_packages.PACKAGES}"
+            f"tar -xf {_HOME}/files.tar -C /tmp --no-same-owner && rm {_HOME}/files.tar && "
+            f"{_GUEST} before {python_packages.PACKAGES}"
         )
         if ready.exit_code:
             raise hab.Fault(hab.Ending.SANDBOX, f"Cannot put the agent's folder in the sandbox: {ready.text[-500:]}")
@@ -95,13 +98,24 @@ class FolderAgent(CommandHarness):
                 f"The task's folder has {listed(taken)} too, so a relative path leads to the task's. "
                 "The agent's own is beside its script, in $AGENT_DIR."
             )
-        tidy = f"python3 -I -S {_HOME}/guest.py after"
+        if mark_start := getattr(sandbox, "mark_start", None):  # Only a sandbox that gives checkpoints has it.
+            await mark_start([f"{_CODE}/(.*/)?__pycache__"])
+        # The verifier of a task with an answer file reads nothing else.
+        tidy = f'[ -n "$HAB_ANSWER_PATH" ] || {_GUEST} after'
         try:
             await super().run(instruction, sandbox, model, recorder)
         except hab.Stop:
             await sandbox.run(tidy)
             raise
         await sandbox.run(tidy)
+
+    @override
+    async def _always_lacked(self, names: Sequence[str], sandbox: hab.Sandbox) -> bool:
+        own = [self.command.encode(), *(path.read_bytes() for path in self._folder.rglob("*") if path.is_file())]
+        words = (re.compile(rb"(?<![\w.-])%b(?![\w-])" % re.escape(name.encode())) for name in names)
+        is_named = all(any(map(word.search, own)) for word in words)
+        # A model's command may have deleted it.
+        return is_named and not (await sandbox.run(f"{_GUEST} is-whole")).exit_code
 
 
 # The path of a run's copy has its hash, so what is cached by path cannot be out of date.
@@ -123,26 +137,27 @@ def _toolkits(folder: Path) -> list[hab.Toolkit]:
 def _archive(folder: Path) -> bytes:
     """The agent's code, its virtual environment's files, and the script that completes them in the sandbox."""
     python, node = _needs(folder)
-    written = {f"venv/{name}": text for name, text in project_files(python, _CODE).items()}
-    written |= {f"venv/projects/{name}": text for name, text in WATCH_PYTHON.items()}
-    written["guest.py"] = Path(__file__).with_name("guest.py").read_text("utf-8")
+    watching = {f"projects/{name}": text for name, text in WATCH_PYTHON.items()}
+    environment = project_files(python, _CODE) | watching | children.FILES
+    written = {f"{VENV}/{name}": text for name, text in environment.items()}
+    written[f"{_HOME}/guest.py"] = Path(__file__).with_name("guest.py").read_text("utf-8")
     with io.BytesIO() as buffer:
         with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT) as archive:
 
             def add(name: str, data: bytes = b"", kind: bytes = tarfile.REGTYPE, link: str = "") -> None:
-                entry = tarfile.TarInfo(name)
+                entry = tarfile.TarInfo(name.removeprefix("/tmp/"))
                 entry.type, entry.linkname, entry.size, entry.mtime = kind, link, len(data), _MODIFIED_AT
                 # A file's mode is not part of the copy's hash, and is lost when a run is zipped.
                 entry.mode = 0o755 if kind == tarfile.DIRTYPE or data.startswith((b"#!", b"\x7fELF")) else 0o644
                 archive.addfile(entry, io.BytesIO(data))
 
-            add("venv/bin", kind=tarfile.DIRTYPE)
+            add(_CODE, kind=tarfile.DIRTYPE)
             for name, text in written.items():
                 add(name, text.encode())
             for path in sorted(folder.rglob("*")):
-                name = f"code/{path.relative_to(folder)}"
+                name = f"{_CODE}/{path.relative_to(folder)}"
                 add(name, kind=tarfile.DIRTYPE) if path.is_dir() else add(name, path.read_bytes())
             for package in node.manifests if node.has_packages else ():
                 modules = package / "node_modules"
-                add(f"code/{modules}", kind=tarfile.SYMTYPE, link=f"{node_packages.PACKAGES}/{modules}")
+                add(f"{_CODE}/{modules}", kind=tarfile.SYMTYPE, link=f"{node_packages.PACKAGES}/{modules}")
         return buffer.getvalue()

@@ -58,7 +58,8 @@ class NodeProject:
                 shutil.rmtree(folder / "bin", ignore_errors=True)
                 (folder / "bin").symlink_to("node_modules/.bin")
 
-        return hab.Toolkit(_NAME, fingerprint(sorted((str(name), data) for name, data in files.items())), install)
+        version = fingerprint(sorted((str(name), data) for name, data in files.items()), code)
+        return hab.Toolkit(_NAME, version, install)
 
     def _read(self, folder: Path) -> None:
         name = folder / "package.json"

@@ -14,7 +14,7 @@ from daytona import AsyncDaytona, DaytonaConfig
 from harbor.environments.daytona.environment import DaytonaEnvironment
 
 from hab.testing import Call, Say, ScriptedModel
-from hab_harbor.sandbox.bubblewrap import Bubblewrap
+from hab_harbor.sandbox.bubblewrap import Bubblewrap, expected_toolkits
 from support import bench, commands, remote
 
 SHORT, LONG = 2, 12
@@ -33,6 +33,7 @@ class StandIn(DaytonaEnvironment):
         return None  # Bubblewrap has one user.
 
     async def start(self, force_build):
+        expected_toolkits.set(())  # Daytona mounts none: they are uploaded.
         await self._inner.start(force_build)
         self._toolbox = remote.DaytonaToolbox(self._inner)
         url = await self._stack.enter_async_context(self._toolbox.serving())

@@ -34,13 +34,14 @@ from mine.client import ask
 def child(*command):
     return subprocess.check_output(command, env={}, text=True).strip()
 
+STARTS = [(sys.executable, "-c"), ("python", "-c"), ("env", "-i", "python3", "-c"), ("sh", "-c", 'python3 -c "$0"')]
 here = os.path.dirname(__file__)
 open(f"{here}/logs/today.log", "w").write("Started.")
 seen = {
     "beside": open(f"{here}/data/words.txt").read(),
     "relative": open("prompts/system.md").read(),
     "task's": open("data/topic.txt").read(19),
-    "children": [child(each, "-c", "import vendored, mine; vendored.main()") for each in (sys.executable, "python")],
+    "children": [child(*each, "import vendored, mine; vendored.main()") for each in STARTS],
     "command": child("vendored"),
     "version": importlib.metadata.version("mine"),
     "files": sorted(os.listdir(here)),
@@ -74,7 +75,7 @@ def test_an_untidy_folder_from_its_first_run_to_a_strangers_replay(serve, answer
         "beside": "own",
         "relative": "First.",
         "task's": "A 58-year-old woman",
-        "children": ["found", "found"],
+        "children": ["found"] * 4,
         "command": "found",
         "version": "0.4",
         "files": top,
@@ -105,6 +106,8 @@ def test_an_untidy_folder_from_its_first_run_to_a_strangers_replay(serve, answer
 
 
 FETCH = "from urllib.request import urlopen; urlopen('https://search.invalid/')"
+#: As when a model has a library download a data set.
+UNNAMED = "import socket; socket.getaddrinfo('.'.join(['data', 'invalid']), 443)"
 #: The program, the model's reply, and then its ending, whether that is scored, and what the user is told.
 BREAKS = {
     "import first": ("import pandas", "", "harness", False, "needs pandas, which is missing. List it in requirements"),
@@ -114,6 +117,9 @@ BREAKS = {
     "host hushed": (f"try: {FETCH}\nexcept OSError: print('No.')", "", "harness", False, "reach search.invalid."),
     "the model's import": ("exec(ask(''))", "import pandas", "exit_status", True, "needs pandas"),
     "the model's host": ("exec(ask(''))", FETCH, "exit_status", True, "tried to reach search.invalid."),
+    "the model's tool": ("__import__('tool_' + ask(''))", "serch", "exit_status", True, "needs tool_serch"),
+    "the model's download": ("exec(ask(''))", UNNAMED, "exit_status", True, "reach"),
+    "the model's rm": ("os.system(ask('')); import later", "rm $AGENT_DIR/l*", "exit_status", True, "needs later"),
     "answered": ("ask(''); os.system('echo NCT1 >$HAB_ANSWER_PATH'); import pandas", "", "exit_status", True, "pandas"),
     "its own bug": ("os.system('python -c \"import pandas\"'); {}[ask('')]", "", "exit_status", True, "KeyError"),
     "chatty": ("ask(''); os.write(2, b'Gave up.'); print('x' * 9999); exit(3)", "", "exit_status", True, "Gave up."),
@@ -124,7 +130,8 @@ BREAKS = {
 def test_an_agent_that_breaks_says_why_and_is_excused_only_for_what_its_sandbox_lacks(serve, run, tmp_path):
     start = "import os, sys, client\nask = lambda _: client.ask(sys.argv[0])\n"
     scripts = {f"{number}.py": each for number, each in enumerate(BREAKS.values())}
-    folder = write(tmp_path / "agent", {"client.py": CLIENT, **{name: start + e[0] for name, e in scripts.items()}})
+    folder = write(tmp_path / "agent", {name: start + each[0] for name, each in scripts.items()})
+    write(folder, {"client.py": CLIENT, "later.py": ""})
     replies = {name: Say(each[1] or "Hm.") if isinstance(each[1], str) else each[1] for name, each in scripts.items()}
     serve(lambda request: replies[Path(request.prompt).name])
     made = run(agent_dir=folder, command=[f"python {name}" for name in scripts])
@@ -140,18 +147,52 @@ def test_an_agent_that_breaks_says_why_and_is_excused_only_for_what_its_sandbox_
 def test_an_agent_that_keeps_retrying_a_host_is_reported_while_it_runs(serve, run, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr("hab_toolkits.command_harness._STUCK_SEC", 1.0)
     retrying = (
-        "import socket, time\nwhile True:\n try: socket.getaddrinfo('a.invalid', 443)\n except OSError: time.sleep(1)"
+        "import socket, time\nwhile True:\n try: socket.getaddrinfo('a.invalid', 443)\n"
+        " except OSError: print('Retrying.', file=open('/dev/stderr', 'w'), flush=True); time.sleep(1)"
     )
     serve()
     made = run(agent_dir=write(tmp_path / "agent", {"a.py": retrying}), command="python a.py", time_limit=2)
     assert "no reply from its model in 1 s. The agent tried to reach a.invalid." in caplog.text
-    assert [each.error.kind for each in made.attempts()] == ["harness"]
+    assert "Its output ends:\nRetrying." in caplog.text
+    (attempt,) = made.attempts()
+    assert attempt.error.kind == "harness"
+    assert (made.path / attempt.journal).with_name("stderr.txt").read_text().startswith("Retrying.\n")
+
+
+def test_a_branch_has_the_agents_own_files_as_they_were_at_its_step(serve, run, tmp_path):
+    script = """\
+import client, os
+client.ask("First.")
+open("notes/draw", "w").write(os.urandom(8).hex())
+client.ask("Second.")
+client.ask(open("notes/draw").read())
+"""
+    folder = write(tmp_path / "agent", {"agent.py": script, "client.py": CLIENT, "notes/draw": "", "unused.txt": ""})
+    server = serve()
+    made = run(agent_dir=folder, command="python agent.py")
+    (attempt,) = made.attempts()
+    changes = [[change.path for change in state.changes] for state in made.timeline(attempt).steps]
+    assert changes == [["/tmp/agent-dir/notes/draw"], [], []]
+
+    (branch,) = hab.branch(made, attempt, step=2, out=tmp_path / "branch").attempts()
+    assert not branch.metadata.get("not_restored")
+    assert [each.prompt for each in server.requests[3:]] == [each.prompt for each in server.requests[1:3]]
+
+
+NODE_PARENT = """\
+import { execFile, execFileSync } from "node:child_process";
+import { promisify } from "node:util";
+execFileSync("python3", ["-c", "import mine"], { env: {} });
+await promisify(execFile)("python3", ["-c", "import mine"], { env: {} });
+if (execFileSync("node", ["-p", "process.execPath"], { env: {} }) != `${process.execPath}\\n`) throw "Another Node.";
+"""
 
 
 def test_a_job_file_runs_folders_beside_other_agents_and_the_terminal_says_why_one_broke(serve, tmp_path):
     quiet = "fetch('https://search.invalid/').catch(() => { console.error('No luck.'); process.exit(1) })"
-    folder = write(tmp_path / "agent", {"quiet.mjs": quiet, "lacking.mjs": "import 'left-pad'"})
+    folder = write(tmp_path / "agent", {"quiet.mjs": NODE_PARENT + quiet, "lacking.mjs": "import 'left-pad'"})
     kwargs = [{"harness": "folder", "agent_dir": "agent", "command": f"node {name}"} for name in sorted(names(folder))]
+    write(folder, {"pyproject.toml": "", "src/mine.py": ""})
     agents = [{"import_path": "hab_harbor:Agent", "kwargs": each} for each in [*kwargs, {"harness": "bash-loop"}]]
     write(tmp_path, {"job.json": json.dumps({"agents": agents})})
     serve()
