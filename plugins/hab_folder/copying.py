@@ -9,10 +9,11 @@ from itertools import zip_longest
 from pathlib import Path
 
 import hab
-from hab.files import home
+from hab.files import home, read_text
 from hab.files.text import place
 from hab.terminal import listed
 from hab_folder.ignoring import Rule, inherited_rules, is_ignored, rules_in
+from hab_folder.results import holds_tasks, is_result
 from hab_toolkits.command_harness import warn_once
 
 MAX_BYTES, MAX_FILES = 100 << 20, 10_000
@@ -22,11 +23,8 @@ _SECRET = re.compile(
     r"|.*\.(pem|key|p12|pfx)|id_(rsa|ecdsa|ed25519)|\.?(credentials|secrets?)(\.(json|toml|ya?ml|txt|ini))?",
     re.IGNORECASE,
 )
-#: A folder with one of these is a virtual environment or a cache, or else a run, job, task or source, which hold gold.
-_MARKERS = (
-    *("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"),
-    *("attempts.jsonl", "job.log", "task.toml", "source.toml", "qrels.txt"),
-)
+#: A folder with one of these is a virtual environment or a cache.
+_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 #: Keys that are known by their form. A placeholder such as sk-xxxx... lacks a digit or a capital.
 _KEY = re.compile(
     rb"(?<![\w+/-])(?:sk-|ghp_|github_pat_|hf_|gsk_|AIza)(?=[\w-]{0,99}\d)(?=[\w-]{0,99}[A-Z])[\w-]{32}"
@@ -48,7 +46,11 @@ def copy_folder(source: Path, target: Path) -> None:
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, target / name)
         _refuse_key((target / name).read_bytes(), path)
-    for reason, names in (("may hold keys", listing.secrets), ("link to what is not copied", listing.lost_links)):
+    for reason, names in (
+        ("may hold keys", listing.secrets),
+        ("are hab's results, which may hold answers", listing.results),
+        ("link to what is not copied", listing.lost_links),
+    ):
         if names:
             warn_once(f"Left out of the copy of {source.name}, since such files {reason}: {listed(names)}")
 
@@ -63,7 +65,11 @@ class _Listing:
         self.files: dict[Path, Path] = {}
         self.folders: list[Path] = []
         self.secrets: list[str] = []
+        self.results: list[str] = []
         self.lost_links: list[str] = []
+        lines = read_text(own, max_bytes=16 << 20).splitlines() if (own := root / ".habignore").is_file() else ()
+        #: A result is copied only if its whole path is asked for, since a pattern may match it by accident.
+        self._asked_for = [root / line[1:].strip("/ ") for line in lines if line.startswith("!")]
         self._walk(root, inherited_rules(root))
         plain = list(self.files.values())
         for link in self._links:
@@ -87,6 +93,8 @@ class _Listing:
                 self.secrets.append(str(name))
             elif path.is_symlink():
                 self._links.append(path)
+            elif path not in self._asked_for and is_result(path):
+                self.results.append(str(name))
             elif is_folder:
                 # Only an empty one is listed: one that holds runs alone would make the copy differ after the first run.
                 self.folders += [] if any(path.iterdir()) else [name]
@@ -111,7 +119,8 @@ class _Listing:
 
 
 def _is_marked(folder: Path) -> bool:
-    return folder == home().resolve() or any(os.path.lexists(folder / marker) for marker in _MARKERS)
+    is_generated = any(os.path.lexists(folder / marker) for marker in _MARKERS)
+    return is_generated or folder == home().resolve() or holds_tasks(folder)
 
 
 def _refuse_key(data: bytes, path: Path) -> None:

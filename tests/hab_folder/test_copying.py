@@ -7,12 +7,16 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hab
+from hab.shell import shell
 from hab_folder import copying
 from hab_folder.copying import copy_folder
+from hab_matching.review.sheet import _HEADER
+from hab_matching.spreadsheets import write_sheet
 from support.folders import names, write
 
 
@@ -42,6 +46,37 @@ def test_only_the_agents_own_files_are_copied(tmp_path, caplog):
     assert "may hold keys: .aws, .env, .env.local" in caplog.text
 
 
+@pytest.mark.slow
+def test_habs_own_results_are_left_out_under_any_name(tmp_path, monkeypatch, caplog):
+    own = {
+        "agent.py": "def log(attempt_id, task_id): return {'attempt_id': attempt_id}",
+        "page.html": "<title>My agent for HealthAgentBench</title>",
+        "extension/manifest.json": "{}",
+        "broken.zip": "PK\3\4",
+        ".habignore": "!*.json\n!/examples.json",
+    }
+    monkeypatch.chdir(write(tmp_path, own))
+    write_sheet(Path("drugs.xlsx"), ["Drug", "Dose"], [["aspirin", 81]])
+    run = hab.run(harness="bm25", source="sample", limit=1, out="run")
+    for command in (
+        *("export run --format atif --out dataset", "report run --html a.html", "trec-run run --out trec"),
+        *("shortlist run --out a.xlsx", "shortlist run --out a.csv", "index --source sample --out index"),
+        *("show run >b.txt", "explain run >c.txt", "explain run --format csv >d.txt", "explain run --json >a.json"),
+        "explain run --json >examples.json",
+    ):
+        arguments, _, file = command.partition(" >")
+        done = CliRunner().invoke(shell, arguments, catch_exceptions=False)
+        assert done.exit_code == 0, done.output
+        write(tmp_path, {file: done.stdout} if file else {})
+    write_sheet(Path("review.xlsx"), _HEADER, [])
+    shutil.make_archive("shared", "zip", run.path)
+    shutil.copy(next(run.path.rglob("trajectory.json")), "one.json")
+    shutil.copy(run.path / "attempts.jsonl", "ledger.txt")
+
+    assert copied(tmp_path) == {*own, "drugs.xlsx", "examples.json"}
+    assert "are hab's results, which may hold answers: a.csv, a.html" in caplog.text
+
+
 def test_a_link_is_copied_only_as_files_that_are_copied_anyway(tmp_path, caplog):
     write(tmp_path, {"private/note.txt": "x"})
     links = {"same.py": "lib/a.py", "alias": "lib", "lib/loop": "..", "settings": ".env", "gone": "nothing"}
@@ -62,17 +97,23 @@ PATTERNS += ["**", "**/", "a/**/b.x", "a**", "[a-c]", "[!a].x", "[^b]", "\\b.x",
 RULES = st.lists(st.builds("{}{}".format, st.sampled_from(["", "", "!"]), st.sampled_from(PATTERNS)), max_size=4)
 
 
+@pytest.fixture(scope="module")
+def git(tmp_path_factory):
+    subprocess.run(["git", "init", "-q", "--bare", "--template=", folder := tmp_path_factory.mktemp("git")], check=True)
+    return ["git", f"--git-dir={folder}", "--work-tree=."]
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 @settings(max_examples=40)
 @given(RULES, RULES)
-def test_nested_ignore_files_mean_what_they_mean_to_git(outer, inner):
+def test_nested_ignore_files_mean_what_they_mean_to_git(git, outer, inner):
     files = dict.fromkeys(["main", "b.x", "c/d", "a/b.x", "a/e", "a/c/b.x", "a/c/f", "a/a/g"], "")
     files |= {".gitignore": "\n".join([*outer, "!/main"]), "a/.gitignore": "\n".join(inner)}
     with tempfile.TemporaryDirectory() as name:
         folder = write(Path(name).resolve(), files)
-        listing = "git init -q --template= && git ls-files --others --exclude-per-directory=.gitignore"
-        assert copied(folder) == set(subprocess.check_output(listing, shell=True, cwd=folder, text=True).split())
+        listing = [*git, "ls-files", "--others", "--exclude-per-directory=.gitignore"]
+        assert copied(folder) == set(subprocess.check_output(listing, cwd=folder, text=True).split())
 
 
 @pytest.mark.parametrize(

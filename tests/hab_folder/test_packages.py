@@ -16,6 +16,7 @@ import hab
 from hab_folder.node_packages import NodeProject
 from hab_folder.python_packages import python_toolkit
 from hab_folder.requirements import Requirements
+from hab_toolkits import packages
 from support.folders import wheel, write
 
 MACHINE = platform.machine().replace("arm64", "aarch64")
@@ -151,7 +152,9 @@ def test_a_container_gets_the_packages_for_its_own_python(tmp_path):
 
 
 @pytest.mark.slow
-def test_no_npm_script_runs_on_the_host(tmp_path):
+def test_no_npm_script_runs_on_the_host(tmp_path, monkeypatch):
+    npm = packages._wheel_npm(tmp_path / "npm")  # Unpacked once for both installs
+    monkeypatch.setattr(packages, "_wheel_npm", lambda _: npm)
     scripts = dict.fromkeys(("preinstall", "install", "postinstall", "prepare"), f"touch {tmp_path / 'ran'}")
 
     def manifest(name, **fields):

@@ -20,6 +20,7 @@ from hab.testing import Call, Say, ScriptedModel
 from hab_harbor.runner import RayRunner
 from hab_sandbox.ray import connect
 from support import commands
+from support.folders import wheel, write
 from support.matching import grades, write_source
 from support.noisy import COMMANDS, NoisyAgent
 from support.ray_cluster import RayCluster
@@ -100,6 +101,20 @@ def test_harnesses_get_the_same_verdicts_as_locally_and_no_key_leaves_the_driver
     expected = [("bash-loop", False), ("bash-loop", True), ("oracle", True), ("oracle", True)]
     assert verdicts("ray") == verdicts("bubblewrap") == [*expected, ("pi", False), ("pi", True)]
     assert any(seen.startswith(b"ray::Worker") for seen in seen_on_nodes)
+
+
+def test_a_folder_and_its_packages_reach_a_node(cluster, tmp_path, monkeypatch):
+    script = "python -c 'import vendored' && curl -s $MODEL_URL/chat/completions -H \"x-api-key: $MODEL_TOKEN\" -d @ask"
+    ask = '{"model": "m", "messages": [{"role": "user", "content": "Hello."}]}'
+    folder = write(tmp_path / "agent", {"ask": ask, "requirements.txt": "vendored-1.0-py3-none-any.whl"})
+    wheel(folder, "vendored", "")
+    with ScriptedModel([Say("From afar.")]) as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        given = {"agent_dir": folder, "command": f"{script} >$HAB_ANSWER_PATH", "model": "openai/m"}
+        run = hab.run(**given, source="sample", limit=1, sandbox="ray", out=tmp_path / "run")
+    (attempt,) = run.attempts()
+    assert attempt.stop_reason == "completed" and b"From afar." in run.submission(attempt).answer
 
 
 def test_restricted_data_reaches_the_sandbox_but_not_a_nodes_disk(cluster, tmp_path):
