@@ -37,8 +37,11 @@ class AttemptFiles:
         return [*notes, self.search_note] if self.search_note else notes
 
 
-def step_badge(error_step: labels.ErrorStep | None, evidence_step: int | None) -> hab.Json | None:
+def step_badge(error_step: labels.ErrorStep | None, evidence_step: int | None, has_text: bool) -> hab.Json | None:
     """The step that the viewer highlights: the error step, or else the evidence step."""
+    if error_step and error_step.origin == "located" and not has_text:
+        # A search's detail may quote the agent's commands and files.
+        error_step = evolve(error_step, detail="Rollouts passed far less often after this step than before it.")
     if error_step:
         return asdict(error_step)
     return {"step": evidence_step, "origin": "evidence", "detail": _EVIDENCE_DETAIL} if evidence_step else None

@@ -171,7 +171,7 @@ def _label_and_lineage(contents: ViewedRuns, entry: Entry) -> hab.Json:
     if attempt.passed is False:
         with contents.tolerating():
             error = labels.error_step(entry.run, attempt)
-            if badge := step_badge(error, labels.evidence_step(attempt)):
+            if badge := step_badge(error, labels.evidence_step(attempt), contents.has_text(attempt.attempt_id)):
                 # Nearly every fail has an evidence step, always with the same detail.
                 found["label"] = badge if error else {"step": badge["step"], "origin": badge["origin"]}
     if lineage := attempt.lineage:
@@ -193,7 +193,7 @@ def attempt_part(contents: ViewedRuns, key: str) -> hab.Json | None:
         # Even a number in a restricted task's metadata may identify the patient.
         **(detail if has_text else detail_without_text)(entry, files, {} if key in contents.withheld else metadata),
         "isWithheld": key in contents.withheld,
-        "label": step_badge(files.error_step, files.evidence_step),
+        "label": step_badge(files.error_step, files.evidence_step, has_text),
         "branches": _branch_groups(contents, contents.branches.get(key, ())),
         "predictions": [
             {"detector": name, **_prediction(by_id[key], has_text)}

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 import hab
+from hab.record import labels
 from hab.record.checkpoints import ARCHIVE
 from hab.record.timeline import Change, StepState, Timeline
 from hab.testing import Call, Say, ScriptedModel
@@ -120,6 +121,16 @@ def test_the_viewer_leads_to_that_step(run, page, write, command, tmp_path):
     command("report", run.path, "--no-text", "--html", tmp_path / "bare.html")
     assert "notes/n" in (tmp_path / "report.html").read_text()
     assert "notes/n" not in (tmp_path / "bare.html").read_text()
+
+
+def test_a_page_without_text_leaves_out_what_a_search_could_not_restore(run, command, tmp_path):
+    copy = hab.Run(shutil.copytree(run.path, tmp_path / "run"))
+    attempt, detail = next(copy.attempts()), "Not restored in some rollouts: tail -f zebrafinch.txt"
+    names = {"attempt_id": attempt.attempt_id, "task_id": attempt.task_id}
+    labels.store_location(copy, hab.Location(**names, status="located", decisive_step=4, detail=detail))
+    for name, flags in (("whole", []), ("bare", ["--no-text"])):
+        command("report", copy.path, *flags, "--html", page := tmp_path / f"{name}.html")
+        assert ("zebrafinch" in page.read_text()) == (name == "whole")
 
 
 def test_a_suite_that_needs_a_judge_says_so_and_still_lists_files(run, monkeypatch):
