@@ -8,6 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 from attrs import evolve, frozen
 
@@ -75,7 +76,12 @@ class Mimic:
     def table(self, name: str, needed: Sequence[str] = ()) -> pa.Table:
         """All of a table's columns, with names in lower case. Cells are the file's own text, and "" where empty."""
         data = mimic_sample.csv_files()[name] if self.is_sample else _read_bytes(self.paths[name])
-        return _parse(data, self.place(name), needed)
+        table = _parse(data, self.place(name), needed)
+        # pandas saves a column of ids that has gaps as 21027282.0, which would match no other table's id.
+        for at, column in enumerate(table.column_names):
+            if column.endswith(("_id", "itemid")) and pc.any(pc.ends_with(table[at], ".0")).as_py():
+                table = table.set_column(at, column, pc.replace_substring_regex(table[at], r"\.0$", ""))
+        return table
 
 
 def open_mimic(selection: hab.Selection, tables: Sequence[str]) -> Mimic:

@@ -32,13 +32,14 @@ def main(count=32):
     for seed, difficulty in enumerate(("easy", "medium", "hard")):
         for case in cases(seed=seed, count=count, difficulty=difficulty):
             tables = shortcuts.tables_of(case)
-            examples.append(shortcuts.form_examples(case, tables))
+            features = {name: shortcuts.form_features(tables[name]) for name in shortcuts.MEASURED}
+            examples.append(shortcuts.form_examples(case, tables, features=features))
             answers = {
                 "oracle": case.solution.decode().split(),
                 "reference solver": shortcuts.solved(case),
                 "nothing": [],
                 **{each.__name__.replace("_", " "): each(tables) for each in shortcuts.SHORTCUTS},
-                "classifier of form": shortcuts.by_form(forest, tables),
+                "classifier of form": shortcuts.by_form(forest, features),
             }
             for name, rows in answers.items():
                 metrics = shortcuts.measure(case, rows)

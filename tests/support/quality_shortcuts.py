@@ -147,9 +147,11 @@ def form_features(table):
     return pd.DataFrame(features, table.index).astype(float).fillna(-1)
 
 
-def form_examples(case, tables, controls=4):
+def form_examples(case, tables, controls=4, features=None):
     """Features and labels of the changed measurements, and of untouched, undoubted rows of the same items."""
-    gold, random = gold_of(case), np.random.default_rng(0)
+    features = features or {name: form_features(tables[name]) for name in MEASURED}
+    # With one seed for all tasks, the untouched rows would have the same positions in each, which a classifier learns.
+    gold, random = gold_of(case), np.random.default_rng(int(case.metadata["gold_sha256"], 16))
     rows = [row for error in gold["errors"] for row in error["rows"]]
     examples = []
     for name in MEASURED:
@@ -159,9 +161,7 @@ def form_examples(case, tables, controls=4):
         items = table["itemid"][~table.index.isin(skipped)]
         pools = [items.index[items == item] for item in table["itemid"][changed]]
         others = [row for pool in pools if len(pool) for row in random.choice(pool, controls)]
-        examples.append(
-            form_features(table).loc[[*changed, *others]].assign(label=[1] * len(changed) + [0] * len(others))
-        )
+        examples.append(features[name].loc[[*changed, *others]].assign(label=[1] * len(changed) + [0] * len(others)))
     return pd.concat(examples)
 
 
@@ -180,7 +180,7 @@ def form_auroc(forest, examples):
     return roc_auc_score(together["label"], forest.predict_proba(together.drop(columns="label"))[:, 1])
 
 
-def by_form(forest, tables):
+def by_form(forest, features):
     """The 50 measurements that the classifier is surest of."""
-    features = pd.concat(form_features(tables[name]) for name in MEASURED)
+    features = pd.concat(features.values())
     return list(features.index[np.argsort(-forest.predict_proba(features)[:, 1], kind="stable")[:50]])

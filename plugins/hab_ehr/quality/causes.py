@@ -25,12 +25,14 @@ def explain(
     prose = [(number, f"{reply.reasoning}\n{reply.text}") for number, reply in replies]
     calls = [(number, text) for number, reply in replies for call in reply.tool_calls for text in _arguments(call)]
 
-    labels = any_label(gold["labels"])
+    labels, named = any_label(gold["labels"]), set(listed)
 
     def miss(error: hab.Json) -> hab.Finding:
         cause, sighting, detail = _cause(error, labels, shown, prose, calls)
         if unusable:
             cause, sighting, detail = "no_submission", None, unusable
+        elif near := [row for row in error["related"] if row in named]:
+            detail += f" The answer has {near[0]}, which bears on the error but is not the wrong row."
         return hab.Finding(
             item=error["accepted"][0],
             cause=cause,

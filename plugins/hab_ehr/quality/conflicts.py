@@ -3,7 +3,7 @@
 import numpy as np
 
 from hab_ehr.quality.draft import Draft, Place, Planted, with_flag
-from hab_ehr.quality.medicine import HEMATOCRIT, HEMOGLOBIN, MCHC, MEASURES, WEIGHT, Measure
+from hab_ehr.quality.medicine import HEMATOCRIT, HEMOGLOBIN, MCHC, MEASURES, WEIGHT, WEIGHTS, Measure
 from hab_ehr.quality.tables import Row
 
 #: By level, the least ratio of two values in conflict. No analyser or scale is that imprecise.
@@ -98,7 +98,7 @@ def weight_jump(draft: Draft) -> Planted | None:
             f"The patient weighs {row['valuenum']} kg at {row['charttime']}, and {other['valuenum']} kg at "
             f"{other['charttime']}."
         )
-        weights = draft.find("chartevents", itemid=WEIGHT.item, subject_id=row["subject_id"])
+        weights = draft.find("chartevents", itemid=WEIGHTS, subject_id=row["subject_id"])
         times = draft.table("chartevents").minutes("charttime")
         related = [each for each in weights if abs(times[each[1]] - times[place[1]]) <= 36 * 60]
         return Planted(accepted=[place, draft.add("chartevents", other)], proof=proof, is_pair=True, related=related)
@@ -113,4 +113,5 @@ def _nearest_charting(draft: Draft, place: Place, row: Row) -> Row | None:
     near = stay & (gaps <= 60) & chart.has("itemid", *(each.item for each in MEASURES if not each.lab_item))
     near[near] = ~np.isin(times[near], times[stay & chart.has("itemid", WEIGHT.item)])
     rows = np.flatnonzero(near & draft.free["chartevents"])
-    return chart.row(int(rows[gaps[rows].argmin()])) if len(rows) else None
+    # Most weights are charted on the hour, and the very nearest sign is often a cuff pressure at a minute past.
+    return chart.row(int(rows[np.lexsort((gaps[rows], times[rows] % 60 != 0))[0]])) if len(rows) else None

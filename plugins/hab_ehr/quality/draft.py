@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 from attrs import field, frozen
 
+import hab
 from hab_ehr.draws import Draws
 from hab_ehr.quality import medicine
 from hab_ehr.quality.medicine import Measure
@@ -29,7 +30,12 @@ class Cohort:
             name: rows_with(source[name], key, [*self.tables[table].distinct(key), *plantable.get(key, ())])
             for name, (table, key) in DICTIONARIES.items()
         }
-        self.odd = find_oddities(self.tables, self.dictionaries["d_icd_diagnoses"])
+        for name in ("d_labitems", "d_items"):  # Without its label, an error in an item could not be proved.
+            unnamed = set(self.tables[DICTIONARIES[name][0]].distinct("itemid"))
+            unnamed -= set(self.dictionaries[name].distinct("itemid"))
+            if needed := unnamed & {item for each in medicine.MEASURES for item in (each.lab_item, each.chart_item)}:
+                raise hab.HabError(f"{source[name].place} has no item {min(needed)}.", "Give the whole dictionary.")
+        self.odd = find_oddities(self.tables, self.dictionaries)
         #: Part of every seed, so that an agent that knew the user's seed still could not repeat the draws.
         self.fingerprint = fingerprint(self.tables.values())
 
@@ -142,16 +148,14 @@ class Draft:
     def with_value(self, name: str, row: Row, value: float, decimals: int) -> Row:
         """The row with another number, written as the source writes numbers, and its other cells in step."""
         fixed = f"{value:.{decimals}f}"
-        short = fixed.rstrip("0").rstrip(".") if "." in fixed else fixed
+        needed, table = len(fixed.partition(".")[2].rstrip("0")), self.table(name)
+        alike = np.flatnonzero(table.has("itemid", row["itemid"]))
+        alike = alike[np.round(values := table.numbers("valuenum")[alike], needed) == values]
 
         def spelled(column: str) -> str:
-            """Some columns have 4.0, and some have 4."""
-            table = self.table(name)
-            whole = np.flatnonzero(table.has("itemid", row["itemid"]))
-            whole = whole[table.numbers("valuenum")[whole] % 1 == 0]
-            usual = table.distinct(column)[np.bincount(table.codes(column)[whole]).argmax()] if len(whole) else short
-            places = max(len(usual.partition(".")[2]), len(short.partition(".")[2]))
-            return f"{float(fixed):.{places}f}"
+            """Some columns have 4.0 and 7.40, and some have 4 and 7.4."""
+            usual = table.distinct(column)[np.bincount(table.codes(column)[alike]).argmax()] if len(alike) else ""
+            return f"{float(fixed):.{max(len(usual.partition('.')[2]), needed)}f}"
 
         return with_flag(row | {column: spelled(column) for column in ("value", "valuenum") if column in row})
 

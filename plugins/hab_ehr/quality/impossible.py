@@ -100,7 +100,9 @@ def _first_word(text: str) -> str:
 
 
 def _times_100(text: str) -> str:
-    return f"{(Decimal(text.replace(',', '')) * 100).normalize():f}"
+    """MIMIC-IV writes 5000, but 25,000."""
+    number = (Decimal(text.replace(",", "")) * 100).normalize()
+    return f"{number:,f}" if number >= 10_000 else f"{number:f}"
 
 
 def swapped_pressures(draft: Draft) -> Planted | None:

@@ -97,6 +97,21 @@ SAME_AS = {
     "226707": ("226730", 2.54),
     **{item: (cuff, 1.0) for line in PRESSURES[1:] for item, cuff in zip(line, PRESSURES[0], strict=True)},
 }
+#: Chart items of which none can exceed one before it: alarms' high and low limits, and pressures in the lungs.
+DESCENDING = (
+    ("220046", "220047"),
+    ("223751", "223752"),
+    ("220058", "220056"),
+    ("227537", "227538"),
+    ("220072", "220073"),
+    ("223769", "223770"),
+    ("224161", "224162"),
+    ("220293", "220292"),
+    ("220059", "220061", "220060"),
+    ("224695", "224696", "220339"),
+)
+#: Daily weight, and admission weight in kilograms and in pounds.
+WEIGHTS = (WEIGHT.item, "226512", "226531")
 ANION_GAP = ("50868", "227073")
 #: Items of which some are computed from others, so that an error in one casts doubt on the rest.
 LINKED = (
@@ -137,7 +152,7 @@ VAGINAL_ROUTES = ("VG", "PV")
 SUGGESTS = {
     "M": r"tamsulosin|alfuzosin|[fd]\w+asteride|testoster|sildenafil|tadalafil|bicalutamide|leuprolide|prostat|"
     r"\btesti[cs]|\bmale\b|peni[sl]|scrot|erectile",
-    "F": r"tamoxifen|anastrozole|letrozole|raloxifene|estr[aoi]|megestrol|progest|miconazole|prenatal|vag|uter|ovar|"
+    "F": r"tamoxifen|anastrozole|letrozole|raloxifene|\bestr[aoi]|megestrol|progest|miconazole|prenatal|vag|uter|ovar|"
     r"cervix|female|breast|menop|menstr|pregnan|vulv",
     "child": r"newborn|neonat|infan|child|pediatric|juvenile|congenital|perinatal",
     "old": r"donepezil|memantine|senile|age-related|alzheimer|dementia",

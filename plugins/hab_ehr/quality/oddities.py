@@ -1,28 +1,35 @@
 """The source's own doubtful rows. They never count against an agent, and no error is planted in one."""
 
+import functools
+import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 from attrs import frozen
 
 from hab_ehr.quality import medicine
-from hab_ehr.quality.tables import Mask, Numbers, Positions, Table
+from hab_ehr.quality.tables import DICTIONARIES, Mask, Numbers, Positions, Table
 
 _COPY_OF = {m.chart_item: m.lab_item for m in medicine.MEASURES if m.lab_item and m.chart_item}
 _USUAL = medicine.OTHER_USUAL | {i: m.usual for m in medicine.MEASURES for i in (m.lab_item, m.chart_item) if i}
 _STRENGTH = re.compile(r"([\d,]*\.?\d+) ?(?:mg|mcg|gm?|meq|ml|units?)\b", re.IGNORECASE)
 _DAY = 1440
+#: The columns in which an empty cell is a flaw. In others, such as a test's `hadm_id`, it has a meaning.
+_FILLED = {
+    "admissions": "discharge_location marital_status",
+    "prescriptions": "starttime stoptime prod_strength dose_val_rx dose_unit_rx form_val_disp form_unit_disp route",
+    "labevents": "storetime value",
+    "chartevents": "storetime value",
+}
 
 
-def find_oddities(tables: Mapping[str, Table], titles: Table) -> dict[str, Mask]:
-    """For each table, the rows that a careful reader could take for errors. `titles` is the diagnoses' dictionary."""
+def find_oddities(tables: Mapping[str, Table], dictionaries: Mapping[str, Table]) -> dict[str, Mask]:
+    """For each table, the rows that a careful reader could take for errors."""
     odd = {name: np.zeros(len(table), bool) for name, table in tables.items()}
-    for rule in (_times, _values, _disagreements, _arithmetic, _prescriptions):
-        for name, mask in rule(tables):
+    for rule in (_gaps, _times, _values, _disagreements, _arithmetic, _prescriptions, _demographics):
+        for name, mask in rule({**tables, **dictionaries}):
             odd[name] |= mask
-    for name, mask in _demographics(tables, titles):
-        odd[name] |= mask
     return odd
 
 
@@ -43,6 +50,11 @@ def has_male_range(labs: Table) -> Numbers:
     """1 where a row has the reference range of men, 0 where it has that of women, and NaN where it has neither."""
     gap = labs.numbers("ref_range_lower") - labs.each("itemid", lambda i: medicine.MALE_LOWER_LIMIT.get(i, np.nan))
     return np.where(np.isnan(gap), np.nan, gap >= 0)
+
+
+def _gaps(tables: Mapping[str, Table]) -> Iterator[tuple[str, Mask]]:
+    for name, columns in _FILLED.items():
+        yield from ((name, tables[name].is_empty(each)) for each in columns.split() if each in tables[name].columns)
 
 
 def _times(tables: Mapping[str, Table]) -> Iterator[tuple[str, Mask]]:
@@ -93,7 +105,7 @@ def _values(tables: Mapping[str, Table]) -> Iterator[tuple[str, Mask]]:
         yield name, (value >= 9999) | ((value < 0) & (typical >= 0)) | (table.has("valueuom", "%") & (value > 100))
         yield name, _is_in_minority(items, table.codes("valueuom"))
         if "value" in table.columns:
-            yield name, table.has("value", "") | (~np.isnan(value) & (table.each("value", loose_number) != value))
+            yield name, ~np.isnan(value) & (table.each("value", loose_number) != value)
     labs = tables["labevents"]
     value, low, high = (labs.numbers(column) for column in ("valuenum", "ref_range_lower", "ref_range_upper"))
     yield (
@@ -158,14 +170,32 @@ def _disagreements(tables: Mapping[str, Table]) -> Iterator[tuple[str, Mask]]:
 
 def _arithmetic(tables: Mapping[str, Table]) -> Iterator[tuple[str, Mask]]:
     labs, chart = tables["labevents"], tables["chartevents"]
+    times, specimens = _keys(chart, "subject_id", "charttime"), labs.codes("specimen_id")
     for items in medicine.PRESSURES:
-        systolic, diastolic, mean = _side_by_side(chart, items, "subject_id", "charttime")
-        yield "chartevents", (systolic - diastolic < 10) | (mean >= systolic) | (mean <= diastolic)
-    hemoglobin, hematocrit, mchc = _side_by_side(labs, ("51222", "51221", "51249"), "specimen_id")
-    yield "labevents", np.abs(100 * hemoglobin - hematocrit * mchc) > 3 * hemoglobin
+        yield "chartevents", _misfits(chart, times, items, _are_odd_pressures)
+    for ordered in medicine.DESCENDING:
+        for pair in itertools.combinations(ordered, 2):
+            yield "chartevents", _misfits(chart, times, pair, np.less)
+    yield "chartevents", _misfits(chart, times, ("223761", "223762"), lambda f, c: np.abs(f - 32 - 1.8 * c) > 1)
+    # MCHC, MCH and MCV are each the ratio of two other results.
+    for items, factor, slack in (
+        (("51222", "51221", "51249"), 100, 0.03),
+        (("51222", "51279", "51248"), 10, 0.05),
+        (("51221", "51279", "51250"), 10, 0.05),
+    ):
+        yield "labevents", _misfits(labs, specimens, items, functools.partial(_is_not_their_ratio, factor, slack))
     # The laboratory has used two formulas for the anion gap, so any of its values fails one of them.
     yield "labevents", labs.has("itemid", *medicine.ANION_GAP)
     yield "chartevents", chart.has("itemid", *medicine.ANION_GAP)
+
+
+def _are_odd_pressures(systolic: Numbers, diastolic: Numbers, mean: Numbers) -> Mask:
+    is_far = np.abs(systolic + 2 * diastolic - 3 * mean) > 60
+    return (systolic - diastolic < 10) | (mean >= systolic) | (mean <= diastolic) | is_far
+
+
+def _is_not_their_ratio(factor: float, slack: float, above: Numbers, below: Numbers, ratio: Numbers) -> Mask:
+    return np.abs(factor * above - below * ratio) > slack * factor * above
 
 
 def _prescriptions(tables: Mapping[str, Table]) -> Iterator[tuple[str, Mask]]:
@@ -176,25 +206,37 @@ def _prescriptions(tables: Mapping[str, Table]) -> Iterator[tuple[str, Mask]]:
     )
     _, typical, _ = _quartiles_by(_keys(orders, "drug", "dose_unit_rx"), dose)
     # A drip's dose is the content of the whole bag, which looks like an overdose.
-    odd = orders.has("dose_val_rx", "", "0") | orders.matches("route", "^$|DRIP|PCA") | (dose >= 5 * typical)
+    odd = orders.has("dose_val_rx", "0") | orders.matches("route", "DRIP|PCA") | (dose >= 5 * typical)
     odd |= (dose <= typical / 5) | (amount == 0) | (orders.has("form_unit_disp", "TAB", "CAP") & (amount > 5))
     odd |= (np.abs(dose - amount * strength) > dose / 10) & (dose != amount) & ~orders.matches("prod_strength", "/")
     odd |= _is_in_minority(orders.codes("drug"), orders.codes("dose_unit_rx"))
     yield "prescriptions", odd | _is_repeated(orders, "subject_id", "drug", "starttime")
 
 
-def _demographics(tables: Mapping[str, Table], titles: Table) -> Iterator[tuple[str, Mask]]:
-    patients, orders, diagnoses = tables["patients"], tables["prescriptions"], tables["diagnoses_icd"]
+def _demographics(tables: Mapping[str, Table]) -> Iterator[tuple[str, Mask]]:
+    patients, admissions, diagnoses = tables["patients"], tables["admissions"], tables["diagnoses_icd"]
     age = patients.numbers("anchor_age")
     yield "patients", ~((age >= 18) & (age <= 89)) | ~patients.has("gender", "F", "M")  # MIMIC-IV gives 91 for over 89.
     yield "labevents", has_male_range(tables["labevents"]) == ~is_male(tables, "labevents")
     yield "diagnoses_icd", _is_repeated(diagnoses, "hadm_id", "icd_code")
-    for group, words in medicine.SUGGESTS.items():
-        codes = titles.keep(titles.matches("long_title", words)).distinct("icd_code")
-        found = {"prescriptions": orders.matches("drug", words), "diagnoses_icd": diagnoses.has("icd_code", *codes)}
-        for name, mask in found.items():
-            male, is_young = is_male(tables, name), tables[name].lookup("subject_id", patients, age) < 60
-            yield name, mask & {"M": ~male, "F": male, "old": is_young}.get(group, mask)
+    for column in ("race", "language", "marital_status"):
+        if column in admissions.columns:  # It differs between a patient's admissions.
+            alike = _count_of(_keys(admissions, "subject_id", column))
+            yield "admissions", alike < _count_of(admissions.codes("subject_id"))
+    for name in ("prescriptions", "diagnoses_icd", "labevents", "chartevents"):
+        male, is_young = is_male(tables, name), tables[name].lookup("subject_id", patients, age) < 60
+        for group, words in medicine.SUGGESTS.items():
+            yield name, _has_words(tables, name, words) & {"M": ~male, "F": male, "old": is_young}.get(group, True)
+
+
+def _has_words(tables: Mapping[str, Table], name: str, words: str) -> Mask:
+    """The rows with these words in their drug, or in the name that a dictionary gives their code."""
+    for dictionary, (described, key) in DICTIONARIES.items():
+        if described == name:
+            entries = tables[dictionary]
+            found = entries.matches("long_title" if key == "icd_code" else "label", words)
+            return tables[name].has(key, *entries.cells[key].filter(found).to_pylist())
+    return tables[name].matches("drug", words)
 
 
 def _keys(table: Table, *columns: str) -> Positions:
@@ -230,13 +272,13 @@ def _quartiles_by(groups: Positions, values: Numbers) -> list[Numbers]:
     return list(quartiles[:, groups])
 
 
-def _side_by_side(table: Table, items: tuple[str, ...], *columns: str) -> Iterator[Numbers]:
-    """For each item, its value at every row of these items that agrees with it in the columns. Elsewhere, NaN."""
-    rows = np.flatnonzero(table.has("itemid", *items))
-    _, which = np.unique(_keys(table, *columns)[rows], return_inverse=True)
-    for item in items:
-        by_key, spread = np.full(len(rows), np.nan), np.full(len(table), np.nan)
+def _misfits(table: Table, keys: Positions, items: tuple[str, ...], is_odd: Callable[..., Mask]) -> Mask:
+    """The rows of these items that share a key and are odd together. `is_odd` gets each item's values, or NaN."""
+    rows = np.flatnonzero(mask := table.has("itemid", *items))
+    _, which = np.unique(keys[rows], return_inverse=True)
+    values = np.full((len(items), len(rows)), np.nan)
+    for by_key, item in zip(values, items, strict=True):
         own = table.has("itemid", item)[rows]
         np.fmax.at(by_key, which[own], table.numbers("valuenum")[rows[own]])
-        spread[rows] = by_key[which]
-        yield spread
+    mask[rows] = is_odd(*values)[which]
+    return mask

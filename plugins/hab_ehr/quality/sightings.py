@@ -69,7 +69,9 @@ class Sought:
             keys = ["subject_id itemid", "subject_id label"]
         else:
             keys = ["subject_id", "hadm_id"]
-        values = (cells[column], *([cells["label"]] if column == "icd_code" else []))
+        values = dict.fromkeys(
+            (cells[column], cells["label"] if column == "icd_code" else cells[column].replace(",", ""))
+        )
         present = [names for key in keys if all(map(cells.get, names := key.split()))]
         patterns = tuple(tuple(_pattern(cells[name]) for name in names) for names in present)
         return cls(
@@ -84,7 +86,7 @@ class Sought:
 
     def by_cells(self, text: str) -> str | None:
         """A line that has its wrong cell and cells that place it, and is not another row."""
-        for line in _lines(text, self._has_value(text)):
+        for line in _with_indexes(_lines(text, self._has_value(text))):
             is_placed = (value := self._has_value(line)) and any(all(p.search(line) for p in key) for key in self.keys)
             if value and is_placed and not self._is_another_row(line):
                 return _excerpt(line, value.start())
@@ -106,6 +108,16 @@ class Sought:
 
 def _lines(text: str, is_worth_it: object) -> list[str]:
     return _RECORD_END.split(text) if is_worth_it else []
+
+
+def _with_indexes(lines: Iterable[str]) -> Iterator[str]:
+    """pandas leaves the outer levels of an index blank where they repeat the line above. This fills them in."""
+    above = ""
+    for line in lines:
+        indent = len(line) - len(line.lstrip(" "))
+        if indent > 1 and re.fullmatch(r" \S", above[indent - 1 : indent + 1]):
+            line = above[:indent] + line[indent:]
+        yield (above := line)
 
 
 def _excerpt(line: str, at: int) -> str:

@@ -91,8 +91,14 @@ class Table:
         wanted[[known[text] for text in texts if text in known]] = True
         return wanted[codes]
 
+    def is_empty(self, column: str) -> Mask:
+        mask: Mask = pc.equal(self.cells[column], "").to_numpy()
+        return mask
+
     def matches(self, column: str, pattern: str) -> Mask:
-        return self.has(column, *filter(re.compile(pattern, re.IGNORECASE).search, self.distinct(column)))
+        found = pc.match_substring_regex(pa.array(self.distinct(column), pa.string()), pattern, ignore_case=True)
+        mask: Mask = found.to_numpy(zero_copy_only=False)[self.codes(column)]
+        return mask
 
     def lookup(self, column: str, other: "Table", values: Numbers) -> Numbers:
         """For each row, the value of the row of `other` that has the same text in `column`, or NaN."""
@@ -120,7 +126,7 @@ class Table:
 
     def _encoded(self, column: str) -> tuple[dict[str, int], Positions]:
         if (key := (column, "codes")) not in self._arrays:
-            encoded = self._texts[column].dictionary_encode()
+            encoded = self.cells[column].combine_chunks().dictionary_encode()
             known = {text: code for code, text in enumerate(encoded.dictionary.to_pylist())}
             self._arrays[key] = known, encoded.indices.to_numpy().astype(np.intp)
         found: tuple[dict[str, int], Positions] = self._arrays[key]
@@ -164,7 +170,8 @@ def rows_with(table: Table, column: str, texts: Collection[str]) -> Table:
 def tables_of(source: Mapping[str, Table], group: int) -> dict[str, Table]:
     """The rows of one group's patients."""
     patients = [each for each in source["patients"].distinct("subject_id") if group_of(each) == group]
-    return {name: rows_with(source[name], "subject_id", patients) for name in COLUMNS if name not in DICTIONARIES}
+    tables = {name: table for name, table in source.items() if name not in DICTIONARIES}
+    return {name: table.keep(table.has("subject_id", *patients)) for name, table in tables.items()}
 
 
 def fingerprint(tables: Iterable[Table]) -> str:

@@ -8,6 +8,7 @@ import hab
 import hab_env
 from hab.testing import Call, Say, ScriptedModel
 from support import commands
+from support.suites import cases_of, choose
 
 pytestmark = pytest.mark.slow
 
@@ -42,6 +43,32 @@ def test_a_fail_is_explained_exported_and_viewed(tmp_path, monkeypatch):
     assert "ehr_quality_sample" in "".join(path.read_text() for path in (tmp_path / "export").rglob("*.json*"))
     commands.hab("view", tmp_path / "run", "--html", tmp_path / "page.html")
     assert (tmp_path / "page.html").stat().st_size
+
+
+def test_a_slip_is_injected_and_an_error_step_is_located(tmp_path, monkeypatch):
+    case, _ = cases_of("ehr-quality", choose("sample", **OPTIONS)).values()
+    right = case.solution.decode().split()
+    listed = list(right)
+
+    def agent(request):
+        note = "\n".join(["cat > found.txt <<EOF", *listed, "EOF"])
+        steps = ("cat data/patients.csv", note, "cp found.txt $HAB_ANSWER_PATH")
+        return Call("bash", {"command": steps[request.turn]}) if request.turn < len(steps) else Say("Done.")
+
+    def run(name):
+        model = {"harness": "bash-loop", "model": "openai/gpt-5-mini"}
+        return hab.run(**TASKS, **model, suite_options=OPTIONS, out=tmp_path / name)
+
+    with ScriptedModel(agent) as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        hab.inject(run("pass"), out=tmp_path / "slip", kind="dropped_line", yes=True)
+        listed[:] = right[1:]
+        fail = run("fail")
+        listed[:] = right
+        [found] = hab.locate(fail, yes=True)
+    [line] = commands.ledger(tmp_path / "slip")
+    assert (line["passed"], line["metadata"]["error_step"], found.decisive_step) == (False, 2, 2)
 
 
 def test_an_episode_sees_no_seed_or_gold_and_earns_a_graded_reward(tmp_path):

@@ -157,6 +157,23 @@ def test_a_summary_shows_an_extreme_and_a_list_of_ids_does_not(task, case, error
     assert explained(task, case, error, saw("\n".join(table["row_id"])), END) == ("partly_shown", 2)
 
 
+def test_a_count_by_item_and_unit_shows_a_wrong_unit_on_a_line_with_no_item(task, case, errors, tables):
+    error = errors["wrong_unit"]
+    [row] = error["rows"]
+    table = tables[row["table"]]
+    for is_ascending in (True, False):  # In one of the orders, pandas leaves the item of its line blank.
+        counts = table.groupby(["label", "valueuom"]).size().sort_index(ascending=is_ascending).to_string()
+        assert explained(task, case, error, saw(counts), END) == ("shown_and_passed_over", 2)
+    others = table[table["row_id"] != row["id"]].groupby(["label", "valueuom"]).size().to_string()
+    assert explained(task, case, error, saw(others), END) == ("never_read", None)
+
+
+def test_a_finding_says_that_the_answer_has_the_proof_in_place_of_the_error(task, errors):
+    error = errors["flipped_sex"]
+    findings = SUITE.explain(task, hab.Submission(answer=error["related"][0].encode()), hab.Trajectory(steps=()))
+    assert [each.item for each in findings if f"has {error['related'][0]}," in each.detail] == error["accepted"]
+
+
 def test_a_row_that_the_model_names_is_found_and_left_out(task, case, errors, tables):
     error = errors["shifted_decimal"]
     [row] = error["rows"]

@@ -6,14 +6,18 @@ import hashlib
 import io
 import re
 from collections import Counter, defaultdict
+from types import SimpleNamespace
 
 import attrs
+import pyarrow as pa
 import pytest
 
 import hab
 from hab.record.splits import split_of
 from hab_ehr import mimic_sample
+from hab_ehr.quality.draft import Draft
 from hab_ehr.quality.kinds import kinds_of
+from hab_ehr.quality.tables import Table
 from hab_ehr.quality.task import verify
 from support import quality_shortcuts as shortcuts
 from support.quality_shortcuts import gold_of, measure, solved
@@ -100,7 +104,7 @@ def test_a_seed_gives_the_same_bytes_everywhere_and_another_seed_does_not(cases)
         files = (*case.inputs.values(), case.private["gold.json"], case.instruction.encode())
         return hashlib.sha256(b"".join(files)).hexdigest()[:16]
 
-    assert digest(cases[-1]) == "03667b5d5333ebfc"
+    assert digest(cases[-1]) == "d81060e10c45db77"
     [alone] = cases_of("ehr-quality", choose("sample", seed=2, difficulty="hard", count=50), cases[-1].id).values()
     assert alone == cases[-1]
     assert len({digest(case) for case in (*cases, *build(seed=4, difficulty="hard"))}) == len(cases) + 8
@@ -159,6 +163,7 @@ def test_the_sources_own_oddities_cost_nothing_but_sick_values_do(tmp_path):
             ("itemid", "50983", {"valueuom": "g/dL"}),
             ("itemid", "50893", {"storetime": "2100-01-01 00:00:00"}),
             ("itemid", "50912", {"value": "", "valuenum": ""}),
+            ("itemid", "50983", {"storetime": ""}),
             ("itemid", "51222", {"ref_range_lower": "14", "ref_range_upper": "18"}),
         ),
         chartevents=spoil(
@@ -171,19 +176,36 @@ def test_the_sources_own_oddities_cost_nothing_but_sick_values_do(tmp_path):
             ("drug", "Aspirin", {"stoptime": "2100-01-01 00:00:00"}),
             ("drug", "Lisinopril", {"dose_val_rx": "1000"}),
             ("drug", "Heparin", {"drug": "Tamoxifen"}),
+            ("drug", "Aspirin", {"stoptime": ""}),
         ),
+        admissions=spoil(("hospital_expire_flag", "0", {"race": "UNABLE TO OBTAIN"})),
     )
     [case] = build(source, count=1)
     rows = [row for name in verify.PREFIXES for row in rows_of(case.inputs[f"{name}.csv"])]
     odd = [row["row_id"] for row in rows if "odd" in row.values()]
-    assert len(odd) == 12 and measure(case, odd)["n_found"] == 0
+    assert len(odd) == 15 and measure(case, odd)["n_found"] == 0
     assert [row for row in rows if row["row_id"] in verify.judge(odd, gold_of(case))[1]] == []
     assert measure(case, [*odd, *solved(case)])["passed"]
     assert not measure(case, [*solved(case), *(row["row_id"] for row in rows if row.get("flag"))])["passed"]
 
 
+def test_an_alarm_with_its_limits_reversed_is_an_oddity_and_a_sound_one_is_not(tmp_path):
+    def with_alarms(rows):
+        rates = [row for row in rows if row["itemid"] == "220045" and row["subject_id"] == rows[0]["subject_id"]]
+        for rate, limits in zip(rates, (("120", "60"), ("80", "90"), ("100", "95")), strict=False):
+            pairs = zip(("220046", "220047"), limits, strict=True)
+            rows += [rate | {"itemid": item, "value": text, "valuenum": text} for item, text in pairs]
+        return rows
+
+    [case] = build(source_with(tmp_path, chartevents=with_alarms), count=1)
+    alarms = [row for row in rows_of(case.inputs["chartevents.csv"]) if row["itemid"] in ("220046", "220047")]
+    charged = {row["value"]: measure(case, [row["row_id"]])["n_false_alarms"] for row in alarms}
+    assert charged == {"120": 1, "60": 1, "80": 0, "90": 0, "100": 1, "95": 1}
+
+
 def test_another_spelling_of_the_source_gives_the_same_task(tmp_path):
     def reordered(rows):
+        rows = [row | {"hadm_id": row["hadm_id"] and f"{row['hadm_id']}.0"} for row in rows]  # As pandas saves them.
         return [{"note": "x", **{name.upper(): row[name] for name in reversed(row)}} for row in rows]
 
     [case], [plain] = build(source_with(tmp_path, labevents=reordered), count=1), build(count=1)
@@ -201,12 +223,28 @@ def test_planted_numbers_are_spelled_as_the_source_spells_them(tmp_path):
     assert any(text.endswith(".0") for text in numbers) and all(text == str(float(text)) for text in numbers)
 
 
+def test_planted_doses_and_padded_numbers_are_spelled_as_mimic_spells_them(cases):
+    rows = [row for case in cases for error in gold_of(case)["errors"] for row in error["rows"]]
+    doses = {row["cells"]["dose_val_rx"] for row in rows if row["column"] == "dose_val_rx"}
+    assert any("," in dose for dose in doses)
+    assert all(("," in dose) == (float(dose.replace(",", "")) >= 10_000) for dose in doses)
+
+    ph = Table(pa.table({"itemid": ["50820"] * 2, "value": ["7.40", "7.35"], "valuenum": ["7.4", "7.35"]}), "")
+    draft = Draft(SimpleNamespace(tables={"labevents": ph}, odd={}), None, 0)
+    assert draft.with_value("labevents", ph.row(1), 72.6, 2) == {
+        "itemid": "50820",
+        "value": "72.60",
+        "valuenum": "72.6",
+    }
+
+
 @pytest.mark.parametrize(
     ("table", "edit", "message"),
     [
         ("labevents", lambda rows: [{k: v for k, v in r.items() if k != "flag"} for r in rows], "has no column flag"),
         ("labevents", lambda rows: [r | {"valuenum": "4,5"} for r in rows], "labevents.csv.gz, column valuenum.*4,5"),
         ("icustays", lambda rows: [r | {"intime": "1/2/2150"} for r in rows], "column intime.*1/2/2150"),
+        ("d_items", lambda rows: rows[-1:], "d_items.csv.gz has no item 220045"),
         ("patients", lambda rows: rows[:5], "too few patients"),
         ("patients", lambda rows: [*rows, rows[0]], "twice"),
     ],
@@ -226,3 +264,5 @@ def test_the_reference_solver_passes_on_the_demo(real_data):
     [case] = build(real_data / "mimic-iv-demo", count=1, family="combined", difficulty="hard")
     assert (case.metadata["restricted"], case.metadata["licence"], case.metadata["n_errors"]) == (False, "ODbL-1.0", 42)
     assert measure(case, solved(case))["passed"]
+    added = [error["rows"][1] for error in gold_of(case)["errors"] if error["kind"] == "weight_jump"]
+    assert {row["cells"]["charttime"][-5:] for row in added} == {"00:00"}  # As most real weights are.
