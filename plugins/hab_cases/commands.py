@@ -37,7 +37,7 @@ from hab.terminal import count, dollars, print_table, say
 def judge_agreement(
     verdicts: Path | None, harness: str | None, source: str | None, as_json: bool, **flags: Any
 ) -> None:
-    """Measure how often a judge, or a harness's model, agrees with known verdicts.
+    """Score a judge or a harness's model on known verdicts.
 
     VERDICTS is JSON Lines with `reference`, `answer` and `correct`, and optionally `kind` (diagnosis or treatment).
     Instead, `--harness criteria` uses TrialGPT's criteria with experts' verdicts, and downloads them if there is no

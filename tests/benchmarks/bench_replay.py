@@ -9,7 +9,8 @@ The models are scripted and on loopback. There are four parts:
   answer, and those listings reproduce. Neither check reads a checkpoint. Further replays only sort the steps that
   differed into varying and disputed, so to save time only the first 20 attempts get them.
 - `overhead`: one such attempt under each harness, with and without checkpoints, against a model that takes a second.
-- `prefix`: a bash loop whose commands take a minute, and the time from starting `hab branch` to its first live call.
+- `prefix`: a bash loop whose commands take a minute, and the time to a branch's first live call: from the start of
+  its attempt, and from starting `hab branch`, which includes starting Python.
 - `speed`: 30 steps that read the sample's records, against a model that answers at once, and then their replay. The
   figures are ratios of medians: of the attempts' own times, and of the whole commands.
 
@@ -134,20 +135,23 @@ def prefix(sizes):
     slow = bash(f"sleep {sizes.prefix_sec / n_slow}; head -c 100000 /dev/urandom | tee $(mktemp) | md5sum")
 
     def script(request):
-        asked_at.append(time.monotonic())
+        asked_at.append(time.time())
         return slow if request.turn < n_slow else Say("Done.")
 
     with tempfile.TemporaryDirectory() as scratch, ScriptedModel(script) as server:
-        run, waits = Path(scratch, "run"), []
+        run, waits = Path(scratch, "run"), defaultdict(list)
         commands.hab("run", "--harness=bash-loop", *FLAGS, "--out", run, env=server.env)
         took, (line,) = asked_at[-1] - asked_at[0], commands.ledger(run)
         for number in range(sizes.rounds):
-            began, out = time.monotonic(), Path(scratch, str(number))
+            began, out = time.time(), Path(scratch, str(number))
             commands.hab("branch", run, line["attempt_id"], f"--step={n_slow + 1}", "--out", out, env=server.env)
-            waits.append(asked_at[-1] - began)
+            started = datetime.fromisoformat(commands.ledger(out)[0]["started_at"]).timestamp()
+            waits["A branch's attempt"].append(asked_at[-1] - started)
+            waits["`hab branch`"].append(asked_at[-1] - began)
         assert len(asked_at) == n_slow + 1 + sizes.rounds
-    detail = f"{median(waits):.2f} s and {took:.0f} s"
-    bench.report("`hab branch` to its first live call / its prefix", median(waits) / took, at_most=0.05, detail=detail)
+    for what, seconds in waits.items():
+        detail = f"{median(seconds):.2f} s and {took:.0f} s"
+        bench.report(f"{what} to its first live call / its prefix", median(seconds) / took, at_most=0.05, detail=detail)
 
 
 def timed(out, *arguments, env=None):

@@ -301,5 +301,5 @@ def test_a_format_1_run_is_replayed_as_far_as_its_record_allows(tmp_path):
     assert "requests were not recorded" in results[2].detail
     with pytest.raises(hab.HabError, match="lacks the judge's replies"):
         replay(hab.Run(tmp_path / "judged"), tmp_path / "other")
-    with pytest.raises(hab.HabError, match="is rescored"):
+    with pytest.raises(hab.HabError, match="an earlier release rescored it"):
         replay(hab.Run(tmp_path / "rescored"), tmp_path / "other")
