@@ -232,7 +232,7 @@ def summarise(session: Session) -> bool:
         errors = ", ".join(f"{n} {kind}" for kind, n in progress.error_kinds.most_common())
         lines.append(f"Still to score: {count(wanted, 'attempt')}." + (f" Errors so far: {errors}." if errors else ""))
         if progress.error_kinds[hab.Ending.HARNESS] and any(agent.files for agent in plan.agents):
-            lines.append("This run keeps its own copy of the agent's files. If you fix them, start a new run.")
+            lines.append("A resume uses the run's copy of the agent's files. If you fix yours, start a new run.")
         lines.append(f"Next: hab resume {path}{_resume_flags(session)}")
     else:
         lines.append(f"Next: hab {'push' if undelivered else 'report'} {path}")
