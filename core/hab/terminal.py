@@ -1,5 +1,6 @@
 """Terminal output that escapes control characters in text from a model, a record or a user."""
 
+import functools
 import logging
 import math
 import re
@@ -30,6 +31,10 @@ def one_line(text: str) -> str:
 def warn(text: str) -> None:
     """Warn through the logger `hab`, which writes to standard error by default. For code that has no terminal."""
     logging.getLogger("hab").warning(printable(redact(text)))
+
+
+#: For a warning that every attempt would repeat.
+warn_once = functools.cache(warn)
 
 
 def listed(names: Sequence[str]) -> str:

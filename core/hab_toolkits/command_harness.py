@@ -1,7 +1,6 @@
 """A base class for harnesses that run an agent's program in the sandbox."""
 
 import asyncio
-import functools
 import json
 import shlex
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ from urllib.parse import urlsplit
 
 import hab
 from hab.files import write_atomic
-from hab.terminal import warn
+from hab.terminal import warn_once
 from hab_toolkits.failures import HOSTS_FILE, WATCH_NODE, Cause, find_cause
 
 _INSTRUCTION, _STDOUT, _NODE_HOOK = "/tmp/hab-instruction.md", "/tmp/hab-stdout", "/tmp/hab-hosts.cjs"
@@ -26,8 +25,6 @@ for ((i = 0; i < 50; i++)); do kill -0 $tail || kill -0 $cat || break; sleep 0.0
 exit $status"""
 #: These libraries would wait for hosts of their own, which a sandbox cannot reach.
 _OFFLINE = {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
-#: Every attempt of an agent would say the same.
-warn_once = functools.cache(warn)
 
 
 class CommandHarness(hab.Harness):

@@ -3,7 +3,7 @@
 import json
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -11,6 +11,17 @@ import hab
 from hab.cli import env_file_option, pairs_option
 from hab.privacy import is_restricted, is_restricted_path, named_model
 from hab.terminal import count, dollars, print_table, say
+
+
+class _Flags(NamedTuple):
+    """The flags that both kinds of measurement take."""
+
+    judge: str | None
+    options: dict[str, str]
+    limit: int | None
+    concurrency: int
+    max_cost: float | None
+    out: Path | None
 
 
 @click.command("judge-agreement")
@@ -35,7 +46,7 @@ from hab.terminal import count, dollars, print_table, say
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @env_file_option
 def judge_agreement(
-    verdicts: Path | None, harness: str | None, source: str | None, as_json: bool, **flags: Any
+    verdicts: Path | None, harness: str | None, source: str | None, as_json: bool, **given: Any
 ) -> None:
     """Score a judge or a harness's model on known verdicts.
 
@@ -43,10 +54,11 @@ def judge_agreement(
     Instead, `--harness criteria` uses TrialGPT's criteria with experts' verdicts, and downloads them if there is no
     --source.
     """
+    flags = _Flags(**given)
     if verdicts and not (harness or source):
-        summary, why_unfinished = _measure_judge(verdicts, **flags)
+        summary, why_unfinished = _measure_judge(verdicts, flags)
     elif harness and not verdicts:
-        summary, why_unfinished = _measure_harness(harness, source, **flags)
+        summary, why_unfinished = _measure_harness(harness, source, flags)
     else:
         fix = "Give a file of verdicts alone, or --harness criteria with any --source."
         raise hab.HabError("It is not clear what to measure.", fix)
@@ -61,21 +73,12 @@ def judge_agreement(
         rows = ([name, round(value, 4) if isinstance(value, float) else value] for name, value in summary.items())
         print_table(["measure", "value"], rows)
     if summary["n_error"]:
-        advice = "Run the same command to retry them." if flags["out"] else "With --out, a rerun retries only those."
+        advice = "Run the same command to retry them." if flags.out else "With --out, a rerun retries only those."
         say(f"No verdict for {count(summary['n_error'], 'item' if harness else 'answer')}. {why_unfinished} {advice}")
         sys.exit(1)
 
 
-def _measure_judge(
-    verdicts: Path,
-    *,
-    judge: str | None,
-    options: dict[str, str],
-    limit: int | None,
-    concurrency: int,
-    max_cost: float | None,
-    out: Path | None,
-) -> tuple[hab.Json, str]:
+def _measure_judge(verdicts: Path, flags: _Flags) -> tuple[hab.Json, str]:
     import asyncio
 
     import hab_models
@@ -83,28 +86,18 @@ def _measure_judge(
     from hab_models.batch import budget_for
     from hab_models.judging import DEFAULT_JUDGE
 
-    examples = read_examples(verdicts)[:limit]
-    judge = judge or (named_model("--judge") if is_restricted_path(verdicts) else DEFAULT_JUDGE)
-    settings = hab_models.resolve(judge, options)
+    examples = read_examples(verdicts)[: flags.limit]
+    judge = flags.judge or (named_model("--judge") if is_restricted_path(verdicts) else DEFAULT_JUDGE)
+    settings = hab_models.resolve(judge, flags.options)
     hab_models.require_key(settings)
-    budget = budget_for(settings, max_cost)
-    judged = JudgedAnswers(settings, out)
-    batch = asyncio.run(judged.judge(examples, concurrency, budget))
+    budget = budget_for(settings, flags.max_cost)
+    judged = JudgedAnswers(settings, flags.out)
+    batch = asyncio.run(judged.judge(examples, flags.concurrency, budget))
     summary = {"judge": settings.id, **summarise(examples, judged.verdict), "cost_usd": batch.usage.cost_usd}
     return summary, batch.why_unfinished
 
 
-def _measure_harness(
-    name: str,
-    source: str | None,
-    *,
-    judge: str | None,
-    options: dict[str, str],
-    limit: int | None,
-    concurrency: int,
-    max_cost: float | None,
-    out: Path | None,
-) -> tuple[hab.Json, str]:
+def _measure_harness(name: str, source: str | None, flags: _Flags) -> tuple[hab.Json, str]:
     import asyncio
 
     import attrs
@@ -115,18 +108,18 @@ def _measure_harness(
     from hab_models.batch import budget_for
     from hab_models.known_verdicts import HasKnownVerdicts
 
-    harness = hab.registry().harness(name, plugin_options(options))
+    harness = hab.registry().harness(name, plugin_options(flags.options))
     if not isinstance(harness, HasKnownVerdicts):
         raise hab.HabError(
             f"The harness {name} has no known verdicts to measure a model on.", "Try --harness criteria."
         )
     known = harness.known_verdicts(source)
-    known = attrs.evolve(known, questions=known.questions[:limit])
-    settings = choose_model(f"harness {name}", True, judge, options, restricted=is_restricted(known.facts))
+    known = attrs.evolve(known, questions=known.questions[: flags.limit])
+    settings = choose_model(f"harness {name}", True, flags.judge, flags.options, restricted=is_restricted(known.facts))
     assert settings
     hab_models.require_key(settings)
-    budget = budget_for(settings, max_cost)
-    replies = Replies(settings, out)
-    batch = asyncio.run(replies.collect(known.questions, concurrency, budget))
+    budget = budget_for(settings, flags.max_cost)
+    replies = Replies(settings, flags.out)
+    batch = asyncio.run(replies.collect(known.questions, flags.concurrency, budget))
     summary = summarise(known, replies.ratings(known.questions), settings.id)
     return {"harness": name, **summary, "cost_usd": batch.usage.cost_usd}, batch.why_unfinished

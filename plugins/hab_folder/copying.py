@@ -11,10 +11,9 @@ from pathlib import Path
 import hab
 from hab.files import home, read_text
 from hab.files.text import place
-from hab.terminal import listed
+from hab.terminal import listed, warn_once
 from hab_folder.ignoring import Rule, inherited_rules, is_ignored, rules_in
 from hab_folder.results import holds_tasks, is_result
-from hab_toolkits.command_harness import warn_once
 
 MAX_BYTES, MAX_FILES = 100 << 20, 10_000
 _GENERATED = re.compile(r"\.(git|hg|svn|DS_Store)|node_modules|__pycache__|.*\.(pyc|egg-info)")

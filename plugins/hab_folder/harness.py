@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import Annotated, override
 
 import hab
-from hab.terminal import listed
+from hab.terminal import listed, warn_once
 from hab_folder import children, node_packages, python_packages
 from hab_folder.copying import copy_folder
 from hab_folder.node_packages import NodeProject
 from hab_folder.python_packages import VENV, project_files, python_toolkit
 from hab_folder.requirements import Requirements
 from hab_toolkits import CommandHarness
-from hab_toolkits.command_harness import warn_once
 from hab_toolkits.failures import WATCH_PYTHON
 from hab_toolkits.packages import NODE
 

@@ -4,8 +4,8 @@ import itertools
 import pytest
 
 import hab
+from hab.terminal import warn_once
 from hab.testing import ScriptedModel
-from hab_toolkits.command_harness import warn_once
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -178,6 +178,13 @@ class Trajectory:
                 event_numbers=numbers,
             )
         return tuple(steps.values())
+
+    def texts_shown(self) -> Iterator[tuple[int, str]]:
+        """Each text that was sent to the model, with the number of the first call that was shown it."""
+        for step in self.numbered_steps:
+            for event in step.first_shown:
+                if not (isinstance(event, ToolResult) and event.call_id in step.unknown_results):
+                    yield step.number, event.text
 
     def conversations(self) -> list[Conversation]:
         """In the order in which they began. A plain loop has one."""

@@ -1,13 +1,12 @@
 """The raw tables of one group of patients: the files that the agent gets, and their rows for the conversion."""
 
-import csv
-import io
 from collections.abc import Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 import hab
+from hab_automd.packages import as_csv
 from hab_ehr.mimic import Mimic
 
 #: Every column that some seed's requirements name.
@@ -47,7 +46,10 @@ class GroupTables:
             raise hab.HabError(cause, "Give a folder with fewer patients.")
         for name, (user, column) in _USED_BY.items():
             tables[name] = _having(source[name], column, [cell.strip() for cell in tables[user][column].to_pylist()])
-        self.files = {f"{name}.csv": _as_csv(table) for name, table in tables.items()}
+        self.files = {
+            f"{name}.csv": as_csv(table.column_names, zip(*table.to_pydict().values(), strict=True))
+            for name, table in tables.items()
+        }
         #: The needed columns, trimmed.
         self.rows = {name: _trimmed(table.select(COLUMNS[name].split())) for name, table in tables.items()}
         self._by_key = {name: self._index(name, key) for name, key in KEYS.items()}
@@ -76,10 +78,3 @@ def _trimmed(table: pa.Table) -> list[Row]:
     columns = ([cell.strip() for cell in column.to_pylist()] for column in table.columns)
     names = table.column_names
     return [dict(zip(names, cells, strict=True)) for cells in zip(*columns, strict=True)]
-
-
-def _as_csv(table: pa.Table) -> bytes:
-    text = io.StringIO()
-    rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
-    csv.writer(text, lineterminator="\n").writerows([table.column_names, *rows])
-    return text.getvalue().encode()

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 
 import hab
-from hab_ehr.quality.sightings import Sighting, Sought, any_label, earliest, texts_shown
+from hab_ehr.quality.sightings import Sighting, Sought, any_label, earliest
 from hab_ehr.quality.task import verify
 
 type Texts = Sequence[tuple[int, str]]
@@ -20,7 +20,7 @@ def explain(
     listed = verify.listed_rows(submission.answer)
     missed, false_alarms = verify.judge(listed, dict(gold))
     unusable = None if listed else _why_unusable(task, submission)
-    shown = list(texts_shown(trajectory)) if trajectory.model else []
+    shown = list(trajectory.texts_shown()) if trajectory.model else []
     replies = [(step.number, step.reply) for step in trajectory.numbered_steps if trajectory.model]
     prose = [(number, f"{reply.reasoning}\n{reply.text}") for number, reply in replies]
     calls = [(number, text) for number, reply in replies for call in reply.tool_calls for text in _arguments(call)]

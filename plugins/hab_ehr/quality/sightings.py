@@ -125,13 +125,5 @@ def _excerpt(line: str, at: int) -> str:
     return line[start : start + _MAX_EVIDENCE_CHARS].strip()
 
 
-def texts_shown(trajectory: hab.Trajectory) -> Iterator[tuple[int, str]]:
-    """Each text that was sent to the model, with the first call that was shown it."""
-    for step in trajectory.numbered_steps:
-        for event in step.first_shown:
-            if not (isinstance(event, hab.ToolResult) and event.call_id in step.unknown_results):
-                yield step.number, event.text
-
-
 def earliest(sightings: Iterable[Sighting | None]) -> Sighting | None:
     return min(filter(None, sightings), key=lambda each: each.step, default=None)

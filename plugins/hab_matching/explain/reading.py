@@ -64,14 +64,6 @@ def phrases(words: Sequence[bytes]) -> Iterator[int]:
     return map(hash, zip(*(words[start:] for start in range(PHRASE_WORDS)), strict=False))
 
 
-def texts_shown(trajectory: hab.Trajectory) -> Iterator[tuple[int, str]]:
-    """Each text that was sent to the model, with the number of the first call that was shown it."""
-    for step in trajectory.numbered_steps:
-        for event in step.first_shown:
-            if not (isinstance(event, hab.ToolResult) and event.call_id in step.unknown_results):
-                yield step.number, event.text
-
-
 def passages(step: int, output: str, pool: Collection[str]) -> Iterator[SeenText]:
     """Split an output wherever it names another trial of the pool, and wherever it was truncated."""
     text = output.encode("utf-8", "replace")
@@ -119,7 +111,7 @@ def find_readings(
     trajectory: hab.Trajectory,
 ) -> dict[str, Reading]:
     """A reading for each of the gold `trials` from which any text reached the model."""
-    shown = [(step, text) for step, text in texts_shown(trajectory) if text.strip() != task.instruction.strip()]
+    shown = [(step, text) for step, text in trajectory.texts_shown() if text.strip() != task.instruction.strip()]
     if not shown or not trials:
         return {}
     texts = {name: _phrases_of(inputs.record(name)) for name in trials}
