@@ -246,6 +246,18 @@ class Suite(Protocol):
         """The agent's verdicts on individual criteria, if the answer states any."""
         return ()
 
+    def public_answer(self, task: Task, answer: bytes) -> str | None:
+        """For published results: the part of an answer that decides its score, which must quote nothing of the task.
+
+        None withholds the answer, so that `hab verify` cannot check its verdict. Return it for all answers to a task,
+        or for none.
+        """
+        return None
+
+    def restore_answer(self, task: Task, public: str) -> bytes:
+        """An answer that scores as the original did, from the text of `public_answer`. Anyone may have edited that."""
+        return public.encode(errors="replace")
+
     def is_public_item(self, item: str) -> bool:
         """Whether a finding's item is a public id that quotes nothing of the task. `--no-text` hides other items."""
         return False

@@ -8,7 +8,7 @@ from attrs import field, frozen
 from attrs.validators import gt, lt
 
 import hab
-from hab_automd.packages import Package
+from hab_automd.packages import Package, as_csv
 from hab_automd.task.validate import Invalid, read_submission
 from hab_automd.task.verify import KEY_FILE, AnswerKey
 
@@ -79,6 +79,25 @@ def format_findings(answer: bytes | None, key: AnswerKey) -> list[hab.Finding]:
     except Invalid as error:
         return [hab.Finding(item="submission.csv", cause="invalid_submission", detail=str(error))]
     return []
+
+
+def without_ids(answer: bytes, key: AnswerKey) -> str:
+    """The predictions alone, a line for each row of the key, since an id may be a patient's. Empty if it is invalid."""
+    try:
+        rows = read_submission(answer, key.columns, key.keys)
+    except Invalid:
+        return ""
+    return "\n".join(",".join(map(repr, row)) for row in rows)
+
+
+def with_ids(predictions: str, key: AnswerKey) -> bytes:
+    """The inverse of `without_ids`. Too few or too many lines give an invalid submission."""
+    if len(lines := predictions.splitlines()) != len(key.keys):
+        return b""
+    rows = (
+        [*name, *line.encode(errors="replace").decode().split(",")] for name, line in zip(key.keys, lines, strict=True)
+    )
+    return as_csv(key.columns, rows)
 
 
 def shipped(name: str, package: str = "hab_automd.task") -> bytes:

@@ -73,6 +73,12 @@ class AutoMD(hab.Suite):
     def explain(self, task: hab.Task, submission: hab.Submission, trajectory: hab.Trajectory) -> list[hab.Finding]:
         return prediction.format_findings(submission.answer, answer_key(task))
 
+    def public_answer(self, task: hab.Task, answer: bytes) -> str:
+        return prediction.without_ids(answer, answer_key(task))
+
+    def restore_answer(self, task: hab.Task, public: str) -> bytes:
+        return prediction.with_ids(public, answer_key(task))
+
     def _case(self, task_id: str, name: str, package: Package, options: Options) -> hab.Case:
         if package.metadata.get("as_published") is False and not is_sample(package.metadata):
             say(f"{task_id}: these tables do not give the published task, so its scores are not comparable.")

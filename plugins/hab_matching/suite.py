@@ -16,6 +16,7 @@ from hab_matching.corrections import corrected
 from hab_matching.ids import TRIAL_ID
 from hab_matching.index import UNAUDITED, IndexRow, published_rows
 from hab_matching.pools import JudgedSource, Pool, fetch_together
+from hab_matching.task.verify import named_trials
 from hab_matching.task_files import JUDGED, AnswerKey, is_scored_by_grades, read_gold
 from hab_matching.upgrade import same_notes
 
@@ -180,6 +181,9 @@ class TrialMatching(hab.Suite):
             )
             for found in read_verdicts(answer)
         ]
+
+    def public_answer(self, task: hab.Task, answer: bytes) -> str:
+        return "\n".join(named_trials(answer))
 
     def is_public_item(self, item: str) -> bool:
         return bool(TRIAL_ID.fullmatch(item))

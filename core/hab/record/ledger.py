@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 PARENTS, ROLLOUTS = "parents", "rollouts"
 #: Two more: the rollouts that tested `hab inject`'s slips, and a rescored run's plan and tasks.
 SLIP_TESTS, SETUP = "slip-tests", "setup"
+#: The file that marks a folder of published results. It has a ledger, but no trajectory or task.
+RESULTS = "hab-results.json"
 
 
 @frozen
@@ -125,8 +127,14 @@ class Run:
     path: Path = field(converter=Path)
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> Self:
+    def open(cls, path: str | os.PathLike[str], *, results: bool = False) -> Self:
+        """With `results`, it may also be a folder that `hab export --format results` wrote."""
         ledger = Path(path, "attempts.jsonl")
+        if not results and Path(path, RESULTS).exists():
+            raise HabError(
+                f"{path} holds published results, without the trajectories and tasks that this needs.",
+                "Give the run itself. `hab report`, `hab compare` and `hab verify` read such a folder.",
+            )
         if not ledger.is_file():
             raise HabError(f"{path} is not a run: it has no attempts.jsonl.", "Give a folder that `hab run` wrote.")
         if is_torn(ledger):

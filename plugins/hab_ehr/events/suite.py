@@ -73,6 +73,12 @@ class EhrEvents(hab.Suite):
             return unusable
         return _shortfall(submission.answer, key, _mark(task))
 
+    def public_answer(self, task: hab.Task, answer: bytes) -> str:
+        return prediction.without_ids(answer, prediction.answer_key(task))
+
+    def restore_answer(self, task: hab.Task, public: str) -> bytes:
+        return prediction.with_ids(public, prediction.answer_key(task))
+
     def is_public_item(self, item: str) -> bool:
         return item == _ITEM
 

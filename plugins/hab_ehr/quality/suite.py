@@ -154,6 +154,9 @@ class EhrQuality(hab.Suite):
 
         return explain(task, _gold(task), submission, trajectory)
 
+    def public_answer(self, task: hab.Task, answer: bytes) -> str:
+        return "\n".join(verify.listed_rows(answer))
+
     def is_public_item(self, item: str) -> bool:
         return bool(verify.ROW_ID.fullmatch(item))
 
