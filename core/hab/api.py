@@ -16,6 +16,8 @@ from hab.agents import Harness
 from hab.conversation import Json
 from hab.errors import HabError, unknown
 from hab.record.ledger import Run
+from hab.record.splits import TEST_FRACTION
+from hab.where import as_patterns
 
 _MAX_OPTION_SETS = 1000
 
@@ -99,6 +101,7 @@ _COUNT = _scalar(int, "a whole number of at least 1", lambda n: n >= 1)
 _ATTEMPTS = _scalar(int, "a whole number from 1 to 10,000", lambda n: 1 <= n <= 10_000)
 _RETRIES = _scalar(int, "a whole number of at least 0", lambda n: n >= 0)
 _AMOUNT = _scalar(float, "a finite number above 0", lambda x: 0 < x < math.inf)
+_SHARE = _scalar(float, "a share from 0 to 1", lambda x: 0 <= x <= 1)
 _SWITCH = _Type({"is_flag": True}, {"default": False})
 _SHARD = _Type({}, {"converter": _as_shard})
 _SUITE = _Type(
@@ -111,6 +114,7 @@ _FILES = _repeated(lambda given: tuple(map(Path, _as_tuple(given))), _FILE.for_c
 _TEXTS = _repeated(_as_tuple, validator=validators.deep_iterable(validators.instance_of(str)))
 _HARNESSES = _repeated(_as_tuple, validator=validators.deep_iterable(_check_harness))
 _PAIRS = _repeated(as_dict)
+_PATTERNS = _repeated(as_patterns)
 _OPTION_SETS = _repeated(_as_option_sets)
 
 
@@ -183,6 +187,13 @@ class RunOptions:
     suite: str = _tasks(_SUITE, "NAME", "The suite of tasks.")
     source: tuple[str, ...] = _tasks(_TEXTS, "NAME_OR_FOLDER", "Where the suite gets its data. Repeatable.")
     task: tuple[str, ...] = _tasks(_TEXTS, "GLOB", "Only tasks whose names match. Repeatable.")
+    where: Mapping[str, tuple[str, ...]] = _tasks(
+        _PATTERNS,
+        "KEY=VALUE",
+        "Only those with this value or glob in any column, such as split=test. Repeatable: a repeated key takes any of "
+        "its values.",
+    )
+    test_fraction: float | None = _tasks(_SHARE, "X", f"The share of patients in split=test. Default: {TEST_FRACTION}.")
     index: Path | None = _tasks(_FILE, "FILE", "Take the gold labels from this index.")
     limit: int | None = _tasks(_COUNT, "N", "Only the first N tasks.")
     suite_options: Json = _tasks(_PAIRS, "KEY=VALUE", "An option of the suite. See `hab options`. Repeatable.")

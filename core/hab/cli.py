@@ -1,24 +1,29 @@
 """Building blocks for commands: headings in `hab --help`, and shared options."""
 
-import fnmatch
 import functools
 from collections.abc import Callable, Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import click
-from attrs import evolve, field, frozen
 
-from hab.api import FLAGS, RunOptions, as_dict, default_suite
-from hab.errors import HabError, unknown
+from hab.api import FLAGS, RunOptions, as_dict
+from hab.choice import Choice
 from hab.files import read_text
-from hab.options import configure
-from hab.plugins import registry
 from hab.record.ledger import Run
-from hab.suites import Listing, Selection, Suite
+from hab.where import Where
 
-__all__ = ["Choice", "Heading", "choose_tasks", "env_file_option", "pairs_option", "runs_argument", "under"]
+__all__ = [
+    "Choice",
+    "Heading",
+    "choose_tasks",
+    "env_file_option",
+    "pairs_option",
+    "runs_argument",
+    "under",
+    "where_option",
+]
 
 type _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -40,54 +45,6 @@ def under(heading: str, *commands: click.Command) -> list[click.Command]:
     for command in commands:
         vars(command)["heading"] = heading
     return list(commands)
-
-
-@frozen(kw_only=True)
-class Choice:
-    """Which tasks to use. A run stores this value, and `choose_tasks` passes it to a command."""
-
-    suite_name: str = field(factory=default_suite)
-    selection: Selection = Selection()
-    globs: tuple[str, ...] = ()
-    limit: int | None = None
-
-    @classmethod
-    def of(cls, options: RunOptions) -> Self:
-        suite_options = {key: str(value) for key, value in options.suite_options.items()}
-        selection = Selection(sources=tuple(dict.fromkeys(options.source)), index=options.index, options=suite_options)
-        return cls(suite_name=options.suite, selection=selection, globs=options.task, limit=options.limit)
-
-    @property
-    def suite(self) -> Suite:
-        """The suite, once the user's options have been checked against those that it declares."""
-        suite = registry().suite(self.suite_name)
-        if suite.options_class:
-            configure(suite.options_class, self.selection.options, owner=suite.name, kind="suite")
-        return suite
-
-    @property
-    def narrowed(self) -> Selection:
-        """The selection with `globs` and `limit`, so that a suite can skip the other tasks."""
-        return evolve(self.selection, globs=self.globs, limit=None if self.globs else self.limit)
-
-    def listings(self) -> list[Listing]:
-        """The chosen tasks."""
-        listings = list(self.suite.tasks(self.narrowed))
-        if not all(fnmatch.filter([each.id for each in listings], glob) for glob in self.globs):
-            listings = list(self.suite.tasks(self.selection))  # So that the error can suggest any task.
-        return self.narrow(listings)
-
-    def narrow(self, listings: list[Listing]) -> list[Listing]:
-        """Apply `--task` and `--limit`. A pattern that matches nothing is an error."""
-        names = [listing.id for listing in listings]
-        for glob in self.globs:
-            if not fnmatch.filter(names, glob):
-                raise unknown("task", glob, names, "`hab tasks` lists them.")
-        if self.globs:
-            listings = [each for each in listings if any(fnmatch.fnmatchcase(each.id, g) for g in self.globs)]
-        if not listings:
-            raise HabError(f"The suite {self.suite_name} has no tasks here.", "Check --source and --index.")
-        return listings[: self.limit]
 
 
 class RunFlag(click.Option):
@@ -148,6 +105,17 @@ def choose_tasks(command: Callable[..., Any]) -> Callable[..., Any]:
         return command(choice=Choice.of(options), **given)
 
     return with_choice
+
+
+def where_option(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add `--where` and `--test-fraction`. The command gets them as `where`, a `Where`."""
+
+    @run_flags("where", "test_fraction")
+    @functools.wraps(command)
+    def with_where(*arguments: Any, where: Sequence[str], test_fraction: float | None, **given: Any) -> Any:
+        return command(*arguments, where=Where.of(where, test_fraction), **given)
+
+    return with_where
 
 
 def _open_runs(_context: click.Context, _parameter: click.Parameter, paths: Sequence[Path]) -> list[Run]:

@@ -57,7 +57,7 @@ def make_plan(options: hab.RunOptions, job: hab.Json) -> Plan:
     if "concurrency" not in given:
         given |= {"adapts_concurrency": True, **({"concurrency": _ON_A_CLUSTER} if runner.sandboxes else {})}
     choice = attrs.evolve(Choice.of(options), globs=options.task or tuple(job.get("globs", ())))
-    if job.get("tasks") and attrs.evolve(choice, globs=(), limit=None) == Choice():
+    if job.get("tasks") and Choice(suite_name=choice.suite_name, selection=choice.selection) == Choice():
         given |= _listed_tasks(map(Path, job["tasks"]), choice)
     else:
         given |= {"choice": _anchored(choice), "tasks": dict.fromkeys(each.id for each in choice.listings())}
@@ -93,7 +93,7 @@ def _listed_tasks(folders: Iterable[Path], choice: Choice) -> dict[str, Any]:
     tasks = {task.id: task for task in map(hab.Task.load, folders)}
     if foreign := [task.path for task in tasks.values() if task.in_place]:
         raise hab.HabError(f"hab did not build {foreign[0]}.", "Run such tasks with --suite harbor --source FOLDER.")
-    ids = [listing.id for listing in choice.narrow([hab.Listing(name) for name in tasks])]
+    ids = [listing.id for listing in choice.narrow([hab.Listing(name) for name in tasks], tasks.values())]
     return {"tasks": dict.fromkeys(ids), "task_dirs": {name: tasks[name].path for name in ids}}
 
 

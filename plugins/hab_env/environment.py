@@ -13,7 +13,8 @@ from hab_env.episode import Episode
 
 #: The arguments of `hab.run` that apply when the caller runs the model.
 _ARGUMENTS = (
-    *("suite", "source", "task", "index", "limit", "suite_options", "instruction", "options", "time_limit"),
+    *("suite", "source", "task", "where", "test_fraction", "index", "limit", "suite_options"),
+    *("instruction", "options", "time_limit"),
     *("sandbox", "sandbox_options", "runner", "judge", "judge_options", "max_cost"),
     *("out", "name", "metadata", "share_restricted", "env_file"),
 )

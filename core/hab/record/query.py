@@ -1,24 +1,24 @@
 """Reading the attempts of several runs as one collection, and choosing among them."""
 
 import contextlib
-import fnmatch
 import itertools
-import json
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 
 from attrs import Factory, evolve, field, frozen
 
 import hab
-from hab.record.labels import with_labels
-from hab.record.metadata import LABEL_KEYS
+from hab.privacy import is_restricted
+from hab.record.attempt_columns import COLUMNS
 from hab.record.naming import VariantNames
 from hab.record.variants import REVISION_KEYS, Variant
+from hab.where import Value as Value
+from hab.where import Where, as_values, require_keys
+from hab.where import fits as fits
+from hab.where import spell as spell
 
-_FIELDS = ("suite", "harness", "model", "task_id", "attempt_id", "status", "passed", "stop_reason", "repeat")
-_KEYS = frozenset({*_FIELDS, *LABEL_KEYS, *REVISION_KEYS, "run", "verdict", "variant", "instruction"})
+#: Before a key, it asks for the metadata's value where a column has the same name.
+_METADATA = "metadata."
 _FREE = hab.Usage()
-
-type Value = str | int | float | bool | None
 
 
 @frozen
@@ -42,50 +42,39 @@ class Entry:
         """The id that the attempt shares with its copies and its rescorings."""
         return self.attempt.rescored_from or self.attempt.attempt_id
 
+    @property
+    def is_restricted(self) -> bool:
+        return is_restricted(self.attempt.metadata)
+
+    def keys(self) -> Iterable[str]:
+        """Those of `--where` and `--by`: the columns, the metadata and the suite's metrics."""
+        metadata = self.attempt.metadata
+        hidden = [_METADATA + key for key in ("split", "cause") if key in metadata]
+        return itertools.chain(COLUMNS, metadata, self.attempt.metrics, hidden)
+
     def values(self, key: str) -> tuple[Value, ...]:
         """The attempt's value for `key`, or each item of a list. A missing value gives `(None,)`."""
-        if key in _FIELDS:
-            value = getattr(self.attempt, key)
-        elif key in LABEL_KEYS:
-            value = with_labels(self.run, self.attempt).metadata.get(key)
-        elif key == "instruction":
-            value = self.agent.instruction
-        elif key == "variant":
-            value = str(self.agent)
-        elif key in self.attempt.metadata:
-            value = self.attempt.metadata[key]
-        elif key in REVISION_KEYS:
-            value = self.agent.revision.shown()[key]
-        else:
-            value = str(self.run.path) if key == "run" else self.verdict if key == "verdict" else None
-        if not isinstance(value, list | dict):
-            return (value,)
-        items = value if isinstance(value, list) else [value]
-        return tuple(dict.fromkeys(json.dumps(i) if isinstance(i, list | dict) else i for i in items)) or (None,)
+        metadata, name = self.attempt.metadata, key.removeprefix(_METADATA)
+        if key in REVISION_KEYS:
+            return (metadata.get(key, self.agent.revision.shown()[key]),)
+        if key in COLUMNS:
+            return as_values(COLUMNS[key].value(self))
+        return as_values(metadata[name] if name in metadata else self.attempt.metrics.get(key))
 
-    def names(self, key: str) -> set[str]:
-        """The texts that a filter on `key` can match. A model also goes by its name without the provider."""
-        names = {spell(value) for value in self.values(key)}
-        if key in ("harness", "model", "variant", "instruction") and (alias := self.attempt.metadata.get(key)):
-            names.add(spell(alias))
+    def aliases(self, key: str) -> Iterator[str]:
+        """A model also goes by its name without the provider, and a variant by its short name."""
+        if key in COLUMNS and isinstance(stored := self.attempt.metadata.get(key), str) and key != "cause":
+            yield stored
         if key == "model" and self.attempt.model:
-            names.add(self.attempt.model.split("/", 1)[-1])
-        if key == "variant":
-            names |= {str(self.agent), self.agent.short_name}
+            yield self.attempt.model.split("/", 1)[-1]
+        elif key == "variant":
+            yield self.agent.short_name
         elif key in REVISION_KEYS:
-            names.add(self.agent.revision.shown()[key])
-        return names
+            yield self.agent.revision.shown()[key]
 
     def matches(self, key: str, *patterns: str) -> bool:
         """Whether any of the patterns fits `key`. With no pattern, nothing is filtered out."""
-        return not patterns or any(fits(name, pattern) for name in self.names(key) for pattern in patterns)
-
-
-def fits(name: str, pattern: str) -> bool:
-    """Whether `pattern` is `name` or a glob for it, in any letter case."""
-    # As typed too, since a range such as `[!a-z]` changes its meaning in lower case.
-    pairs = ((name, pattern), (name.lower(), pattern.lower()))
-    return any(text == glob or fnmatch.fnmatchcase(text, glob) for text, glob in pairs)
+        return Where().also(**{key: patterns}).matches(self)
 
 
 def with_related(runs: Iterable[hab.Run]) -> list[hab.Run]:
@@ -104,7 +93,7 @@ def scan_named(runs: Sequence[hab.Run]) -> Iterator[Entry]:
     return (Entry(run, attempt, agent=names.of(run, attempt)) for run in runs for attempt in run.attempts())
 
 
-def read(runs: Iterable[hab.Run], where: Mapping[str, str] | None = None) -> list[Entry]:
+def read(runs: Iterable[hab.Run], where: Where | Mapping[str, str] | None = None) -> list[Entry]:
     """Each attempt once, in order, if it matches `where`."""
     [entries] = read_apart(runs)
     return narrow(entries, where or {})
@@ -145,20 +134,14 @@ def _mark_replaced(entries: list[Entry]) -> list[Entry]:
     return [e if e.attempt.status == "scored" or id(e) in standing else evolve(e, is_replaced=True) for e in entries]
 
 
-def narrow(entries: list[Entry], where: Mapping[str, str]) -> list[Entry]:
-    """The entries that match `where`. A filter that matches nothing is an error, as it is probably a typo."""
-    for key, pattern in where.items():
-        require_key(entries, key)
-        if entries:
-            require_match(entries, key, pattern)
-        entries = [entry for entry in entries if entry.matches(key, pattern)]
-    return entries
+def narrow(entries: list[Entry], where: Where | Mapping[str, str]) -> list[Entry]:
+    return Where.of(where).select(entries)
 
 
 def require_key(entries: Sequence[Entry], key: str) -> None:
     """Refuse a key that no attempt has."""
-    if entries and key not in _KEYS and not any(key in entry.attempt.metadata for entry in entries):
-        raise hab.unknown("metadata key", key, _KEYS.union(*(entry.attempt.metadata for entry in entries)))
+    if entries:
+        require_keys([key], {key for entry in entries for key in entry.keys()}, "attempt")  # noqa: SIM118
 
 
 def require_match(entries: Iterable[Entry], key: str, *patterns: str, called: str = "") -> None:
@@ -178,11 +161,6 @@ def split[T, K: Hashable](items: Iterable[T], key: Callable[[T], K]) -> dict[K, 
     for item in items:
         parts.setdefault(key(item), []).append(item)
     return parts
-
-
-def spell(value: Value) -> str:
-    """A value as it is written in a filter."""
-    return "none" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def installed_suite(name: str) -> hab.Suite | None:

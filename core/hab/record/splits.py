@@ -3,12 +3,13 @@
 import hashlib
 from typing import Literal
 
-import hab
+from hab.conversation import Json
 
+SPLITS = ("train", "test")
 TEST_FRACTION = 0.1
 
 
-def subject_of(task_id: str, metadata: hab.Json) -> str:
+def subject_of(task_id: str, metadata: Json) -> str:
     """The patient that a task's or an attempt's metadata names, or else the task."""
     return str(metadata.get("subject") or task_id)
 
