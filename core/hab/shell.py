@@ -1,6 +1,8 @@
 """The `hab` command: dispatch to plugins' subcommands, exit statuses, `hab plugins` and `hab doctor`."""
 
+import atexit
 import copy
+import gc
 import json
 import os
 import platform
@@ -139,6 +141,9 @@ def _core_checks() -> list[Check]:
 
 def main() -> NoReturn:
     """Exit with 0 when all is done, 1 when work is left, 2 for bad usage or input, and 130 when interrupted."""
+    # The SDKs make so many lasting objects that scanning them, as they load and again at exit, costs half a second.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     # Removed here, so that it works after any subcommand too.
     arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
     debug = "--debug" in sys.argv[1:]

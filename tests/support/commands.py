@@ -9,21 +9,19 @@ from pathlib import Path
 from click.testing import CliRunner
 
 from hab.shell import shell
+from support import warm_start
 
 HAB = [sys.executable, "-m", "hab"]
 
 
 def hab(*arguments, env=None, cwd=None, expect=0, timeout=280):
     """Run the command in a new process and check its exit status, unless `expect` is None."""
-    done = subprocess.run(
-        [*HAB, *map(str, arguments)],
-        env={**os.environ, **(env or {})},
-        cwd=cwd,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=timeout,
-    )
+    arguments, env = [*map(str, arguments)], {**os.environ, **(env or {})}
+    if warm_start.can_run(env):
+        done = warm_start.run(arguments, env, cwd, timeout)
+    else:
+        streams = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True}
+        done = subprocess.run([*HAB, *arguments], env=env, cwd=cwd, timeout=timeout, **streams)
     assert expect is None or done.returncode == expect, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
     return done
 
