@@ -13,14 +13,13 @@ from hab.files import load_json
 from hab.record.journal import Journal
 
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
-_CLOCK = r"\d\d?:\d\d:\d\d(?:[.,]\d+)?"
+CLOCK = r"\d\d?:\d\d:\d\d(?:[.,]\d+)?"
+#: In `ls -l`, and what `date` prints.
+FILE_TIME = rf"^[-dl][-rwxsStT]{{9}}.{{1,80}}? ({_MONTH} +\d+ +(?:\d\d:\d\d|\d{{4}})) "
+DATE_OUTPUT = rf"\b([A-Z][a-z]{{2}} {_MONTH} +\d+ {CLOCK} (?:[A-Z]+ )?\d{{4}})"
 #: Two replays may well share a time that an honest record lacks, since a sandbox's clock cannot be set.
 #: Each pattern's group is what may differ. They are narrow, so that a patient's dates and times are not masked.
-_TIMES = (
-    rf"^[-dl][-rwxsStT]{{9}}.{{1,80}}? ({_MONTH} +\d+ +(?:\d\d:\d\d|\d{{4}})) ",
-    rf"\b([A-Z][a-z]{{2}} {_MONTH} +\d+ {_CLOCK} (?:[A-Z]+ )?\d{{4}})",
-    rf"(?<![\d:])(?<!\d{{4}}-\d\d-\d\d[ T])({_CLOCK})",
-)
+_TIMES = (FILE_TIME, DATE_OUTPUT, rf"(?<![\d:])(?<!\d{{4}}-\d\d-\d\d[ T])({CLOCK})")
 _TEMPORARY = re.compile(r"/tmp/[\w./-]*\w")
 
 #: `request` is a text that the harness wrote itself, and `output` one that came from the sandbox.
@@ -51,7 +50,7 @@ class Drift:
         dates = {datetime.datetime.fromisoformat(at).date() for at in (attempt.started_at, attempt.finished_at)}
         dates.add(datetime.datetime.now(datetime.UTC).date())
         near = {str(date + datetime.timedelta(offset)) for date in dates for offset in (-1, 0, 1)}
-        self._pattern = re.compile("|".join([*_TIMES, f"((?:{'|'.join(near)})(?:[ T]{_CLOCK})?)"]), re.MULTILINE)
+        self._pattern = re.compile("|".join([*_TIMES, f"((?:{'|'.join(near)})(?:[ T]{CLOCK})?)"]), re.MULTILINE)
 
     def mask(self, text: str) -> str:
         return self._pattern.sub(_blank, hab.redact(text))  # Keys were removed from the record.

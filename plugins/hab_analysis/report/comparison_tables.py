@@ -45,7 +45,11 @@ def comparison_blocks(comparison: Comparison, title: str = "side") -> Iterator[B
         shown = comparison.flipped[:_MAX_FLIPS_SHOWN]
         yield TextTable(
             {"task": [flip.task_id for flip in shown]},
-            {a.name: [level(flip.a) for flip in shown], b.name: [level(flip.b) for flip in shown]},
+            {
+                a.name: [level(flip.a) for flip in shown],
+                b.name: [level(flip.b) for flip in shown],
+                "attempts for hab show": [" ".join(name[:8] for name in flip.attempts) for flip in shown],
+            },
             f"Flipped: {b.name} did better on {gained}, {a.name} on {len(comparison.flipped) - gained}",
         )
         if len(comparison.flipped) > len(shown):

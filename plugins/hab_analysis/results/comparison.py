@@ -43,6 +43,8 @@ class Flip:
     task_id: str
     a: float
     b: float
+    #: The ids of an attempt from each side that show the difference. Their variants are a pair.
+    attempts: Sequence[str] = ()
 
 
 @frozen
@@ -142,7 +144,7 @@ def _compare(pairs: Sequence[Pair], names: tuple[str, str], factor: str, notes: 
     results = [Flip(task, *_means(part)) for task, part in split(rows, lambda row: row.task_id).items()]
     before, after = [row.a for row in results], [row.b for row in results]
     differences = [round(row.b - row.a, 12) for row in results]
-    flips = [row for row, difference in zip(results, differences, strict=True) if difference]
+    flips = [_illustrated(row, pairs, is_rate) for row, change in zip(results, differences, strict=True) if change]
     p_value = stats.sign_flip_p_value(differences)
     bounds = _bounds([pair for pair, _ in matched]) if is_rate else (None, None)
     return Comparison(
@@ -164,6 +166,26 @@ def _compare(pairs: Sequence[Pair], names: tuple[str, str], factor: str, notes: 
         detectable_difference=stats.detectable_difference(differences),
         parts=parts if len(pairs) > 1 else (),
     )
+
+
+def _illustrated(flip: Flip, pairs: Sequence[Pair], is_rate: bool) -> Flip:
+    """In the pair that changed most in the flip's direction, the winner's best attempt and the loser's worst."""
+    sign = 1 if flip.b > flip.a else -1
+    results = [(pair.a.get(flip.task_id), pair.b.get(flip.task_id)) for pair in pairs]
+
+    def value(result: TaskResult) -> float:
+        return stats.mean(result.verdicts if is_rate else result.rewards)
+
+    def example(result: TaskResult, sign: int) -> str:
+        def rank(attempt: hab.Attempt) -> tuple[float, ...]:
+            reward = sign * (attempt.reward or 0)
+            return sign * bool(attempt.passed) if is_rate else reward, attempt.trajectory is not None, reward
+
+        return max((attempt for attempt in result.scored if attempt.reward is not None), key=rank).attempt_id
+
+    scored = [(a, b) for a, b in results if a and b and a.rewards and b.rewards]
+    a, b = max(scored, key=lambda sides: sign * (value(sides[1]) - value(sides[0])))
+    return evolve(flip, attempts=(example(a, -sign), example(b, sign)))
 
 
 def _common(pair: Pair) -> list[str]:

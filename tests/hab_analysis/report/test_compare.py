@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 
 import pytest
 from scipy.stats import binomtest
@@ -108,3 +109,19 @@ def test_differing_options_get_a_note(tmp_path, compare, command):
         "effort=high",
         "effort=low",
     ]
+
+
+def test_a_flip_names_two_attempts_of_paired_variants_that_show_it(tmp_path, command):
+    old, new = RunBuilder(tmp_path / "old"), RunBuilder(tmp_path / "new")
+    # The first fail of one side and the first pass of the other are by different models, and model c got worse.
+    for model, before, after in (("a", [0], [0]), ("b", [1], [1]), ("c", [1, 1], [1, 0]), ("d", [0, 0, 1], [1, 1, 1])):
+        for run, verdicts in ((old, before), (new, after)):
+            for passed in verdicts:
+                run.add(model=f"anthropic/model-{model}", passed=bool(passed))
+    attempts = {attempt.attempt_id: attempt for attempt in (*old.attempts, *new.attempts)}
+    for sides, verdicts in (((old, new), [False, True]), ((new, old), [True, False])):
+        paths = [side.path for side in sides]
+        (flip,) = json.loads(command("compare", *paths, "--json").out)["comparisons"][0]["flipped"]
+        chosen = [attempts[name] for name in flip["attempts"]]
+        assert [(each.model, each.passed) for each in chosen] == [("anthropic/model-d", each) for each in verdicts]
+        assert " ".join(name[:8] for name in flip["attempts"]) in command("compare", *paths).out
