@@ -120,6 +120,9 @@ class ModelSettings:
     base_model: Annotated[
         str | None, "The maker's name for the model, where a deployment's name or an ARN does not give it."
     ] = None
+    token_ids: Annotated[
+        bool, "Record each turn's token ids and log-probabilities. The server must give them, as vLLM does."
+    ] = False
 
     @property
     def id(self) -> str:

@@ -31,7 +31,7 @@ AGENTS, JUDGE, SANDBOX, TASKS = "<agents>", "<judge>", "<sandbox>", "<tasks>"
 SELECTION = SOURCES, INDEX, SUITE_OPTIONS = "<sources>", "<index>", "<suite options>"
 
 _MODEL_OPTIONS = {
-    *("api", "base_model", "reasoning_effort", "max_tokens", "temperature"),
+    *("api", "base_model", "reasoning_effort", "max_tokens", "temperature", "token_ids"),
     *("price", "model_retries", "stall_timeout_sec"),
 }
 #: An ARN names an account, which may be the stranger's.

@@ -10,6 +10,7 @@ from attrs import define, field
 
 import hab
 from hab.files import dump_json
+from hab.record.history import write_event
 from hab.record.journal import Journal
 from hab_models.backoff import Backoff, Throttle
 from hab_models.budget import Meter
@@ -189,6 +190,10 @@ class Calls:
             result = refused(error)
         outcome = result.outcome if isinstance(result, CallFailure) else result
         if self.journal and isinstance(outcome, hab.Reply):
+            if (tokens := call.received.tokens) and outcome is result:
+                # The events have the text of a call's arguments unescaped, and the body has what no event holds.
+                texts = [call.request.body, *map(write_event, (*call.history, outcome))]
+                self.journal.tokens(call.number, tokens, texts)
             self.journal.reply(call.number, outcome)
         elif self.journal and not isinstance(outcome, hab.Reply):
             kind = outcome.kind if isinstance(outcome, hab.Fault) else outcome.reason

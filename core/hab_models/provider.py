@@ -12,6 +12,7 @@ from hab_models.calls import Call, Calls, Playback
 from hab_models.clients import DIALECTS
 from hab_models.clients.failures import CallFailure
 from hab_models.clients.messages import SignedThinking
+from hab_models.clients.token_ids import TokenUpstream
 from hab_models.clients.upstream import NoUpstream, Upstream, WireRequest
 from hab_models.hosts import adapt_chat_request
 
@@ -35,8 +36,9 @@ class Provider:
         self._starting = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
+        live = TokenUpstream if self.settings.token_ids else Upstream
         # Importing an SDK is slow enough to stall the event loop.
-        self._upstream = await asyncio.to_thread(NoUpstream if self.is_offline else Upstream, self.settings)
+        self._upstream = await asyncio.to_thread(NoUpstream if self.is_offline else live, self.settings)
         return self
 
     async def __aexit__(self, *_: object) -> None:

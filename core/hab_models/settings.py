@@ -64,6 +64,8 @@ def resolve(model: str, options: hab.Json | None = None) -> hab.ModelSettings:
     settings = _with_key_variable(settings, host)
     _check_ranges(settings)
     _check_storable(settings)
+    if settings.token_ids and host.envelope:
+        raise hab.HabError(f"{settings.id} gives no token ids.", "Leave token_ids out, or use a server such as vLLM.")
     return settings
 
 

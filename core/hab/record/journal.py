@@ -13,8 +13,9 @@ from attrs import define, field
 from hab.conversation import Event, Json, Reply, Tool
 from hab.endings import Ending
 from hab.errors import Fault
-from hab.files import append_json, load_json, read_log
+from hab.files import append_json, dump_json, load_json, read_log
 from hab.record.history import compact, difference, identity, read_event, restore, squeezed, store_images, write_event
+from hab.record.tokens import Tokens, TokenWriter
 from hab.redaction import redact
 
 #: A text at least this long is written once. Later occurrences are `@` and its hash.
@@ -52,6 +53,7 @@ class Journal:
         self._bases: dict[int, list[int]] = {}
         self._last_history: dict[int, tuple[Event, object, int]] = {}
         self._latest: dict[str, object] = {}
+        self._tokens = TokenWriter()
 
     def write(self, kind: str, value: object) -> None:
         """Add the line `{kind: value}`."""
@@ -97,6 +99,12 @@ class Journal:
             self._source_call[number] = call
             if call in self._bases:
                 self._bases[call].append(number)
+
+    def tokens(self, call: int, tokens: Tokens, texts: object) -> None:
+        """Record a call's ids, unless the `texts` that they spell hold a key. Ids cannot be redacted."""
+        has_key = dump_json(redact(texts)) != dump_json(texts)
+        with self._lock:
+            self.write("tokens", {"call": call, "withheld": "key"} if has_key else self._tokens.line(call, tokens))
 
     def failure(self, call: int, kind: str, message: str) -> None:
         self.write("response", {"call": call, "failure": {"kind": kind, "message": message}})

@@ -41,6 +41,7 @@ class ScriptedModel:
 
     `requests` holds the requests that reached the script. A wrong key or an invalid conversation is rejected first,
     and `rejected` holds the reasons. With `host`, the server also rejects the fields and settings that this host does.
+    The host `vllm` counts tokens itself, and gives their ids when asked: one for each byte of the text.
     `embedded` holds the requests for embeddings, which are answered with a hash of each text.
     """
 

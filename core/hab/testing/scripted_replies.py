@@ -9,6 +9,7 @@ from typing import Any
 
 from hab.agents import Api
 from hab.conversation import Json, Usage
+from hab.testing import scripted_tokens
 from hab.testing.scripted_requests import Host, offered_tools, sign, sign_call
 from hab.testing.scripted_steps import Answer, Call, Fail, Request, Say
 
@@ -69,6 +70,9 @@ def reply(request: Request, answer: Answer, usage: Usage, host: Host | None = No
         if host == "gemini" and calls:  # Of parallel calls, only the first is signed.
             first = whole["choices"][0]["message"]["tool_calls"][0]
             first["extra_content"] = {"google": {"thought_signature": sign_call(first)}}
+        if host == "vllm":
+            whole = scripted_tokens.with_tokens(request.body, whole)
+            return whole, scripted_tokens.streamed(whole, _completion_events(whole, request.body))
         return whole, _completion_events(whole, request.body)
     whole = _response(request.body, say, calls, usage)
     return whole, _response_events(whole)

@@ -188,11 +188,11 @@ def require(condition: object, message: str) -> None:
         raise Invalid(message)
 
 
-type Host = Literal["anthropic", "openai", "deepseek", "openrouter", "groq", "mistral", "gemini"]
+type Host = Literal["anthropic", "openai", "deepseek", "openrouter", "groq", "mistral", "gemini", "vllm"]
 
 
 def check_request(host: Host | None, body: Json) -> None:
-    if host:
+    if host in _CHECKS:
         _CHECKS[host](body)
 
 
@@ -211,6 +211,7 @@ def _anthropic(body: Json) -> None:
 
 
 def _openai(body: Json) -> None:
+    require("return_token_ids" not in body, "Unknown parameter: 'return_token_ids'.")
     if not (model := re.match(r"gpt-5(\.\d)?|o\d", body["model"])):
         return
     effort = body.get("reasoning_effort") or (body.get("reasoning") or {}).get("effort")
@@ -276,7 +277,7 @@ def _model_turns(body: Json) -> list[Json]:
     return [message for message in body.get("messages", ()) if message["role"] == "assistant"]
 
 
-_CHECKS: Mapping[Host, Callable[[Json], None]] = {
+_CHECKS: Mapping[Host | None, Callable[[Json], None]] = {
     "anthropic": _anthropic,
     "openai": _openai,
     "deepseek": _deepseek,

@@ -311,8 +311,7 @@ class _Assembler:
                 # Some gateways append a final `stop`, which must not replace an earlier reason.
                 if name in choice and (not self._choice.get(name) or choice[name] not in (None, "", "stop")):
                     self._choice[name] = choice[name] or None
-            if logprobs := choice.get("logprobs"):
-                _extend(self._choice, {"logprobs": logprobs})
+            _extend(self._choice, {name: choice[name] for name in ("logprobs", "token_ids") if choice.get(name)})
             self._add_delta(dict(choice.get("delta") or {}))
 
     def body(self) -> hab.Json:

@@ -70,6 +70,7 @@ _SETTING_WORDS = {
         r"effort|thinking\.(type|enabled|adaptive)|budget_tokens|reasoning.summar|support thinking"
     ),
     "max_tokens": re.compile(r"max_?(completion_|output_?|new_)?tokens|maximum tokens you requested"),
+    "token_ids": re.compile(r"return_token_ids|logprobs"),
 }
 #: An error inside a stream follows a 200, so only its code identifies it.
 _STATUSES = {
@@ -245,7 +246,7 @@ def _refused_setting(settings: hab.ModelSettings, fields: Collection[str], words
     if _ABOUT_CONTENT.search(words) or not _REFUSING.search(words):
         return None
     for name, pattern in _SETTING_WORDS.items():
-        if (value := getattr(settings, name)) is not None and pattern.search(words):
+        if (value := getattr(settings, name)) is not None and value is not False and pattern.search(words):
             return f"The model refuses the setting {name}={value}. Change it or leave it out, in a new run."
     for name in dict.fromkeys([*settings.extra_body, *fields]):
         field = re.escape(name.lower())

@@ -18,6 +18,7 @@ import httpx2
 from attrs import define, field, frozen
 
 import hab
+from hab.record.tokens import Tokens
 from hab_models.budget import cost
 from hab_models.clients import DIALECTS, chat
 from hab_models.clients.connection import Connection
@@ -75,6 +76,8 @@ class Received:
     heard_at: float = field(factory=time.monotonic)
     #: When the request was sent and when the last byte arrived, if the operating system reports that.
     waited: tuple[float, float] | None = None
+    #: What was sampled, if the model has the option `token_ids`.
+    tokens: Tokens | None = None
 
 
 class Upstream:

@@ -53,7 +53,8 @@ class ServedModel:
         body, definitions = dict(request.body), list(request.body.get("tools") or ())
         if request.api == "responses":
             body = {**body, "input": self.stored.expand(body)}
-            if self.calls.playback:  # The provider has none of the responses that were played back.
+            # The provider has none of the responses that were played back, or that it gave as chat completions.
+            if self.calls.playback or self.calls.settings.token_ids:
                 body.pop("previous_response_id", None)
                 request = attrs.evolve(request, body=body)
             definitions += [tool for item in responses.input_items(body) for tool in item.get("tools") or ()]

@@ -26,7 +26,7 @@ REASONS = {
     "no_trajectory": "It has no trajectory, or its files cannot be read.",
     "no_model": "No model took part, so there is nothing to imitate.",
     "no_label": "It lacks what this format needs: a verdict, an error step from `hab locate` or `hab inject`, "
-    "or a step after a slip or edit.",
+    "a step after a slip or edit, or the ids that `--option token_ids=true` records.",
     "steps_missing": "Its trajectory is known to lack steps.",
     "call_without_result": "A tool call has no result.",
     "secret": "It contains a key, or a placeholder where a key was redacted.",
