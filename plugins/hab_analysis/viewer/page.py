@@ -19,7 +19,9 @@ from hab_analysis.viewer.page_data import PARTS, annotations, attempt_part, embe
 
 _SCRIPTS = (
     "basics.js",
+    "address.js",
     "widgets.js",
+    "tables.js",
     "plots.js",
     "grid.js",
     "results.js",
@@ -38,9 +40,10 @@ _SCRIPTS = (
     "pair.js",
     "compare.js",
     "detectors.js",
+    "navigation.js",
     "app.js",
 )
-_STYLES = ("base.css", "results.css", "trajectory.css", "contrasts.css")
+_STYLES = ("base.css", "tables.css", "results.css", "trajectory.css", "contrasts.css")
 #: A browser takes several seconds to load a page of this size.
 MAX_EMBEDDED_BYTES = 100 << 20
 

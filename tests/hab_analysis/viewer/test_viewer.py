@@ -86,7 +86,7 @@ def test_the_keyboard_is_enough(page, run, write):
     expect(page.locator("#step-1")).to_be_focused()
     press("m", "o")
     expect(page.locator("#step-2")).to_contain_text("line 100")
-    press("]")
+    press("[")  # The grid has the better agent first.
     expect(page.locator("h1")).to_have_text("task_1 pass")
     press("a")
     expect(page.locator(".attempts tbody tr")).to_have_count(5)

@@ -12,15 +12,9 @@ from hab_matching.criteria.verdicts import CriterionVerdict
 from hab_matching.suite import TrialMatching
 from support.findings import CRITERIA, READING, Explaining, derived, fan_out
 from support.records import RunBuilder
-from support.studied import branch_of, studied_run
+from support.studied import branch_of
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def studied(tmp_path, install):
-    install(Explaining())
-    return studied_run(tmp_path / "run")
 
 
 def fits_a_phone(page):

@@ -1,86 +1,6 @@
-// Routing, the keyboard and the theme. A view is {title, content, keys, settle, isFinished}.
+// Starting the page, following a live run, the keyboard and the theme.
 
-const main = document.querySelector("main");
-const byId = (id) => document.getElementById(id);
 const POLL_MS = 2000;
-const scrolled = new Map();
-// The URL at which the reader left each tab.
-const leftAt = new Map();
-let shown = {};
-let suiteInView = "";
-let navigations = 0;
-
-/** How far the window is scrolled, and each box in it. */
-const scrollers = () => [document.scrollingElement, ...main.querySelectorAll(".scroll")];
-const scrollPlace = () => scrollers().map((box) => [box.scrollLeft, box.scrollTop]);
-
-const placed = (name) => main.querySelector(`[data-place="${CSS.escape(name)}"]`);
-
-const VIEWS = {
-  results: resultsView,
-  attempts: attemptsView,
-  attempt: trajectoryView,
-  pair: pairView,
-  branches: branchesView,
-  compare: compareView,
-  detectors: detectorsView,
-  marks: marksView,
-};
-// Whether each tab has anything to show. The views that have no tab belong to the Attempts tab.
-const TABS = {
-  results: () => true,
-  attempts: () => true,
-  compare: () => data.isCompared || data.suites.some((suite) => suite.groups.length > 1),
-  detectors: () => data.detectors.length > 0,
-  marks: () => Object.values(data.marks).some((marks) => marks.length > 0),
-};
-
-function viewName(path) {
-  const [name] = path.split("/");
-  return Object.hasOwn(VIEWS, name) ? name : data.isCompared ? "compare" : "results";
-}
-
-/** Each tab leads back to where the reader left it, within the suite that they are looking at. */
-function pointTabs() {
-  const { path, parameters } = route();
-  const [name, id] = [viewName(path), path.split("/")[1]];
-  const attempt = id && data.attempts.find((each) => encodeURIComponent(each.id).startsWith(id));
-  if (!id) suiteInView = parameters.suite ?? "";
-  else if (attempt && !leftAt.size && data.suites.length > 1) suiteInView = attempt.suite;
-  for (const [tab, isUseful] of Object.entries(TABS)) {
-    const suite = tab === "results" && attempt && data.suites.length > 1 ? attempt.suite : suiteInView;
-    const isCurrent = tab === (Object.hasOwn(TABS, name) ? name : "attempts");
-    const href = (tab !== name && leftAt.get(`${tab} ${suite}`)) || link(tab, { suite });
-    Object.assign(byId(`to-${tab}`), {
-      href,
-      hidden: !isUseful() && !isCurrent,
-      ariaCurrent: isCurrent ? "page" : null,
-    });
-  }
-}
-
-async function navigate(place = scrolled.get(location.hash)) {
-  const { path, parameters } = route();
-  const ticket = ++navigations;
-  let view;
-  try {
-    view = await VIEWS[viewName(path)](path.split("/").slice(1), parameters);
-  } catch (error) {
-    view = { title: "Not found", content: h("p.empty", null, error.message) };
-    if (error.constructor !== Error) reportError(error);
-  }
-  if (!view || ticket !== navigations) return;
-  document.title = spelledOut(`${view.title} · HealthAgentBench`);
-  pointTabs();
-  setChildren(main, view.content);
-  shown = view;
-  const focused = parameters.at && placed(parameters.at);
-  (focused || main).focus({ preventScroll: true });
-  scrollTo(0, 0);
-  view.settle?.();
-  if (place) scrollers().forEach((box, at) => box.scrollTo(...(place[at] ?? [0, 0])));
-  else if (focused) focused.scrollIntoView({ block: "center" });
-}
 
 /** What every view shows: the active filter, unfinished runs, and credits for the quoted data. */
 function drawFrame(problem) {
@@ -140,20 +60,11 @@ async function poll() {
   setTimeout(poll, POLL_MS);
 }
 
-/** Storage is refused in some private windows, where the choice then lasts as long as the page. */
-function storedTheme(choice) {
-  try {
-    if (choice) localStorage.setItem("hab-theme", choice);
-    return localStorage.getItem("hab-theme") ?? "";
-  } catch {
-    return choice ?? "";
-  }
-}
-
 function toggleTheme() {
   const { style } = document.documentElement;
   const isDark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  style.colorScheme = storedTheme(isDark ? "light" : "dark");
+  style.colorScheme = isDark ? "light" : "dark";
+  store("localStorage", "hab-theme", style.colorScheme);
 }
 
 const showKeys = () => byId("keys").showModal();
@@ -168,7 +79,7 @@ const KEYS = {
 };
 
 // The results come last in the page, and a server may still be computing them.
-document.documentElement.style.colorScheme = storedTheme();
+document.documentElement.style.colorScheme = stored("localStorage", "hab-theme") ?? "";
 setChildren(main, h("p.empty", null, `Summarising ${count(data.attempts.length, "attempt")}…`));
 if (document.readyState === "loading") await new Promise((done) => addEventListener("DOMContentLoaded", done));
 try {
@@ -192,19 +103,9 @@ document.addEventListener("keydown", (event) => {
   action();
 });
 
-addEventListener("hashchange", (event) => {
-  const left = new URL(event.oldURL).hash;
-  const { path, parameters } = route(left);
-  scrolled.set(left, scrollPlace());
-  leftAt.set(`${viewName(path)} ${parameters.suite ?? ""}`, left || link(viewName(path)));
-  navigate();
-});
-main.addEventListener("focusin", ({ target }) => target.dataset.place && remember({ at: target.dataset.place }));
-addEventListener("beforeunload", () => history.replaceState(scrollPlace(), ""));
-history.scrollRestoration = "manual";
 byId("theme").addEventListener("click", toggleTheme);
 byId("help").addEventListener("click", showKeys);
 byId("keys").addEventListener("click", () => byId("keys").close());
 drawFrame();
-navigate(history.state);
+startNavigation();
 if (data.served) setTimeout(poll, POLL_MS);

@@ -11,32 +11,22 @@ const FILTERS = {
   by: (attempt) => attempt.by,
 };
 
-/** The list's filters and search as a query string. An attempt's URL holds it, for its previous and next buttons. */
-const listName = (chosen) =>
-  new URLSearchParams(
-    ["q", ...Object.keys(FILTERS)].filter((name) => chosen[name]).map((name) => [name, chosen[name]]),
-  ).toString();
-
-/** The first cells of any row about an attempt. */
-function attemptCells(attempt, parameters) {
-  const place = [attempt.id.slice(0, 8), parameters?.step].filter(Boolean).join("-");
+/** The first cells of any row about an attempt. The second argument may be its `listEntry`. */
+function attemptCells(attempt, { step, place = placeOf(attempt, step) } = {}) {
+  const href = attemptLink(attempt, { step, list: listAt(place) });
   return [
-    h(
-      "th",
-      { scope: "row" },
-      h("a", { href: attemptLink(attempt, parameters), "data-place": place }, breakable(attempt.task)),
-    ),
+    h("th", { scope: "row" }, h("a", { href, "data-place": place }, breakable(attempt.task))),
     h("td", null, badges(attempt)),
     h("td", null, agentName(attempt.agent)),
   ];
 }
 
-function attemptRow(attempt, list) {
+function attemptRow({ attempts: [attempt] }) {
   const { label } = attempt;
   return h(
     "tr",
     null,
-    attemptCells(attempt, { list }),
+    attemptCells(attempt),
     h("td.hint", null, h("code", null, attempt.id.slice(0, 8))),
     h(
       "td.wraps",
@@ -51,7 +41,7 @@ function attemptRow(attempt, list) {
   );
 }
 
-function listed(chosen) {
+function attemptList(chosen) {
   const filters = Object.entries(FILTERS).filter(([name]) => chosen[name]);
   const kept = data.sorted.filter((attempt) => filters.every(([name, of]) => of(attempt).includes(chosen[name])));
   const text = (each) =>
@@ -64,20 +54,20 @@ function listed(chosen) {
       ...kindTexts(each),
       each.label && labelText(each.label),
     ].join("\n");
-  return searched(kept, chosen.q, text, (attempt) => attempt.id);
+  return searched(kept, chosen.q, text, (attempt) => attempt.id).map((attempt) => listEntry(attempt));
 }
 
 function attemptsView(_, chosen) {
   const [body, footer, total] = [h("tbody"), h("div"), h("p.facts", { role: "status" })];
   const draw = () => {
-    const [attempts, list] = [listed(chosen), listName(chosen)];
+    const attempts = attemptList(chosen);
     total.textContent = `${whole(attempts.length)} of ${whole(data.sorted.length)}`;
-    paged(body, footer, attempts, (attempt) => attemptRow(attempt, list));
+    paged(body, footer, attempts, attemptRow);
     if (!attempts.length) footer.append(h("p.empty", null, "No attempt matches these filters."));
   };
   const change = (name, value) => {
     chosen[name] = value;
-    remember({ [name]: value, rows: null, at: null });
+    remember({ [name]: value });
     draw();
     pointTabs();
   };

@@ -7,7 +7,7 @@ const distinct = (items) => [...new Set(items)];
 
 /** Load an overview: the embedded one, or a newer one from the server. */
 function load(overview) {
-  Object.assign(data, overview);
+  Object.assign(data, overview, { lists: new Map() });
   // Collating is slow, so each name is ranked once.
   const names = distinct(data.attempts.flatMap((attempt) => [attempt.task, attempt.agent])).sort(naturally);
   const ranks = new Map(names.map((name, rank) => [name, rank]));
@@ -97,31 +97,22 @@ const dollars = (amount) =>
 const phrase = (name) => String(name).replaceAll("_", " ");
 const breakable = (name) => name.split(/(?<=_)/).map((part) => [part, h("wbr")]);
 
-function link(path, parameters = {}) {
-  const query = new URLSearchParams(Object.entries(parameters).filter(([, value]) => value)).toString();
-  return `#/${path}${query && `?${query}`}`;
+/** `area` is "localStorage" or "sessionStorage". Some private windows refuse both, and the page works without them. */
+function stored(area, key) {
+  try {
+    return window[area].getItem(key);
+  } catch {
+    return null;
+  }
 }
 
-const attemptLink = (attempt, parameters) => link(`attempt/${encodeURIComponent(attempt.id)}`, parameters);
-
-function route(hash = location.hash) {
-  const [path, query] = hash.replace(/^#\/?/, "").split("?");
-  return { path, parameters: Object.fromEntries(new URLSearchParams(query)) };
+function store(area, key, text) {
+  try {
+    window[area].setItem(key, text);
+  } catch {
+    // It is refused, or full.
+  }
 }
-
-/** Store a view's state in the URL, so that it can be shared, without adding to the history. */
-function remember(changes) {
-  const { path, parameters } = route();
-  const address = link(path, { ...parameters, ...changes });
-  if (address !== link(path, parameters)) history.replaceState(null, "", address);
-}
-
-/** A link's handler that acts within the view, and leaves opening a new tab to the browser. */
-const inPlace = (act) => (event) => {
-  if (event.ctrlKey || event.metaKey || event.shiftKey) return;
-  event.preventDefault();
-  act();
-};
 
 async function ask(path, request) {
   const response = await fetch(path, request).catch(() => {

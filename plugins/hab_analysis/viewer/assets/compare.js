@@ -20,13 +20,15 @@ function differencePlot(comparison) {
   );
 }
 
-function flipsCard(comparison, spell, parameter) {
-  const { flipped, agents, suite, a, b } = comparison;
+const flipsParameter = (number) => `flips${number || ""}`;
+
+/** A `listEntry` for each task on which the sides differ. It opens two of the task's attempts side by side. */
+function flipEntries({ flipped, agents, suite }) {
   const byTask = Map.groupBy(
     data.sorted.filter((each) => each.suite === suite && !each.branch),
     (each) => each.task,
   );
-  const row = (flip) => {
+  return flipped.map((flip) => {
     const sides = agents.map((names) => (byTask.get(flip.task_id) ?? []).filter((each) => names.includes(each.agent)));
     // The best attempt of the side that won, and the worst of the other.
     const sign = Math.sign(flip.b - flip.a);
@@ -34,24 +36,28 @@ function flipsCard(comparison, spell, parameter) {
       (members, at) =>
         members.filter((each) => each.reward != null).sort((x, y) => (at ? -sign : sign) * (x.reward - y.reward))[0],
     );
-    return h(
+    const href = (list) => examples.every(Boolean) && pairLink(...examples, { list });
+    return { ...flip, sides, place: flip.task_id, attempts: sides.flat(), href };
+  });
+}
+
+function flipsCard(comparison, spell, parameter) {
+  const { a, b } = comparison;
+  const flipped = flipEntries(comparison);
+  const row = (flip) =>
+    h(
       "tr",
       null,
       h(
         "th",
         { scope: "row" },
-        h(
-          "a",
-          { href: examples.every(Boolean) && pairLink(...examples), "data-place": flip.task_id },
-          breakable(flip.task_id),
-        ),
+        h("a", { href: flip.href(listAt(flip.place)), "data-place": flip.place }, breakable(flip.task_id)),
       ),
       [flip.a, flip.b].map((value, at) => [
-        h(`td.figure.${sign > 0 === at > 0 ? "lead" : ""}`, null, spell(value)),
-        gridCell(sides[at]),
+        h(`td.figure.${flip.b > flip.a === at > 0 ? "lead" : ""}`, null, spell(value)),
+        gridCell(flip.sides[at]),
       ]),
     );
-  };
   const [body, footer] = [h("tbody"), h("div")];
   const choices = switcher("Tasks to show", parameter, Object.keys(FLIPS), "All", (name) =>
     paged(body, footer, flipped.filter(FLIPS[name]), row),
@@ -95,11 +101,12 @@ function comparisonCards(comparison, number) {
       parts.length > 0 && table("parts", partsHead, h("tbody", null, parts.map(partRow))),
       notesList(comparison.notes),
     ),
-    comparison.flipped.length > 0 && flipsCard(comparison, spell, `flips${number || ""}`),
+    comparison.flipped.length > 0 && flipsCard(comparison, spell, flipsParameter(number)),
   ];
 }
 
-async function compareView(_, parameters) {
+/** The two agents that an address names, and their comparisons, starting with the suite in view. */
+async function loadComparisons(parameters) {
   const inSuite =
     (data.suites.find((each) => each.name === parameters.suite) ?? data.suites[0])?.groups.map(
       (group) => group.agent,
@@ -111,6 +118,29 @@ async function compareView(_, parameters) {
   const preferred = agents.toSorted((x, y) => data.baselines.includes(x) - data.baselines.includes(y));
   const b = parameters.b ?? preferred.find((agent) => agent !== parameters.a);
   const a = parameters.a ?? preferred.find((agent) => agent !== b);
+  const found =
+    !isGiven && a === b
+      ? { problem: "Choose two different agents." }
+      : await loadPart("comparison", isGiven ? "given" : `${a}\tagainst\t${b}`).catch((error) => ({
+          problem: error.message,
+        }));
+  const shown = (found.comparisons ?? []).toSorted(
+    (x, y) => (y.suite === parameters.suite) - (x.suite === parameters.suite),
+  );
+  return { agents, a, b, isGiven, found, shown };
+}
+
+async function flipList(parameters) {
+  const { shown } = await loadComparisons(parameters);
+  return shown.flatMap((comparison, number) => {
+    const chosen = parameters[flipsParameter(number)];
+    const entries = flipEntries(comparison).filter(FLIPS[Object.hasOwn(FLIPS, chosen) ? chosen : "All"]);
+    return entries.filter((entry) => entry.href());
+  });
+}
+
+async function compareView(_, parameters) {
+  const { agents, a, b, isGiven, found, shown } = await loadComparisons(parameters);
   const choose = (changes) => link("compare", { suite: parameters.suite, a, b, ...changes });
   const menu = (side, chosen) =>
     h(
@@ -122,7 +152,7 @@ async function compareView(_, parameters) {
         "select",
         {
           "data-place": side,
-          onchange: ({ target }) => (location.hash = choose({ [side]: agents[target.selectedIndex], at: side })),
+          onchange: ({ target }) => go(choose({ [side]: agents[target.selectedIndex], at: side })),
         },
         agents.map((agent) => h("option", { selected: agent === chosen }, agent)),
       ),
@@ -130,15 +160,6 @@ async function compareView(_, parameters) {
   const controls = isGiven
     ? agents.length > 2 && h("a.action", { href: choose({}) }, "Choose two agents")
     : h("div.controls", null, menu("a", a), menu("b", b), h("a.action", { href: choose({ a: b, b: a }) }, "Swap"));
-  const found =
-    !isGiven && a === b
-      ? { problem: "Choose two different agents." }
-      : await loadPart("comparison", isGiven ? "given" : `${a}\tagainst\t${b}`).catch((error) => ({
-          problem: error.message,
-        }));
-  const shown = (found.comparisons ?? []).toSorted(
-    (x, y) => (y.suite === parameters.suite) - (x.suite === parameters.suite),
-  );
   const content = [
     titleBar("Compare", "Paired by task, so that a hard task affects both sides equally.", controls),
     found.problem && warning(found.problem),

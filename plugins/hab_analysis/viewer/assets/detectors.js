@@ -2,13 +2,26 @@
 
 const DISAGREEMENTS = { false_alarm: "False alarm", missed: "Missed fail", other_step: "Wrong step" };
 
-async function detectorsView(_, parameters) {
+/** The detector that an address names. `find(query)` gives its disagreements, each of which is a `listEntry` too. */
+async function loadDetector(parameters) {
   const name = data.detectors.find((each) => each === parameters.detector) ?? data.detectors[0];
   if (!name) throw new Error("These runs hold no predictions. The command hab detect makes them.");
-  const { nPredicted, disagreements } = await loadPart("detector", name);
-  const rows = disagreements
+  const part = await loadPart("detector", name);
+  const rows = part.disagreements
     .map((each) => ({ ...each, attempt: data.byId.get(each.id) }))
-    .filter((each) => each.attempt);
+    .filter((each) => each.attempt)
+    .map((each) => ({ ...listEntry(each.attempt, each.step ?? each.label.step), ...each }));
+  const text = ({ attempt, kind, cause, reason }) =>
+    [attempt.task, attempt.agent, DISAGREEMENTS[kind], cause, reason].join("\n");
+  return { ...part, name, rows, find: (query) => searched(rows, query, text) };
+}
+
+async function disagreementList(parameters) {
+  return (await loadDetector(parameters)).find(parameters.q);
+}
+
+async function detectorsView(_, parameters) {
+  const { name, nPredicted, rows, find } = await loadDetector(parameters);
   const row = ({ attempt, kind, score, step, cause, reason, label }) =>
     h(
       "tr",
@@ -20,8 +33,6 @@ async function detectorsView(_, parameters) {
       h("td", null, label.step && originBadge(label, labelText(label))),
       h("td.prose", null, [cause && phrase(cause), reason].filter(Boolean).join(": ")),
     );
-  const text = ({ attempt, kind, cause, reason }) =>
-    [attempt.task, attempt.agent, DISAGREEMENTS[kind], cause, reason].join("\n");
   const titles = ["Task", "Verdict", "Agent", "Disagreement", "Score", "Predicted step", "Label", "Reason"];
   const links = data.detectors.map((detector) =>
     h("a", { href: link("detectors", { detector }), "aria-current": detector === name && "page" }, detector),
@@ -29,7 +40,7 @@ async function detectorsView(_, parameters) {
   const facts = `It disagrees with the label on ${whole(rows.length)} of ${count(nPredicted, "attempt")}, most confident first. These are also the best places to look for a wrong answer key.`;
   const content = [
     titleBar(name, facts, links.length > 1 && h("nav.switcher", { "aria-label": "Detectors" }, links)),
-    searchedTable("Search the disagreements", titles, rows, text, row, parameters),
+    searchedTable("Search the disagreements", titles, find, row),
   ];
   return { title: name, content, keys: rowKeys(".attempts tbody a") };
 }

@@ -25,12 +25,12 @@ function square(attempt, href) {
   return h(
     `a.square.${attempt.branch ? "branched" : ""}`,
     {
-      href: href ?? attemptLink(attempt),
+      href: href ?? attemptLink(attempt, { list: listAt(placeOf(attempt)) }),
       title,
       "aria-label": title,
       tabindex: href ? null : -1,
       "data-verdict": attempt.verdict,
-      "data-place": attempt.id.slice(0, 8),
+      "data-place": placeOf(attempt),
       style: isScored && { "--reward": at(Math.min(1, Math.max(0, attempt.reward))) },
     },
     isScored && fixed(attempt.reward, 2),
@@ -71,11 +71,26 @@ function moveInGrid(event) {
   to.focus();
 }
 
-function taskGrid(suite, attempts) {
+/** The grid's rows, as `q` narrows them and `order` sorts them. */
+function gridRows(suite, attempts, { q, order }) {
   const agents = suite.groups.map((group) => group.agent);
   const rows = [...Map.groupBy(attempts, (attempt) => attempt.task)]
     .map(([task, members]) => ({ task, cells: agents.map((agent) => members.filter((one) => one.agent === agent)) }))
     .sort((a, b) => naturally(a.task, b.task));
+  const rank = ORDERS[Object.hasOwn(ORDERS, order) ? order : "Name"];
+  return searched(rows, q, (row) => row.task)
+    .map((row) => [rank(row), row])
+    .sort((a, b) => a[0] - b[0])
+    .map(([, row]) => row);
+}
+
+function gridList(parameters) {
+  const suite = data.suites.find((each) => each.name === parameters.suite) ?? data.suites[0];
+  const attempts = data.attempts.filter((attempt) => attempt.suite === suite.name);
+  return gridRows(suite, attempts, parameters).flatMap((row) => row.cells.flat().map((attempt) => listEntry(attempt)));
+}
+
+function taskGrid(suite, attempts) {
   const onfocusin = ({ target }) => {
     body.querySelector("[tabindex='0']")?.setAttribute("tabindex", -1);
     target.tabIndex = 0;
@@ -92,21 +107,14 @@ function taskGrid(suite, attempts) {
   let showMore;
   const onscroll = ({ target: box }) => box.scrollTop > box.scrollHeight - 1.5 * box.clientHeight && showMore();
   const draw = () => {
-    const { q, order } = route().parameters;
-    const rank = ORDERS[Object.hasOwn(ORDERS, order) ? order : "Name"];
-    const ranked = searched(rows, q, (row) => row.task).map((row) => [rank(row), row]);
-    showMore = paged(
-      body,
-      null,
-      ranked.sort((a, b) => a[0] - b[0]).map(([, row]) => row),
-      drawRow,
-      GRID_ROWS,
-    );
-    setChildren(footer, !ranked.length && h("p.empty", null, "No task matches this search."));
+    const rows = gridRows(suite, attempts, route().parameters);
+    const places = ({ task, cells }) => [task, ...cells.flat().map((attempt) => placeOf(attempt))];
+    showMore = paged(body, null, rows, drawRow, { size: GRID_ROWS, places });
+    setChildren(footer, !rows.length && h("p.empty", null, "No task matches this search."));
     body.querySelector("a")?.setAttribute("tabindex", 0);
   };
   const search = (q) => {
-    remember({ q, rows: null, at: null });
+    remember({ q });
     draw();
   };
   const controls = h(
@@ -119,7 +127,7 @@ function taskGrid(suite, attempts) {
     "tr",
     null,
     h("th", null, "Task"),
-    agents.map((agent) => h("th", null, agentName(agent))),
+    suite.groups.map(({ agent }) => h("th", null, agentName(agent))),
   );
   const verdicts = distinct(attempts.map((attempt) => attempt.verdict)).filter((verdict) => verdict !== "scored");
   const legend = verdicts.map((verdict) => h("li", null, h("span.square", { "data-verdict": verdict }), verdict));

@@ -5,8 +5,6 @@ const isErrorStep = (label) => label.origin !== "evidence";
 const labelText = (label) =>
   isErrorStep(label) ? `error step ${label.step}, ${label.origin}` : `evidence step ${label.step}`;
 const headline = (label) => `${isErrorStep(label) ? "Error" : "Evidence"} step ${label.step}`;
-const branchesLink = (attempt) => link(`branches/${encodeURIComponent(attempt.id)}`);
-const pairLink = (a, b) => link(`pair/${encodeURIComponent(a.id)}/${encodeURIComponent(b.id)}`);
 const originBadge = (label, text = label.origin) => h("span.badge.origin", { "data-origin": label.origin }, text);
 const share = (group) => `${whole(group.passes)} of ${whole(group.judged)}`;
 
@@ -104,10 +102,11 @@ function stepBadges(attempt, detail, number) {
 /** On the results view, links to the fails that have an error step. */
 function errorStepsCard(suite, attempts) {
   const known = attempts.filter((attempt) => attempt.label?.detail);
+  const list = (attempt) => listAddress("attempts", { suite: suite.name, label: attempt.label.origin }, placeOf(attempt));
   const row = (attempt) =>
     h(
       "a",
-      { href: attemptLink(attempt, { step: attempt.label.step }) },
+      { href: attemptLink(attempt, { step: attempt.label.step, list: list(attempt) }) },
       h("b", null, headline(attempt.label), " ", originBadge(attempt.label)),
       h("span", null, breakable(attempt.task), " · ", agentName(attempt.agent)),
       h("span.hint", null, attempt.label.detail),

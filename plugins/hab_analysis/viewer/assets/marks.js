@@ -67,31 +67,34 @@ function stepMarks(attempt, step) {
   return { element, button, edit };
 }
 
-function marksView(_, parameters) {
+/** The marks that `q` finds, newest first. Each is a `listEntry` too. */
+function markList({ q }) {
   const marks = Object.entries(data.marks)
-    .flatMap(([id, list]) => list.map((mark) => ({ ...mark, attempt: data.byId.get(id) })))
+    .flatMap(([id, list]) => {
+      const attempt = data.byId.get(id);
+      return list.map((mark, at) => ({ ...mark, ...listEntry(attempt, mark.step, placeOf(attempt, mark.step, at)) }));
+    })
     .sort((a, b) => naturally(b.marked_at, a.marked_at));
-  const row = ({ attempt, ...mark }) =>
+  return searched(marks, q, ({ note, author, attempts: [{ task, agent }] }) => [note, author, task, agent].join("\n"));
+}
+
+function marksView() {
+  const row = (mark) =>
     h(
       "tr",
       null,
-      attemptCells(attempt, { step: mark.step }),
+      attemptCells(mark.attempts[0], mark),
       h("td", null, `step ${mark.step}`),
       h("td.prose", null, mark.note),
       h("td.hint", null, signature(mark)),
     );
-  const text = (mark) => [mark.note, mark.author, mark.attempt.task, mark.attempt.agent].join("\n");
-  const table = searchedTable(
-    "Search the marks",
-    ["Task", "Verdict", "Agent", "Step", "Note", "Author"],
-    marks,
-    text,
-    row,
-    parameters,
-  );
+  const titles = ["Task", "Verdict", "Agent", "Step", "Note", "Author"];
   return {
     title: "Marks",
-    content: [titleBar("Marks", count(marks.length, "mark")), table],
+    content: [
+      titleBar("Marks", count(markList({}).length, "mark")),
+      searchedTable("Search the marks", titles, (q) => markList({ q }), row),
+    ],
     keys: rowKeys(".attempts tbody a"),
   };
 }

@@ -124,7 +124,7 @@ function answersRow(sides) {
 function sideHead(attempts, at) {
   const [attempt, other] = [attempts[at], attempts[1 - at]];
   const choices = distinct([attempt, ...partnersOf(other)]);
-  const onchange = ({ target }) => (location.hash = pairLink(...attempts.with(at, choices[target.selectedIndex])));
+  const onchange = ({ target }) => go(pairLink(...attempts.with(at, choices[target.selectedIndex])));
   const options = choices.map((each) =>
     h("option", null, [each.agent, verdictText(each), each.id.slice(0, 8)].join(" · ")),
   );
@@ -149,6 +149,7 @@ function divergenceOf(rows, attempts) {
 async function pairView(ids, parameters) {
   const attempts = [findAttempt(ids[0]), findAttempt(ids[1])];
   const details = await Promise.all(attempts.map(loadDetail));
+  const arrows = await listArrows(attempts);
   const sides = attempts.map((attempt, at) => ({ attempt, detail: details[at] }));
   const rows = aligned(details).map((row, at) => new PairRow(row, at + 1, sides));
   const divergence = details.every((detail) => detail.threads.length) ? divergenceOf(rows, attempts) : null;
@@ -211,7 +212,7 @@ async function pairView(ids, parameters) {
       titleBar(
         breakable(distinct(attempts.map((attempt) => attempt.task)).join(" and ")),
         facts,
-        h("a.action", { href: pairLink(attempts[1], attempts[0]) }, "Swap"),
+        h("div.controls", null, h("a.action", { href: pairLink(attempts[1], attempts[0]) }, "Swap"), arrows.element),
       ),
       problems,
       h(
@@ -222,6 +223,7 @@ async function pairView(ids, parameters) {
       ),
     ],
     keys: {
+      ...arrows.keys,
       j: () => move(1, any),
       k: () => move(-1, any),
       n: () => move(1, differing),

@@ -48,23 +48,8 @@ function attemptFacts(attempt) {
   return [agentName(attempt.agent), ["", ...facts.filter(Boolean)].join(" · ")];
 }
 
-function attemptTitle(attempt, listedAs) {
-  const chosen = listed(Object.fromEntries(new URLSearchParams(listedAs)));
-  const siblings = () => data.related.filter((each) => each.branch?.parent === attempt.branch?.parent);
-  const list = [chosen, data.sorted].find((each) => each.includes(attempt)) ?? siblings();
-  const place = list.indexOf(attempt);
-  const arrow = (by, label, text) =>
-    h(
-      "a",
-      {
-        href: list[place + by] && attemptLink(list[place + by], { list: listedAs }),
-        "aria-label": label,
-        title: label,
-      },
-      text,
-    );
-  const [previous, next] = [arrow(-1, "Previous attempt", "←"), arrow(1, "Next attempt", "→")];
-  const position = `${whole(place + 1)} of ${whole(list.length)}`;
+async function attemptTitle(attempt) {
+  const arrows = await listArrows([attempt]);
   const [partner] = data.hasText ? partnersOf(attempt) : [];
   const beside =
     partner &&
@@ -73,18 +58,17 @@ function attemptTitle(attempt, listedAs) {
       { href: pairLink(attempt, partner), title: "Beside another attempt on this task (s)" },
       "Side by side",
     );
-  const arrows = h("nav.switcher", { "aria-label": "Attempts" }, previous, h("span", null, position), next);
   const element = titleBar(
     [breakable(attempt.task), " ", badges(attempt)],
     attemptFacts(attempt),
-    h("div.controls", null, beside, arrows),
+    h("div.controls", null, beside, arrows.element),
   );
-  return { element, keys: { "[": () => previous.click(), "]": () => next.click(), s: () => beside?.click() } };
+  return { element, keys: { ...arrows.keys, s: () => beside?.click() } };
 }
 
 async function trajectoryView([id], parameters) {
   const attempt = findAttempt(id);
-  const title = attemptTitle(attempt, parameters.list);
+  const title = await attemptTitle(attempt);
   let detail;
   try {
     detail = await loadDetail(attempt);

@@ -34,8 +34,6 @@ const notesList = (notes) =>
     null,
     notes.map((note) => h("li", null, withCode(note))),
   );
-const table = (name, head, body) =>
-  h("div.scroll", null, h(`table.${name}`, null, h("thead", null, h("tr", null, head)), body));
 
 function titleBar(title, facts, controls) {
   const line = facts instanceof Node ? facts : h("p.facts", null, facts);
@@ -87,47 +85,6 @@ function searched(items, query, textOf, idOf = () => "") {
   const patterns = terms.map(pattern);
   const startsId = (item, term) => term.length >= 4 && idOf(item).startsWith(term);
   return items.filter((item, at) => patterns.every((each, n) => each.test(texts[at]) || startsId(item, terms[n])));
-}
-
-/**
- * Put `items` into `parent` a page at a time, with a "Show more" button in `footer`. The URL stores the count.
- * Returns a function that adds the next page.
- */
-function paged(parent, footer, items, draw, size = 200) {
-  let shown = 0;
-  const more = (number) => {
-    const added = items.slice(shown, (shown += number)).map(draw);
-    for (const row of added) parent.append(row);
-    const onclick = () => next()[0].querySelector("a, summary")?.focus();
-    if (footer)
-      setChildren(footer, shown < items.length && h("button.more", { onclick }, `Show more of ${whole(items.length)}`));
-    return added;
-  };
-  const next = () => {
-    remember({ rows: shown + size }); // Even if there are no more yet, since a live run may add some.
-    return shown < items.length ? more(size) : [];
-  };
-  parent.replaceChildren();
-  more(Math.max(size, Number(route().parameters.rows) || 0));
-  return next;
-}
-
-/** A card with a search over `items`, and a row for each match. */
-function searchedTable(label, titles, items, textOf, row, { q }) {
-  const [body, footer] = [h("tbody"), h("div")];
-  const draw = (query) => {
-    const found = searched(items, query, textOf);
-    paged(body, footer, found, row);
-    if (!found.length)
-      footer.append(h("p.empty", null, items.length ? "Nothing matches this search." : "There are none."));
-  };
-  const search = (query) => {
-    remember({ q: query, rows: null, at: null });
-    draw(query);
-  };
-  draw(q);
-  const head = titles.map((title) => h(title === "Score" ? "th.figure" : "th", null, title));
-  return h("section.card", null, h("header", null, searchBox(label, q, search)), table("attempts", head, body), footer);
 }
 
 /** Whether any of an element can be seen, below the bars that stay on top and within the box that scrolls it. */
