@@ -1,11 +1,12 @@
 """Why an answer misses each error, and what its false alarms are."""
 
+import csv
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import hab
-from hab_ehr.quality.sightings import Sighting, Sought, any_label, earliest
+from hab_ehr.quality.sightings import Sighting, Sought, any_label, earliest, line_with
 from hab_ehr.quality.task import verify
 
 type Texts = Sequence[tuple[int, str]]
@@ -43,7 +44,7 @@ def explain(
             | ({"Proof": _as_text(rows)} if (rows := error["evidence"]) else {}),
         )
 
-    return [*map(miss, missed), *_extras(task, false_alarms)]
+    return [*map(miss, missed), *_extras(task, false_alarms, shown)]
 
 
 def _cause(
@@ -96,28 +97,50 @@ def _why_unusable(task: hab.Task, submission: hab.Submission) -> str | None:
     return f"The agent left no regular file at {task.answer_path}." if answer is None else None
 
 
-def _extras(task: hab.Task, rows: Sequence[str]) -> list[hab.Finding]:
+def _extras(task: hab.Task, rows: Sequence[str], shown: Texts) -> list[hab.Finding]:
+    """Rows of `patients` come first, since fewer of those are allowed. A limit that was passed is in the details."""
+    patients = list(filter(verify.is_patient, rows))
+    too_many = _over_limit(len(rows), verify.MAX_FALSE_ALARMS, "")
+    too_many_patients = _over_limit(len(patients), verify.MAX_FALSE_PATIENTS, " in the table patients")
     if len(rows) > _MAX_EXTRAS:
-        detail = f"The answer has {len(rows):,} false alarms, and {verify.MAX_FALSE_ALARMS} are allowed."
-        return [hab.Finding(item=rows[0], kind="extra", cause="flood", detail=detail)]
+        return [hab.Finding(item=rows[0], kind="extra", cause="flood", detail=too_many.strip())]
     tables = list(task.inputs().values()) if rows else []
-    return [_extra(row, tables) for row in rows]
+    return [
+        _extra(row, tables, shown, too_many_patients if too_many_patients and row in patients else too_many)
+        for row in dict.fromkeys([*patients, *rows])
+    ]
 
 
-def _extra(row: str, tables: Iterable[bytes]) -> hab.Finding:
+def _over_limit(n_false: int, limit: int, place: str) -> str:
+    return f"The answer has {n_false:,} false alarms{place}, and the limit is {limit}. " * (n_false > limit)
+
+
+def _extra(row: str, tables: Iterable[bytes], shown: Texts, over_limit: str) -> hab.Finding:
     for text in tables:
         if (at := text.find(f"\n{row},".encode()) + 1) > 0:
-            lines = b"\n".join(text[start : text.index(b"\n", start)] for start in (0, at)).decode()
-            detail = "No error was planted in this row, and it is no known flaw of the source."
-            return hab.Finding(item=row, kind="extra", cause="false_alarm", detail=detail, context={"Row": lines})
-    return hab.Finding(item=row, kind="extra", cause="no_such_row", detail="No table has this id.")
+            names, cells = csv.reader(text[start : text.index(b"\n", start)].decode() for start in (0, at))
+            seen = _first(shown, lambda output: line_with(row, output))
+            unseen = " No output that reached the model had its id." * bool(shown and not seen)
+            return hab.Finding(
+                item=row,
+                kind="extra",
+                cause="false_alarm",
+                step=seen.step if seen else None,
+                detail=f"{over_limit}No error was planted in this row, and it is no known flaw of the source.{unseen}",
+                evidence=seen.line if seen else "",
+                context={"Row": _cells_text(dict(zip(names, cells, strict=False)))},
+            )
+    return hab.Finding(item=row, kind="extra", cause="no_such_row", detail=f"{over_limit}No table has this id.")
+
+
+def _cells_text(cells: Mapping[str, str]) -> str:
+    return ", ".join(f"{name}={text}" for name, text in cells.items() if text)
 
 
 def _as_text(rows: Iterable[hab.Json]) -> str:
     def describe(row: hab.Json) -> str:
-        cells = ", ".join(f"{name}={text}" for name, text in row["cells"].items() if text)
         before = ", ".join(f"{name}={text}" for name, text in row["before"].items())
         change = "\nThis row was added." if row["is_added"] else before and f"\nThe source has {before}."
-        return f"{row['id']} {row['label']}".strip() + f"\n{cells}{change}"
+        return f"{row['id']} {row['label']}".strip() + f"\n{_cells_text(row['cells'])}{change}"
 
     return "\n\n".join(map(describe, rows))

@@ -79,10 +79,7 @@ class Sought:
         )
 
     def by_id(self, text: str) -> str | None:
-        """The line that has its id."""
-        return next(
-            (_excerpt(line, line.find(self.id)) for line in _lines(text, self.id in text) if self.id in line), None
-        )
+        return line_with(self.id, text)
 
     def by_cells(self, text: str) -> str | None:
         """A line that has its wrong cell and cells that place it, and is not another row."""
@@ -104,6 +101,11 @@ class Sought:
 
     def _has_value(self, text: str) -> re.Match[str] | None:
         return next(filter(None, (pattern.search(text) for pattern in self.values)), None)
+
+
+def line_with(row_id: str, text: str) -> str | None:
+    """The first line that has this id."""
+    return next((_excerpt(line, line.find(row_id)) for line in _lines(text, row_id in text) if row_id in line), None)
 
 
 def _lines(text: str, is_worth_it: object) -> list[str]:

@@ -4,6 +4,7 @@ import asyncio
 import io
 import json
 
+import attrs
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -13,6 +14,7 @@ import hab
 from hab_ehr.quality.suite import EhrQuality
 from hab_ehr.quality.task import verify
 from support import quality_shortcuts as shortcuts
+from support.records import conversation
 from support.suites import cases_of, choose, render
 
 SUITE = EhrQuality()
@@ -204,3 +206,15 @@ def test_false_alarms_are_listed_and_a_flood_is_one_finding(task, case, innocent
     real, invented = extras([innocent[-1], "lab_9999999"])
     assert (real.cause, invented.cause) == ("false_alarm", "no_such_row") and innocent[-1] in real.context["Row"]
     assert [finding.cause for finding in extras(innocent)] == ["flood"]
+    assert "limit" not in real.detail and "21 false alarms, and the limit is 20." in extras(innocent[-21:])[0].detail
+
+
+def test_a_false_alarm_says_where_it_was_seen_and_which_limit_it_passed(task, case, innocent):
+    patients = [f"pat_{number:07d}" for number in range(1, 30) if f"pat_{number:07d}" in innocent][:2]
+    submission = hab.Submission(answer=case.solution + "\n".join([innocent[-1], *patients]).encode())
+    trajectory = attrs.evolve(conversation(("head patients.csv", f"{patients[0]},10001,F")), model="m")
+    seen, unseen, other = SUITE.explain(task, submission, trajectory)
+    assert (seen.step, seen.evidence, unseen.step) == (2, f"{patients[0]},10001,F", None)
+    assert seen.detail.startswith("The answer has 2 false alarms in the table patients, and the limit is 1.")
+    assert "No output that reached the model had its id." in unseen.detail and "limit" not in other.detail
+    assert f"row_id={patients[0]}, subject_id=" in seen.context["Row"]

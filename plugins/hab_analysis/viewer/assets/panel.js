@@ -16,11 +16,11 @@ function findingView(finding, texts, reveal) {
     h("span.item", null, finding.item),
     causeName(finding.cause),
     finding.step != null && h("span.hint", null, `step ${finding.step}`),
+    finding.detail && h("span.detail", null, finding.detail),
   );
   const ontoggle = () =>
     setChildren(
       body,
-      finding.detail && h("p", null, finding.detail),
       finding.evidence && h("blockquote", null, finding.evidence),
       finding.context?.map(([title, index]) => titled(title, h("p.text", null, texts[index]))),
     );
@@ -58,14 +58,15 @@ function criteriaView([item, verdicts], misses) {
 function sidePanel(attempt, detail, views) {
   const of = (kind) => detail.findings.filter((finding) => finding.kind === kind).map((finding) => views.get(finding));
   const [misses, extras] = [of("miss"), of("extra")];
-  const noMiss = attempt.verdict === "pass" ? "Nothing was missed." : "No misses are recorded.";
+  const isLostByExtras = attempt.verdict === "fail" && !misses.length && extras.length > 0;
+  const noMiss = attempt.verdict === "pass" || extras.length ? "Nothing was missed." : "No misses are recorded.";
   const none = detail.hasFindings ? noMiss : "The misses are unknown. See the warning above.";
   const noAnswer = detail.hasAnswer ? "An answer was stored, but it cannot be read." : "The agent wrote no answer.";
   const panels = {
     Misses: () => [
       misses.length ? misses : h("p.empty", null, none),
       extras.length > 0 &&
-        h("details.extras", null, h("summary", null, `${whole(extras.length)} wrongly included`), extras),
+        h("details.extras", { open: isLostByExtras }, h("summary", null, `${whole(extras.length)} wrongly included`), extras),
     ],
     Answer: () => [
       data.hasText &&
@@ -88,7 +89,7 @@ function sidePanel(attempt, detail, views) {
     ],
   };
   const body = h("div.panel");
-  const first = misses.length ? "Misses" : "Answer";
+  const first = misses.length || isLostByExtras ? "Misses" : "Answer";
   const tabs = switcher("Panels", "panel", Object.keys(panels), first, (name) => setChildren(body, panels[name]()));
   return { element: h("aside.card", null, h("header", null, tabs), body), showMisses: () => tabs.firstChild.click() };
 }
