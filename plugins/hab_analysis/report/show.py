@@ -2,7 +2,7 @@
 
 import fnmatch
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import click
 
@@ -14,6 +14,7 @@ from hab_analysis.report.explain import describe
 from hab_analysis.results import formatting, timelines
 from hab_analysis.results.attempt_files import AttemptFiles, answer_text, read_attempt, reference, warnings
 from hab_analysis.results.by_task import is_own_time, seconds
+from hab_analysis.results.search import event_texts, in_context, phrase_pattern, step_texts
 from hab_analysis.results.threads import (
     Thread,
     answered,
@@ -32,6 +33,7 @@ _FOLD_CHARS = 1500
 _COLOURS = {"pass": "green", "fail": "red", "error": "yellow"}
 _PASS_COLOURS = {True: "green", False: "red", None: None}
 _MAX_SPANS = 8
+_FOLD_MATCHES = 3
 
 
 def choose(entries: Sequence[Entry], name: str) -> list[Entry]:
@@ -57,8 +59,8 @@ def print_list(entries: Sequence[Entry]) -> None:
     )
 
 
-def print_attempt(entry: Entry, *, steps: Sequence[int] = (), full: bool = False) -> None:
-    """With `steps`, print only those steps, unabridged, each after its latest input."""
+def print_attempt(entry: Entry, *, steps: Sequence[int] = (), full: bool = False, search: str = "") -> None:
+    """With `steps`, print only those steps, unabridged, each after its latest input. With `search`, its matches."""
     files, timeline = read_attempt(entry), timelines.read_timeline(entry)
     for problem in files.problems:
         say(problem)
@@ -69,6 +71,10 @@ def print_attempt(entry: Entry, *, steps: Sequence[int] = (), full: bool = False
         fix = "Its trajectory is damaged." if is_damaged else f"This attempt has {count(len(by_number), 'step')}."
         raise hab.HabError(f"There is no step {beyond[0]}.", fix)
     lines = [*_header(entry, entry.attempt.metadata.get("num_steps", 0) if is_damaged else len(by_number))]
+    if search:
+        unanswered = files.trajectory.unanswered if files.trajectory and not steps else ()
+        click.echo("\n".join([*lines, *_matches(entry, tree, unanswered, set(steps or by_number), search, full)]))
+        return
     lines += [click.style(one_line(note), fg="magenta") for note in files.label_notes]
     lines += _answer_history(timeline)
     for step in (by_number[number] for number in sorted(set(steps))):
@@ -109,7 +115,7 @@ def _tree(entry: Entry, tree: Sequence[Thread], files: AttemptFiles, timeline: T
     printed = [thread for thread in tree if not is_brief or len(thread.steps) > 1 or thread.steps[0].number in missed]
     if len(tree) > 1:
         yield _rule(count(len(tree), "conversation"))
-        yield from (one_line(f"{'  ' * (t.depth + 1)}{_title(t)}: {t.label[:60]}") for t in tree)
+        yield from (one_line(f"{'  ' * (t.depth + 1)}{_title(t)}: {_name(t)}") for t in tree)
     if len(printed) < len(tree):
         yield f"  ... {count(len(tree) - len(printed), 'single call')} not printed (--step N shows one, --full all)"
     for thread in printed:
@@ -121,8 +127,40 @@ def _tree(entry: Entry, tree: Sequence[Thread], files: AttemptFiles, timeline: T
     yield from _events(files.trajectory.unanswered if files.trajectory else (), full)
 
 
+def _matches(
+    entry: Entry,
+    tree: Sequence[Thread],
+    unanswered: Iterable[hab.Event],
+    steps: Collection[int],
+    phrase: str,
+    full: bool,
+) -> Iterator[str]:
+    pattern, n_matches, n_steps = phrase_pattern(phrase), 0, 0
+    places = [
+        (step, f"step {step.number}" + f": {_name(thread)}" * (len(tree) > 1), step_texts(step, entry.attempt))
+        for thread in tree
+        for step in thread.steps
+        if step.number in steps
+    ]
+    for step, title, texts in (*places, (None, "after the last step", event_texts(unanswered))):
+        if not (found := [(kind, match) for kind, text in texts for match in pattern.finditer(text)]):
+            continue
+        n_matches, n_steps = n_matches + len(found), n_steps + bool(step)
+        yield _rule(title)
+        for kind, match in found if full else found[:_FOLD_MATCHES]:
+            before, words, after = map(_visible, in_context(match))
+            yield f"  {kind:10}{before}{click.style(words, fg='yellow', bold=True)}{after}"
+        if not full and (more := found[_FOLD_MATCHES:]):
+            yield f"  ... {len(more):,} more (--full shows them)"
+    yield f"\n{n_matches:,} match{'es' * (n_matches != 1)} in {n_steps:,} of {count(len(steps), 'step')}"
+
+
 def _title(thread: Thread) -> str:
     return f"conversation {thread.number} ({thread.span}{f', from step {thread.parent}' if thread.parent else ''})"
+
+
+def _name(thread: Thread) -> str:
+    return f"{thread.label} -> {thread.reply}" if thread.reply else thread.label
 
 
 def _input(step: hab.Step, events: Iterable[hab.Event], full: bool) -> Iterator[str]:

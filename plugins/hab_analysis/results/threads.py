@@ -4,7 +4,6 @@ Any change to the history starts a new conversation, so an agent that masks old 
 joins each conversation to the conversation that it continues.
 """
 
-import itertools
 import json
 from collections.abc import Iterator, Sequence
 
@@ -13,8 +12,7 @@ from attrs import frozen
 import hab
 from hab.record.query import split
 from hab.terminal import count
-
-_LABEL_CHARS = 120
+from hab_analysis.results.call_names import brief, names
 
 
 @frozen(kw_only=True)
@@ -24,7 +22,7 @@ class Thread:
     steps: Sequence[hab.Step]
     parent: int | None
     depth: int
-    #: The start of its first prompt, without any long prefix shared by threads with the same system prompt.
+    #: What tells its first input from the other threads'.
     label: str
     system: str
 
@@ -37,6 +35,12 @@ class Thread:
     def span(self) -> str:
         first, last = self.steps[0].number, self.steps[-1].number
         return f"step {first}" if first == last else f"{len(self.steps)} steps, {first} to {last}"
+
+    @property
+    def reply(self) -> str:
+        """Its last reply in brief."""
+        reply = self.steps[-1].reply
+        return brief(reply.text or "; ".join(f"{call.name} {call_text(call)}" for call in reply.tool_calls))
 
 
 def threads(trajectory: hab.Trajectory) -> list[Thread]:
@@ -128,21 +132,14 @@ def _system(step: hab.Step) -> str:
     return next((each.text for each in step.shown if isinstance(each, hab.Message) and each.role == "system"), "")
 
 
-def _shared_words(texts: set[str]) -> int:
-    """The length of the texts' common prefix, in whole words. It is 0 for a single text."""
-    pairs = zip(min(texts).split()[:-1], max(texts).split(), strict=False) if len(texts) > 1 else ()
-    return sum(len(word) + 1 for word, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
-
-
-def distinguishing_prefixes(texts: Sequence[str]) -> list[str]:
-    """The start of each text or, if they all begin with the same long passage, what follows that."""
-    cut = shared if (shared := _shared_words(set(texts))) > _LABEL_CHARS // 4 else 0
-    return [f"{'... ' * bool(cut)}{text[cut : cut + _LABEL_CHARS]}" for text in texts]
-
-
 def _labels(openings: Sequence[hab.Step]) -> list[str]:
+    """Threads are told from those with the same system prompt, and those that have their own from each other."""
     labels: dict[int, str] = {}
-    for group in split(openings, _system).values():
-        prompts = [" ".join(step.added[-1].text.split()) if step.added else "" for step in group]
-        labels |= dict(zip((step.number for step in group), distinguishing_prefixes(prompts), strict=True))
+    families = split(openings, _system).values()
+    for group in ([family[0] for family in families if len(family) == 1], *(f for f in families if len(f) > 1)):
+        inputs = ["\n".join(event.text for event in reversed(step.added)) for step in group]
+        first_asked: dict[str, int] = {}
+        for step, text, name in zip(group, inputs, names(inputs), strict=True):
+            first = first_asked.setdefault(text, step.number)
+            labels[step.number] = name if first == step.number else f"{name} (same text as step {first})".strip()
     return [labels[step.number] for step in openings]

@@ -10,10 +10,10 @@ from hab.record.history import EventNumbers
 from hab.record.query import Entry, installed_suite, split
 from hab_analysis.results import timelines
 from hab_analysis.results.attempt_files import AttemptFiles, answer_text, reference, warnings
+from hab_analysis.results.call_names import distinguishing_prefixes
 from hab_analysis.results.threads import (
     call_text,
     call_title,
-    distinguishing_prefixes,
     in_order,
     n_without_result,
     result_note,
@@ -54,6 +54,7 @@ def detail(entry: Entry, files: AttemptFiles, metadata: hab.Json) -> hab.Json:
                 "depth": thread.depth,
                 "span": thread.span,
                 "label": thread.label,
+                "reply": thread.reply,
                 "system": systems[thread.system],
                 "steps": [writer.step(step) for step in thread.steps],
             }

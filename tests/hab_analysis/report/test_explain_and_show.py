@@ -156,15 +156,15 @@ def test_a_history_that_is_rewritten_each_turn_reads_as_one_thread(show):
 
 def test_independent_calls_are_listed_and_those_with_a_miss_printed(show):
     whole = show(derived(fan_out(20, cited=15)))
-    assert "-- 20 conversations conversation 1 (step 1): ... 1: children only." in whole
-    assert "No 15. missed NCT90000002" in whole and "No 14." not in whole and "19 single calls not printed" in whole
+    assert "-- 20 conversations conversation 1 (step 1): Trial 1: children only. -> No 1." in whole
+    assert "No 15. missed NCT90000002" in whole and "-- step 14" not in whole and "19 single calls not printed" in whole
     assert "Trial 14: children only. -- step 14 No 14." in show(derived(fan_out(20)), "--step", "14")
 
 
 def test_a_side_call_branches_from_the_main_thread_and_does_not_replace_it(show):
     calls = masking(5)
     calls.insert(2, ([*calls[2][0], hab.Message("user", "Summarise.")], hab.Reply(text="A summary.")))
-    listing = "conversation 1 (5 steps, 1 to 6): Find the trials. conversation 2 (step 3, from step 2): Summarise."
+    listing = "(5 steps, 1 to 6): Find the trials. -> Done. conversation 2 (step 3, from step 2): Summarise. -> A"
     assert listing in show(derived(calls))
 
 

@@ -51,7 +51,7 @@ def test_independent_calls_are_browsed_as_a_tree(page, read):
     steps = page.locator(".step[id]:visible h3")
     expect(steps).to_have_text(["Step 1", "Step 2"])
     page.locator(".tree summary", has_text="220 conversations1 with a missIs the patient eligible?").click()
-    page.locator(".tree a", has_text="... 40: children").click()
+    page.locator(".tree a", has_text="Trial 40: children").click()
     page.reload()
     expect(steps).to_have_text(["Step 42"])
     page.keyboard.press("m")
