@@ -1,6 +1,6 @@
 """Choosing tasks: a suite, its sources, and `--where`, `--task` and `--limit`."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 from attrs import evolve, field, frozen
@@ -10,10 +10,16 @@ from hab.conversation import Json
 from hab.errors import HabError
 from hab.options import configure
 from hab.plugins import registry
+from hab.record.attempt_columns import COLUMNS
+from hab.record.metadata import LINEAGE_KEYS, VERDICT_KEYS
 from hab.record.splits import subject_of
 from hab.suites import Listing, Selection, Suite
-from hab.tasks import Case, Task
-from hab.where import Value, Where, as_values, fits
+from hab.tasks import Task
+from hab.terminal import count, say
+from hab.where import METADATA, Value, Where, as_values, fits
+
+_OF_TASKS_TOO = {"task_id", "suite", "subject", "dataset", "licence", "credit"}
+_OF_ATTEMPTS_ONLY = {*COLUMNS, *LINEAGE_KEYS, *VERDICT_KEYS} - _OF_TASKS_TOO
 
 
 @frozen
@@ -22,13 +28,12 @@ class _Listed:
 
     listing: Listing
     columns: Json
-    is_restricted: bool = False
 
     def keys(self) -> Iterable[str]:
         return self.columns
 
     def values(self, key: str) -> tuple[Value, ...]:
-        return as_values(self.columns.get(key))
+        return as_values(self.columns.get(key.removeprefix(METADATA)))
 
     def aliases(self, key: str) -> Iterable[str]:
         return ()
@@ -67,7 +72,8 @@ class Choice:
     @property
     def narrowed(self) -> Selection:
         """The selection with `globs` and `limit`, so that a suite can skip the other tasks."""
-        wanted = self._wanted
+        if (wanted := self._wanted).without("task_id"):
+            return self.selection  # A value is looked for among all the tasks.
         return evolve(self.selection, globs=wanted.patterns.get("task_id", ()), limit=None if wanted else self.limit)
 
     def listings(self) -> list[Listing]:
@@ -77,21 +83,33 @@ class Choice:
             listings = list(self.suite.tasks(self.selection))  # So that the error can suggest any task.
         return self.narrow(listings)
 
-    def narrow(self, listings: Sequence[Listing], tasks: Iterable[Case | Task] | None = None) -> list[Listing]:
-        """Apply `--where`, `--task` and `--limit`. Unless `tasks` are given, they are built if a key needs them."""
+    def narrow(self, listings: Sequence[Listing], metadata: Iterable[Json] | None = None) -> list[Listing]:
+        """Apply `--where`, `--task` and `--limit`. Without `metadata`, the suite is asked for it if a key needs it."""
         if not listings:
             raise HabError(f"The suite {self.suite_name} has no tasks here.", "Check --source and --index.")
-        items = [_Listed(each, {**each.facts, "task_id": each.id, "suite": self.suite_name}) for each in listings]
-        keys = {"subject" if key == "split" else key for key in self._wanted.patterns}
-        if keys.difference(*(item.columns for item in items)):
-            found = {each.id: each.metadata for each in tasks or self._cases([each.id for each in listings])}
-            items = [_with_metadata(item, found[item.listing.id]) for item in items]
-        return [item.listing for item in self._wanted.select(items, "task")][: self.limit]
+        listed = {"task_id", "suite"}.union(*(each.facts for each in listings))
+        unlisted = [key for key in self._wanted.patterns if key not in {*listed, "split", "subject"}]
+        for key in unlisted:
+            if key in _OF_ATTEMPTS_ONLY or key in self.suite.verdict_keys:
+                fix = f"Choose tasks by their metadata, or by {', '.join(sorted({*listed, 'split'}))}."
+                raise HabError(f"Only attempts have the key {key!r}, and this chooses tasks.", fix)
+        needs_subject = self._wanted.only("split", "subject") and not all("subject" in e.facts for e in listings)
+        if metadata is None and (unlisted or needs_subject):
+            if unlisted:
+                say(f"Looking for {unlisted[0]} in the metadata of {count(len(listings), 'task')}.")
+            metadata = self.suite.metadata(self.selection, [each.id for each in listings])
+        pairs = zip(listings, metadata or [{}] * len(listings), strict=True)
+        return [item.listing for item in self._wanted.select([self._item(*pair) for pair in pairs], "task")][
+            : self.limit
+        ]
 
-    def _cases(self, ids: Sequence[str]) -> Iterator[Case | Task]:
-        self.suite.fetch(self.selection, ids)
-        return self.suite.cases(self.selection, ids)
+    def among(self, tasks: Sequence[Task]) -> list[Task]:
+        """The chosen ones of tasks that are built already."""
+        by_id = {task.id: task for task in tasks}
+        listings = [Listing(name, {**task.metadata, "suite": task.suite}) for name, task in by_id.items()]
+        return [by_id[each.id] for each in self.narrow(listings, [task.metadata for task in by_id.values()])]
 
-
-def _with_metadata(item: _Listed, metadata: Json) -> _Listed:
-    return evolve(item, columns={**metadata, **item.columns, "subject": subject_of(item.listing.id, metadata)})
+    def _item(self, listing: Listing, metadata: Json) -> _Listed:
+        subject = subject_of(listing.id, metadata or listing.facts)
+        columns = {**metadata, "suite": self.suite_name, **listing.facts, "task_id": listing.id, "subject": subject}
+        return _Listed(listing, columns)

@@ -1,7 +1,7 @@
 """Building blocks for commands: headings in `hab --help`, and shared options."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
@@ -82,12 +82,12 @@ def run_flags(*names: str) -> _Decorator:
     return lambda command: functools.reduce(lambda inner, name: run_flag(name)(inner), reversed(names), command)
 
 
-def pairs_option(flag: str, name: str, help: str) -> _Decorator:
+def pairs_option(flag: str, name: str, help: str, read: Callable[[Any], Mapping[str, Any]] = as_dict) -> _Decorator:
     """A repeatable `KEY=VALUE` option, which the command gets as a dict."""
 
-    def parse(_context: click.Context, _parameter: click.Parameter, pairs: Sequence[str]) -> dict[str, str]:
+    def parse(_context: click.Context, _parameter: click.Parameter, pairs: Sequence[str]) -> Mapping[str, Any]:
         try:
-            return as_dict(pairs)
+            return read(pairs)
         except ValueError as error:
             raise click.BadParameter(f"{error}.") from error
 

@@ -12,10 +12,10 @@ from hab.conversation import Json
 from hab.errors import HabError, unknown
 from hab.record.labels import Location
 from hab.record.ledger import Attempt, Run
+from hab.where import Where
 
 type Command = Literal["replay", "branch", "locate", "inject"]
 type _Path = str | os.PathLike[str]
-type _Where = Mapping[str, str | int | float | bool | None] | None
 
 MAX_ROLLOUTS = 1000
 _ALWAYS = ("harness", "concurrency", "retries", "sandbox", "trust")
@@ -52,10 +52,18 @@ class Replayed:
 
 
 def replay(
-    run: Run | _Path, *, out: _Path, where: _Where = None, limit: int | None = None, **options: Any
+    run: Run | _Path,
+    *,
+    out: _Path,
+    where: Json | None = None,
+    test_fraction: float | None = None,
+    limit: int | None = None,
+    **options: Any,
 ) -> list[Replayed]:
     """Check that the run's attempts reproduce, with no model. The replays are a new run at `out`."""
-    return cast(list[Replayed], _call("replay", run, {**options, "out": out}, **_selection(where, limit)))
+    return cast(
+        list[Replayed], _call("replay", run, {**options, "out": out}, **_selection(where, test_fraction, limit))
+    )
 
 
 def branch(
@@ -84,12 +92,20 @@ def branch(
 
 
 def locate(
-    run: Run | _Path, *, where: _Where = None, limit: int | None = None, rollouts: int | None = None, **options: Any
+    run: Run | _Path,
+    *,
+    where: Json | None = None,
+    test_fraction: float | None = None,
+    limit: int | None = None,
+    rollouts: int | None = None,
+    **options: Any,
 ) -> list[Location]:
     """Find each fail's error step, and store it in the run. Unless it is free, this needs `max_cost` or `yes=True`."""
     if rollouts is not None:
         _check_number("rollouts", rollouts, 1, MAX_ROLLOUTS)
-    return cast(list[Location], _call("locate", run, options, rollouts=rollouts, **_selection(where, limit)))
+    return cast(
+        list[Location], _call("locate", run, options, rollouts=rollouts, **_selection(where, test_fraction, limit))
+    )
 
 
 def inject(
@@ -98,7 +114,8 @@ def inject(
     out: _Path,
     kind: str | Sequence[str] = (),
     seed: int = 0,
-    where: _Where = None,
+    where: Json | None = None,
+    test_fraction: float | None = None,
     limit: int | None = None,
     **options: Any,
 ) -> Run:
@@ -108,7 +125,7 @@ def inject(
         _check_type("kind", name, str, "the name of a kind of slip, or a list of them")
     _check_type("seed", seed, int, "a whole number")
     given = {**options, "out": out}
-    return cast(Run, _call("inject", run, given, kinds=kinds, seed=seed, **_selection(where, limit)))
+    return cast(Run, _call("inject", run, given, kinds=kinds, seed=seed, **_selection(where, test_fraction, limit)))
 
 
 def _call(command: Command, run: Run | _Path, given: Json, **arguments: object) -> object:
@@ -130,13 +147,10 @@ def _call(command: Command, run: Run | _Path, given: Json, **arguments: object) 
     return made
 
 
-def _selection(where: _Where, limit: int | None) -> dict[str, Any]:
-    from hab.record.query import spell
-
-    _check_type("where", where, Mapping | None, 'a dict, such as {"task_id": "*_2"}')
+def _selection(where: Json | None, test_fraction: float | None, limit: int | None) -> dict[str, Any]:
     if limit is not None:
         _check_number("limit", limit, 1)
-    return {"where": {key: spell(value) for key, value in (where or {}).items()}, "limit": limit}
+    return {"where": Where.of(where, test_fraction), "limit": limit}
 
 
 def _check_type(name: str, value: object, allowed: Any, wanted: str) -> None:

@@ -30,7 +30,7 @@ class Selection:
 
 @frozen
 class Listing:
-    """A task's name, and the facts that `hab tasks` shows about it."""
+    """A task's name, and the facts that `hab tasks` shows about it. `--where` reads them without building the task."""
 
     id: str
     facts: Json = field(factory=dict)
@@ -190,6 +190,14 @@ class Suite(Protocol):
     @abstractmethod
     def cases(self, selection: Selection, ids: Sequence[str]) -> Iterator[Case | Task]:
         """Yield these tasks' cases, one at a time. A `Task` is a directory that exists already and runs in place."""
+
+    def metadata(self, selection: Selection, ids: Sequence[str]) -> Iterable[Json]:
+        """These tasks' metadata, in order, for a key of `--where` that their listings lack.
+
+        Override this if building a case is slow. The `subject`, which decides the split, must be the case's.
+        """
+        self.fetch(selection, ids)
+        return (case.metadata for case in self.cases(selection, ids))
 
     def cpus(self, task: Task) -> float:
         """The cores that an attempt at a compute-heavy task uses. The default concurrency allows for them."""

@@ -5,23 +5,24 @@ import fnmatch
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
+from decimal import Decimal, InvalidOperation
 from typing import Any, Protocol, Self
 
 from attrs import evolve, field, frozen
 
 from hab.errors import HabError
 from hab.record.splits import SPLITS, TEST_FRACTION, split_of
+from hab.terminal import one_line, warn_once
 
 type Value = str | int | float | bool | None
 
+#: Before a key, it asks for the metadata's value where a column has the same name.
+METADATA = "metadata."
 _MAX_VALUES, _MAX_KEYS, _MAX_CHARS = 20, 150, 60
 
 
 class Item(Protocol):
     """A task or an attempt. It has the key `subject`, from which `split` is derived."""
-
-    @property
-    def is_restricted(self) -> bool: ...
 
     def keys(self) -> Iterable[str]: ...
 
@@ -77,9 +78,8 @@ class Where:
     def shown(self) -> dict[str, str]:
         """Each key's patterns as one text, for a heading or a message."""
         texts = {key: " or ".join(patterns) for key, patterns in self.patterns.items()}
-        if "split" in texts:
-            texts["split"] += f" (test fraction {self.test_fraction:g})"
-        return texts
+        fraction = f" (test fraction {self.test_fraction:g})"
+        return {key: text + fraction if key == "split" else text for key, text in texts.items()}
 
     def also(self, **flags: str | Sequence[str] | None) -> Self:
         """With the flags that are short for `--where KEY=VALUE`. Those that were not given are None or empty."""
@@ -110,36 +110,48 @@ class Where:
 
     def check(self, items: Iterable[Item], noun: str = "attempt") -> None:
         """Raise `HabError` if a key or a value does not exist, or no item matches. It reads the items once."""
-        unmatched = dict.fromkeys((key, each) for key, patterns in self.patterns.items() for each in patterns)
-        keys, has_match = set[str](), not unmatched
-        #: For each key, its values and whether each may be printed.
-        known: dict[str, dict[Value, bool]] = {key: {} for key in self.patterns}
-        for item in items if unmatched else ():
-            keys.update(item.keys(), ["split"])
-            unmatched = {pair: None for pair in unmatched if not self._fits(item, *pair)}
-            if (has_match := has_match or self.matches(item)) and not unmatched and keys >= known.keys():
+        unmatched = [(key, pattern) for key, patterns in self.patterns.items() for pattern in patterns]
+        keys, has_match = set[str](), False
+        seen: dict[str, set[Value]] = {key: set() for key in self.patterns}
+        for item in items if self else ():
+            keys.update(item.keys())
+            if "split" in keys and "split" in self.patterns:
+                warn_once(f"split is hab's split by patient. For the metadata of that name, give {METADATA}split.")
+            unmatched = [pair for pair in unmatched if not self._fits(item, *pair)]
+            has_match = has_match or self.matches(item)
+            if has_match and not unmatched and not _missing(self.patterns, keys):
                 return
-            for key in {key for key, _ in unmatched}:
-                known[key] |= {value: _is_printable(item, key, value) for value in self.values(item, key)}
-        if not keys:
+            for key, _ in unmatched:
+                seen[key].update(SPLITS if key == "split" else item.values(key))
+        if not keys:  # There is no filter, or no item yet.
             return
-        require_keys(self.patterns, keys, noun)
+        _refuse_missing(self.patterns, keys, noun)
         for key, pattern in unmatched:
             if key == "split" and pattern.lower() in SPLITS:
                 cause = f"No patient is in the {pattern} split, at a test fraction of {self.test_fraction:g}."
                 raise HabError(cause, "Give another --test-fraction, or more tasks.")
-            values = dict.fromkeys(SPLITS, True) if key == "split" else known[key]
-            printable = [value for value, is_printable in values.items() if is_printable]
-            advice = _advice(pattern, printable, len(values) - len(printable), _MAX_VALUES)
-            raise HabError(f"No {key} matches {pattern!r}.", advice)
-        raise HabError(f"No {noun} has {self}.", f"Each of these matches some {noun}s, but none matches them all.")
+            raise HabError(f"No {key} matches {pattern!r}.", _advice(pattern, seen[key], _MAX_VALUES))
+        raise HabError(f"No {noun} has {self}.", f"Each of these matches some {noun}s, but no {noun} matches them all.")
 
 
-def require_keys(wanted: Iterable[str], known: Collection[str], noun: str) -> None:
-    """Raise `HabError` for a key of `--where` or `--by` that is not among those of the items."""
-    for key in wanted:
-        if key not in known and key != "split":
-            raise HabError(f"No {noun} has the key {key!r}.", _advice(key, {*known, "split"}, 0, _MAX_KEYS))
+def require_keys(items: Iterable[Item], wanted: Collection[str]) -> None:
+    """Raise `HabError` for a key of `--by` that no attempt has."""
+    keys = set[str]()
+    for item in items:
+        keys.update(item.keys())
+        if not _missing(wanted, keys):
+            return
+    if keys:
+        _refuse_missing(wanted, keys, "attempt")
+
+
+def _missing(wanted: Iterable[str], keys: Collection[str]) -> list[str]:
+    return [key for key in wanted if key != "split" and key.removeprefix(METADATA) not in keys]
+
+
+def _refuse_missing(wanted: Iterable[str], keys: Collection[str], noun: str) -> None:
+    for key in _missing(wanted, keys):
+        raise HabError(f"No {noun} has the key {key!r}.", _advice(key, {*keys, "split"}, _MAX_KEYS))
 
 
 def fits(value: Value, pattern: str) -> bool:
@@ -150,8 +162,8 @@ def fits(value: Value, pattern: str) -> bool:
     if any(text == glob or fnmatch.fnmatchcase(text, glob) for text, glob in pairs):
         return True
     try:
-        return isinstance(value, int | float) and float(pattern) == value
-    except ValueError:
+        return isinstance(value, int | float) and Decimal(pattern) == Decimal(str(+value))
+    except InvalidOperation:
         return False
 
 
@@ -168,21 +180,15 @@ def as_values(value: Any) -> tuple[Value, ...]:
     return tuple(dict.fromkeys(json.dumps(i) if isinstance(i, list | dict) else i for i in items)) or (None,)
 
 
-def _is_printable(item: Item, key: str, value: Value) -> bool:
-    """An error may end up in a log, so it lists no name or free text of restricted data."""
-    return not item.is_restricted or not isinstance(value, str) or not (key in ("task_id", "subject") or " " in value)
+def in_order(value: Value) -> tuple[int, float, str]:
+    """A sort key: numbers, then text, then None."""
+    return (2, 0, "") if value is None else (1, 0, value) if isinstance(value, str) else (0, value, "")
 
 
-def _advice(given: str, known: Collection[Value], withheld: int, limit: int) -> str:
-    ordered = sorted(
-        known, key=lambda value: (0, value, "") if isinstance(value, int | float) else (1, 0, spell(value))
-    )
-    names = [name if len(name) <= _MAX_CHARS else f"{name[:_MAX_CHARS]}..." for name in map(spell, ordered)]
-    nearest = difflib.get_close_matches(given[:_MAX_CHARS], names, n=3, cutoff=0.6)
+def _advice(given: str, known: Collection[Value], limit: int) -> str:
+    texts = (one_line(spell(value)) for value in sorted(known, key=in_order))
+    names = [text if len(text) <= _MAX_CHARS else f"{text[:_MAX_CHARS]}..." for text in texts]
     more = f", and {len(names) - limit:,} more" if len(names) > limit else ""
-    sentences = (
-        nearest and f"Did you mean {' or '.join(nearest)}?",
-        names and f"Choose from: {', '.join(names[:limit])}{more}.",
-        withheld and f"Values of restricted data ({withheld:,}) are not listed here.",
-    )
-    return " ".join(sentence for sentence in sentences if isinstance(sentence, str))
+    listed = f"Choose from: {', '.join(names[:limit])}{more}."
+    nearest = difflib.get_close_matches(given[:_MAX_CHARS], names, n=3)
+    return f"Did you mean {' or '.join(nearest)}? {listed}" if nearest else listed

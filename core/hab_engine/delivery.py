@@ -4,7 +4,7 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from typing import Self
 
@@ -60,10 +60,10 @@ def check_sinks() -> None:
             warn(f"The sink {sink.name} could not be checked: {error}")
 
 
-def deliver_missing(run: hab.Run, *, share_restricted: bool = False) -> list[Deliveries]:
-    """Send each sink what it has not acknowledged."""
+def deliver_missing(run: hab.Run, attempts: Iterable[hab.Attempt], *, share_restricted: bool) -> list[Deliveries]:
+    """Send each sink those of the run's attempts that it has not acknowledged."""
     with DeliveryQueue(run, share_restricted=share_restricted) as deliveries:
-        for attempt in run.attempts():
+        for attempt in attempts:
             deliveries.send(attempt)
         deliveries.wait()
     return deliveries.tallies()

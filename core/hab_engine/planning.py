@@ -90,11 +90,11 @@ def ready_tasks(plan: Plan) -> list[hab.Task]:
 
 
 def _listed_tasks(folders: Iterable[Path], choice: Choice) -> dict[str, Any]:
-    tasks = {task.id: task for task in map(hab.Task.load, folders)}
-    if foreign := [task.path for task in tasks.values() if task.in_place]:
+    tasks = list(map(hab.Task.load, folders))
+    if foreign := [task.path for task in tasks if task.in_place]:
         raise hab.HabError(f"hab did not build {foreign[0]}.", "Run such tasks with --suite harbor --source FOLDER.")
-    ids = [listing.id for listing in choice.narrow([hab.Listing(name) for name in tasks], tasks.values())]
-    return {"tasks": dict.fromkeys(ids), "task_dirs": {name: tasks[name].path for name in ids}}
+    paths = {task.id: task.path for task in choice.among(tasks)}
+    return {"choice": Choice(where=choice.where), "tasks": dict.fromkeys(paths), "task_dirs": paths}
 
 
 def _anchored(choice: Choice) -> Choice:

@@ -19,7 +19,9 @@ from hab.record.checkpoints import ARCHIVE, archive_name
 from hab.record.metadata import VERDICT_KEYS
 from hab.record.query import split
 from hab.record.seal import JUDGE_JOURNAL, is_intact, sealed
+from hab.record.variants import REVISION_KEYS
 from hab.terminal import count, listed, warn
+from hab.where import Where
 from hab_engine import trust
 from hab_engine.attempt_folder import TRAJECTORY, copy_images
 from hab_engine.building import ShowProgress, build_tasks, no_progress, write_case
@@ -32,6 +34,11 @@ from hab_models.batch import run_batch
 from hab_models.budget import Budget
 
 _CONCURRENCY = 4
+#: With a task's metadata, the keys of `--where` whose values are fixed before an attempt starts.
+_SET_IN_ADVANCE = (
+    *("run", "suite", "task_id", "subject", "split", "repeat"),
+    *("variant", "harness", "model", "instruction", "options", *REVISION_KEYS),
+)
 
 
 @frozen(kw_only=True)
@@ -48,6 +55,8 @@ class Changes:
     judge_options: Mapping[str, str] = attrs.field(factory=dict)
     max_cost: float | None = None
     trust: bool = False
+    #: How the attempts were chosen.
+    where: Where = Where()
 
 
 @frozen
@@ -62,14 +71,17 @@ class _TaskChange:
 
 
 def rescore(
-    run: hab.Run, out: Path, changes: Changes, show: ShowProgress = no_progress
+    run: hab.Run, out: Path, changes: Changes, show: ShowProgress = no_progress, chosen: Sequence[hab.Attempt] = ()
 ) -> list[tuple[hab.Attempt, hab.Attempt]]:
-    """Write the new run atomically. Returns each attempt before and after."""
+    """Write the new run atomically. Returns each attempt, or each of the `chosen`, before and after."""
     refuse_existing(out)
     if out.resolve().is_relative_to(run.path.resolve()):
         raise hab.HabError(f"{out} is inside the run, which must stay as it is.", "Give another --out.")
-    attempts = list(run.attempts())
+    lines = list(run.attempts())
+    attempts = _marked(run, chosen or lines, changes.where)
     if not any(attempt.status == "scored" for attempt in attempts):
+        if changes.where:
+            raise hab.HabError(f"{run.path} has no scored attempt with {changes.where}.", "Choose other attempts.")
         raise hab.HabError(f"{run.path} has no scored attempt.", "Finish it with `hab resume`.")
     if any(attempt.rescored_from for attempt in attempts):
         raise hab.HabError(f"{run.path} is rescored, and may not show what its agents had.", "Rescore its original.")
@@ -78,7 +90,7 @@ def rescore(
         task_changes = _update_tasks(run, attempts, plan, changes, draft / "tasks")
         if any(is_restricted(task.metadata) for each in task_changes.values() for task in (each.old, each.new)):
             make_private(draft)
-        if has_untried(run.path, attempts):
+        if has_untried(run.path, lines):
             (draft / UNFINISHED).touch()
         attempts = [attempt for attempt in attempts if attempt.task_id in task_changes]
         scoring = attrs.evolve(_with_judge(plan, changes), run_id=uuid.uuid4().hex)
@@ -89,6 +101,14 @@ def rescore(
         for attempt in rescored:
             append_json(draft / "attempts.jsonl", attempt.to_json())
     return list(zip(attempts, rescored, strict=True))
+
+
+def _marked(run: hab.Run, attempts: Sequence[hab.Attempt], where: Where) -> list[hab.Attempt]:
+    """Attempts that were chosen by how they went are a biased sample, and reports of the new run must say so."""
+    task_ids = {attempt.task_id for attempt in attempts} if where else ()
+    if not where.without(*_SET_IN_ADVANCE, *(key for name in task_ids for key in run.task(name).metadata)):
+        return list(attempts)
+    return [attrs.evolve(each, metadata={**each.metadata, "sampling": "chosen-by-outcome"}) for each in attempts]
 
 
 def _admitted(run: hab.Run, attempts: Sequence[hab.Attempt], changes: Changes) -> Plan:

@@ -29,7 +29,7 @@ class AutoMD(hab.Suite):
 
     def tasks(self, selection: hab.Selection) -> list[hab.Listing]:
         _options(selection)
-        return [hab.Listing(name, {"package": entry.name}) for name, entry in catalog(selection).items()]
+        return [hab.Listing(name, _facts(entry.name)) for name, entry in catalog(selection).items()]
 
     def is_published(self, selection: hab.Selection) -> bool:
         entries = catalog(selection).values()
@@ -88,10 +88,14 @@ class AutoMD(hab.Suite):
             "primary_metric": package.key.primary,
             "n_test": len(package.key.keys),
             "eval_criterion": f"normalized {package.key.primary}, with no pass mark",
-            # Tasks that are named after one dataset share its patients.
-            "subject": prediction.subject(name.split("_")[0]),
+            "subject": _facts(name)["subject"],
         }
         return prediction.prediction_case(task_id, self.name, evolve(package, metadata=metadata), options)
+
+
+def _facts(package: str) -> hab.Json:
+    # Tasks that are named after one dataset share its patients.
+    return {"package": package, "subject": prediction.subject(package.split("_")[0])}
 
 
 def _options(selection: hab.Selection) -> Options:

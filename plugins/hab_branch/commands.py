@@ -7,13 +7,13 @@ from typing import Any
 import click
 
 import hab
-from hab.cli import pairs_option, run_flag, run_flags
+from hab.cli import pairs_option, run_flag, run_flags, where_option
 from hab.error_steps import MAX_ROLLOUTS
 from hab.terminal import say
+from hab.where import Where
 
 _run = click.argument("run", type=click.Path(path_type=Path), callback=lambda _context, _name, path: hab.Run.open(path))
 _out = click.option("--out", required=True, type=click.Path(path_type=Path), metavar="NEW", help="The new run.")
-_where = pairs_option("--where", "where", "Only attempts with this task_id, attempt_id, model or metadata. Repeatable.")
 _limit = click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the first N attempts.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print an array with one object per attempt.")
 _sandbox = run_flag("sandbox", help="Default: the original run's.")
@@ -36,7 +36,7 @@ def _model_options(command: Any) -> Any:
 @click.command()
 @_run
 @_out
-@_where
+@where_option
 @_limit
 @_json
 @click.option("--strict", is_flag=True, help="Also fail if any step is unconfirmed or disputed.")
@@ -44,7 +44,7 @@ def _model_options(command: Any) -> Any:
 @run_flag("retries", help="Retries after a replay diverges. Default: 0.")
 @_sandbox
 @run_flag("trust")
-def replay(run: hab.Run, where: dict[str, str], limit: int | None, as_json: bool, strict: bool, **given: Any) -> None:
+def replay(run: hab.Run, where: Where, limit: int | None, as_json: bool, strict: bool, **given: Any) -> None:
     """Replay attempts without a model, to check their records.
 
     The real harness gets the recorded replies in a new sandbox, and each step's output and files are compared with
@@ -91,13 +91,11 @@ def branch(run: hab.Run, attempt: str, step: int, message: str | None, reply: Pa
     metavar="K",
     help="Rollouts to make at a time for one fail. More is faster, and costs more. Default: 1.",
 )
-@_where
+@where_option
 @_limit
 @_json
 @_model_options
-def locate(
-    run: hab.Run, rollouts: int | None, where: dict[str, str], limit: int | None, as_json: bool, **given: Any
-) -> None:
+def locate(run: hab.Run, rollouts: int | None, where: Where, limit: int | None, as_json: bool, **given: Any) -> None:
     """Find each failed attempt's error step, using rollouts.
 
     The labels and the rollouts are stored in RUN, beside its record. The same command resumes a search.
@@ -126,13 +124,11 @@ def locate(
     "--kind", "kinds", multiple=True, metavar="NAME", help="Only this kind of slip (injected error). Repeatable."
 )
 @click.option("--seed", type=int, default=0, metavar="N", help="The random seed that chooses the slips.")
-@_where
+@where_option
 @_limit
 @_attempts
 @_model_options
-def inject(
-    run: hab.Run, kinds: tuple[str, ...], seed: int, where: dict[str, str], limit: int | None, **given: Any
-) -> None:
+def inject(run: hab.Run, kinds: tuple[str, ...], seed: int, where: Where, limit: int | None, **given: Any) -> None:
     """Inject an error into passed attempts, and continue them.
 
     Rollouts with and without the injected error (the slip) test it. If it does harm, it is a fail's error step.

@@ -17,6 +17,7 @@ from hab.files import build_folder
 from hab.record import query
 from hab.record.lineage import BranchKind, Edit, Injection
 from hab.terminal import listed, say
+from hab.where import Where
 from hab_engine import runs, trust
 from hab_engine.option_files import check_files, copy_files
 from hab_engine.plan import CONNECTION, Agent, Branch, Plan
@@ -294,14 +295,14 @@ class Planner:
         folder.update()
 
 
-def scored(
-    run: hab.Run, where: Mapping[str, str], verdict: str | None = None, limit: int | None = None
-) -> list[query.Entry]:
+def scored(run: hab.Run, where: Where, verdict: str | None = None, limit: int | None = None) -> list[query.Entry]:
     """The attempts that a command is to work on."""
     entries = [each for each in query.read([run], where) if each.attempt.status == "scored"]
     if not (chosen := [each for each in entries if verdict in (None, each.verdict)]):
         wanted = f"attempt whose verdict is {verdict}" if verdict else "scored attempt"
-        raise hab.HabError(f"{run.path} has no {wanted}{' that matches' if where else ''}.", "See `hab report`.")
+        raise hab.HabError(
+            f"{run.path} has no {wanted}{f' among those with {where}' if where else ''}.", "See `hab report`."
+        )
     return chosen[:limit]
 
 

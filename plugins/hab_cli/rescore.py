@@ -9,12 +9,14 @@ import click
 from attrs import evolve
 
 import hab
-from hab.cli import pairs_option, run_flag, run_flags, runs_argument
+from hab.cli import pairs_option, run_flag, run_flags, runs_argument, where_option
 from hab.terminal import count, one_line, print_table, printable, progress, say
+from hab.where import Where
 
 
 @click.command()
 @runs_argument
+@where_option
 @run_flag("index")
 @click.option(
     "--corrections",
@@ -30,13 +32,13 @@ from hab.terminal import count, one_line, print_table, printable, progress, say
 @pairs_option("--judge-option", "judge_options", "An option of the judge's model. Repeatable.")
 @run_flag("max_cost", help="Stop when the judge has cost this much.")
 @run_flags("trust", "env_file")
-def rescore(runs: list[hab.Run], out: Path | None, **changes: Any) -> None:
+def rescore(runs: list[hab.Run], where: Where, out: Path | None, **changes: Any) -> None:
     """Score stored answers again, into a new run.
 
-    No agent runs. Each RUN is left unchanged, and gets a separate new run.
+    No agent runs. Each RUN is left unchanged, and gets a separate new run of the chosen attempts.
     """
     from hab.record.naming import VariantNames
-    from hab.record.query import Entry, read
+    from hab.record.query import Entry, choose_lines, read
     from hab_analysis.report import rescored
     from hab_engine import rescoring
 
@@ -44,9 +46,10 @@ def rescore(runs: list[hab.Run], out: Path | None, **changes: Any) -> None:
         raise hab.HabError("--out names one run, and there are several.", "Leave it out, or rescore one at a time.")
     is_work_left, all_pairs = False, []
     names = VariantNames((run, attempt) for run in runs for attempt in run.attempts())
-    for run in runs:
+    for run, chosen in choose_lines(runs, where).items():
         target = out or Path(f"{os.path.normpath(run.path if run.path.name else run.path.absolute())}-rescored")
-        pairs = rescoring.rescore(run, target, rescoring.Changes(**changes, is_one_of_several=len(runs) > 1), progress)
+        asked = rescoring.Changes(**changes, is_one_of_several=len(runs) > 1, where=where)
+        pairs = rescoring.rescore(run, target, asked, progress, chosen)
         scored = [(old, new) for old, new in pairs if old.status == "scored"]
         entries = [
             (Entry(run, old, agent=names.of(run, old)), Entry(hab.Run(target), new, agent=names.of(run, old)))

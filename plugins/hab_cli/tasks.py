@@ -7,9 +7,10 @@ from pathlib import Path
 import click
 
 import hab
-from hab.cli import Choice, choose_tasks, env_file_option, pairs_option, run_flag
+from hab.cli import Choice, choose_tasks, env_file_option, pairs_option, run_flag, where_option
 from hab.files import home
 from hab.terminal import count, print_table, printable, progress, say
+from hab.where import Where
 
 _MAX_CELL_CHARS = 40
 
@@ -76,14 +77,18 @@ def build(choice: Choice, out: Path, renderer: str, instruction: Path | None) ->
 @click.command()
 @click.argument("task_dir", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.argument("file", type=click.Path(path_type=Path))
+@where_option
 @run_flag("judge")
 @pairs_option("--judge-option", "judge_options", "An option of the judge's model. Repeatable.")
 @env_file_option
-def score(task_dir: Path, file: Path, judge: str | None, judge_options: dict[str, str]) -> None:
-    """Score one answer file, and print its metrics as JSON."""
+def score(task_dir: Path, file: Path, where: Where, judge: str | None, judge_options: dict[str, str]) -> None:
+    """Score one answer file, and print its metrics as JSON.
+
+    With --where, TASK_DIR may be a folder of built tasks, of which it chooses one.
+    """
     import asyncio
 
-    task = hab.Task.load(task_dir)
+    task = _choose_one(task_dir, where) if where else hab.Task.load(task_dir)
     if not task.suite:
         raise hab.HabError(f"hab did not build {task_dir}, so it has no scorer here.", "Run it with --suite harbor.")
     usable = file.is_file() and file.stat().st_size <= task.MAX_ANSWER_BYTES
@@ -99,6 +104,17 @@ def score(task_dir: Path, file: Path, judge: str | None, judge_options: dict[str
         findings = suite.explain(task, submission, hab.Trajectory(steps=()))
         for detail in dict.fromkeys(f.detail for f in findings if f.cause.endswith("_submission")):
             say(f"Warning: {detail}")
+
+
+def _choose_one(folder: Path, where: Where) -> hab.Task:
+    is_task = (folder / "task.toml").is_file()
+    folders = [] if is_task else sorted(path.parent for path in folder.glob("[!.]*/task.toml"))
+    first, *others = Choice(where=where).among([hab.Task.load(each) for each in folders or [folder]])
+    if others:
+        raise hab.HabError(
+            f"{len(others) + 1:,} tasks have {where}, and an answer is to one.", "Add --where task_id=NAME."
+        )
+    return first
 
 
 async def _score(task: hab.Task, submission: hab.Submission, judge: str | None, options: hab.Json) -> hab.Score:

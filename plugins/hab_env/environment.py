@@ -8,6 +8,7 @@ import hab_models
 from hab.cli import load_env_file
 from hab.files import refuse_existing
 from hab.record import splits
+from hab.where import Where
 from hab_env.engine_thread import EngineThread
 from hab_env.episode import Episode
 
@@ -56,14 +57,13 @@ class Environment:
             raise hab.unknown("task of this environment", str(task_id), self.task_ids)
         return self._session.task(self._session.plan.agents[0].slot(task_id, 0))
 
-    def split(self, name: str, test_fraction: float = splits.TEST_FRACTION) -> list[str]:
+    def split(self, name: str, test_fraction: float | None = None) -> list[str]:
         """The ids of the `train` or the `test` tasks. No patient is in both. `hab export` uses the same split."""
-        if name not in ("train", "test"):
-            raise hab.unknown("split", name, ("train", "test"))
-        if not 0 <= test_fraction <= 1:
-            raise hab.HabError(f"test_fraction cannot be {test_fraction}.", "Give a share from 0 to 1.")
+        if name not in splits.SPLITS:
+            raise hab.unknown("split", name, splits.SPLITS)
+        fraction = Where.of(self._session.plan.choice.where, test_fraction).test_fraction
         subjects = {each: splits.subject_of(each, self.task(each).metadata) for each in self.task_ids}
-        return [each for each, subject in subjects.items() if splits.split_of(subject, test_fraction) == name]
+        return [each for each, subject in subjects.items() if splits.split_of(subject, fraction) == name]
 
     def episode(self, task_id: str) -> Episode:
         """Start an episode. This returns at once, while its sandbox starts."""

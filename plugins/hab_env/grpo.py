@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import hab
-from hab.record import splits
 from hab_bash_loop.tools import BASH, WRITE_SUBMISSION
 from hab_env.environment import Environment
 from hab_env.episode import Episode
@@ -16,7 +15,7 @@ from hab_models import chat_messages as chat
 _STOP_REASON = "ended_by_trainer"
 
 
-def dataset(env: Environment, split: str = "train", test_fraction: float = splits.TEST_FRACTION) -> Any:
+def dataset(env: Environment, split: str = "train", test_fraction: float | None = None) -> Any:
     """A `datasets.Dataset` with the `prompt` and the `task_id` of each task in the split."""
     import datasets  # type: ignore[import-untyped]  # TRL brings it.
 

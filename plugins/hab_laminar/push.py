@@ -6,38 +6,41 @@ from pathlib import Path
 import click
 
 import hab
-from hab.cli import env_file_option, share_option
+from hab.cli import env_file_option, share_option, where_option
 from hab.files import lock_folder
 from hab.terminal import count, printable, say
+from hab.where import Where
 from hab_laminar.sink import LaminarSink, required_project
 
 
 @click.command()
 @click.argument("folders", nargs=-1, required=True, metavar="RUN...|JOB_DIR", type=click.Path(path_type=Path))
+@where_option
 @click.option("--verify", is_flag=True, help="Read the traces back, send missing spans, and check metadata keys.")
 @share_option
 @env_file_option
-def push(folders: tuple[Path, ...], verify: bool, share_restricted: bool) -> None:
+def push(folders: tuple[Path, ...], where: Where, verify: bool, share_restricted: bool) -> None:
     """Send traces and labels to Laminar.
 
     It sends the attempts that Laminar has not acknowledged, and any labels that were added since.
     A job folder that `harbor run` wrote is first recorded as a run.
     """
+    from hab.record.query import choose_lines
     from hab_engine.delivery import deliver_missing, is_deliverable
 
-    runs = {run.path.resolve(): run for run in map(_open, folders)}.values()
+    chosen = choose_lines(list({run.path.resolve(): run for run in map(_open, folders)}.values()), where)
     active = [sink.name for sink in hab.registry().sinks() if sink.destination()]
     if verify or not active or LaminarSink.name in active:
         LaminarSink().check()
     is_done = True
-    for run in runs:
-        attempts = [each for each in run.attempts() if is_deliverable(each, share_restricted=True)]
+    for run, lines in chosen.items():
+        attempts = [each for each in lines if is_deliverable(each, share_restricted=True)]
         shared = [each for each in attempts if is_deliverable(each, share_restricted=share_restricted)]
         if LaminarSink.name in active:
             is_done &= _relabel(run, shared)
         if verify:
             is_done &= _verify(run, shared)
-        for tally in deliver_missing(run, share_restricted=share_restricted):
+        for tally in deliver_missing(run, lines, share_restricted=share_restricted):
             if tally.sent or tally.left or not verify:
                 earlier = len(shared) - tally.sent - tally.left
                 left = f", {tally.left} left ({tally.error})" if tally.left else ""

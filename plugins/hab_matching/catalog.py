@@ -3,7 +3,6 @@
 import functools
 import unicodedata
 from collections.abc import Collection, Iterator, Sequence
-from fnmatch import fnmatchcase
 from itertools import islice
 
 import attrs
@@ -11,6 +10,7 @@ import attrs
 import hab
 from hab.record.query import split
 from hab.terminal import count, listed
+from hab.where import fits
 from hab_matching import pseudonyms, recipe
 from hab_matching.corrections import gold_with, new_grades
 from hab_matching.index import IndexRow, published_rows, read_index
@@ -49,7 +49,7 @@ class Catalog:
     @functools.cached_property
     def rows(self) -> dict[str, IndexRow]:
         globs, limit = self._selection.globs or ("*",), self._selection.limit
-        matching = (name for name in self.tasks if any(fnmatchcase(name, glob) for glob in globs))
+        matching = (name for name in self.tasks if any(fits(name, glob) for glob in globs))
         return {name: self._row(name) for name in (islice(matching, limit) if self._ids is None else self._ids)}
 
     def _row(self, name: str) -> IndexRow:

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from hab.cli import Choice, choose_tasks, env_file_option, pairs_option, runs_argument, share_option
+from hab.cli import Choice, choose_tasks, env_file_option, pairs_option, runs_argument, share_option, where_option
 
 type _Command = Callable[..., Any]
 
@@ -31,7 +31,6 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 _SHARE = click.FloatRange(0, 1)
 _topics = click.option("--topics", metavar="LIST", help="Only these topics, such as 1-50 or 3,7,asthma.")
 _min_gold = _count("--min-gold", 3, "Gold trials that a topic needs to become a task.", maximum=10)
-_where = pairs_option("--where", "where", "Only attempts with this value, such as topic_id=7. Repeatable.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print the audit's summary as JSON.")
 
 
@@ -128,6 +127,7 @@ def index(**flags: Any) -> None:
 
 @click.command()
 @runs_argument
+@where_option
 @click.option("--out", type=_FILE, default="review.xlsx", show_default=True, help="The .xlsx or .csv file to write.")
 @click.option("--audit", "audits", type=_FILE, multiple=True, help="Add this audit's objections. Repeatable.")
 @click.option("--corrections", type=_FILE, multiple=True, help="Leave out what this review has settled. Repeatable.")
@@ -146,7 +146,7 @@ def review(**flags: Any) -> None:
 @click.command()
 @runs_argument
 @click.option("--top", type=click.IntRange(min=1), default=10, show_default=True, help="Trials for each patient.")
-@_where
+@where_option
 @click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Write a new .csv or .xlsx file.")
 @click.option("--as-ranked", is_flag=True, help="Keep the agent's order, whatever the trials' status.")
 @click.option("--json", "as_json", is_flag=True, help="Print an array with one object a row.")
@@ -162,7 +162,7 @@ def shortlist(**flags: Any) -> None:
 
 @click.command("trec-run")
 @runs_argument
-@_where
+@where_option
 @click.option("--out", type=click.Path(path_type=Path), required=True, metavar="DIR", help="A new folder.")
 @share_option
 def trec_run(**flags: Any) -> None:

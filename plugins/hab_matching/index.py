@@ -27,6 +27,7 @@ PUBLISHED = Path(hab_matching.task.__file__).with_name("index.jsonl")
 UNAUDITED = "qrels-unaudited"
 #: The `gold_source` of a task that has no right answer yet.
 NO_GOLD = "none"
+_LISTED = ("source", "year", "topic_id", "gold_source", "n_gold", "n_pool", "gold_sha256", "pool_sha256")
 _MAX_BYTES = 64 << 20
 _FIX = "Fix that row, or write the index again with `hab index`."
 
@@ -52,6 +53,11 @@ class IndexRow:
     corrections: tuple[Correction, ...] = ()
     #: The file and line that it was read from. Empty for a row that was drawn from the judgments by this command.
     origin: str = field(default="", eq=False)
+
+    def facts(self) -> dict[str, Any]:
+        """What `hab tasks` lists."""
+        stored = self.to_json()
+        return {name: stored[name] for name in _LISTED}
 
     def to_json(self) -> dict[str, Any]:
         gold = gold_with(self.gold, new_grades(self.corrections))

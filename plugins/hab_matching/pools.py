@@ -1,6 +1,7 @@
 """Pools of trials: drawing index rows from a source's judgments, and rebuilding a row's pool."""
 
 import functools
+import hashlib
 from collections.abc import Collection, Iterable, Mapping
 
 import attrs
@@ -65,6 +66,10 @@ class JudgedSource:
         found = eligible.intersection(picked)
         figures = {"retrieval_recall": len(found) / len(found | missed)} if found or missed else {}
         return {"pool_source": "retrieval", **figures, **({"retrieval_missed": sorted(missed)} if missed else {})}
+
+    def subject(self, topic: str) -> str:
+        """A hash of the note, so that one patient has one subject in every source."""
+        return hashlib.sha256(" ".join(self.notes[topic].casefold().split()).encode()).hexdigest()[:16]
 
     def with_records(self, trials: Collection[str]) -> set[str]:
         return set(self.source.documents(trials)) if trials else set()

@@ -15,6 +15,7 @@ from hab.files import build_folder, make_private
 from hab.privacy import is_restricted, is_withheld
 from hab.record import query
 from hab.terminal import count, listed, print_table, printable, say
+from hab.where import Where
 from hab_matching import recipe
 from hab_matching.criteria.verdicts import CriterionVerdict, read_verdicts
 from hab_matching.spreadsheets import write_sheet
@@ -45,7 +46,7 @@ class _Ranking:
 
 
 def show_shortlist(
-    runs: list[hab.Run], top: int, where: dict[str, str], out: Path | None, as_ranked: bool, as_json: bool
+    runs: list[hab.Run], top: int, where: Where, out: Path | None, as_ranked: bool, as_json: bool
 ) -> None:
     if out and out.exists():
         raise hab.HabError(f"{out} exists, and is never overwritten.", "Give another --out.")
@@ -79,7 +80,7 @@ def show_shortlist(
         print_table(shown, ([row[name] for name in shown] for row in rows))
 
 
-def write_trec_run(runs: list[hab.Run], where: dict[str, str], out: Path, share_restricted: bool) -> None:
+def write_trec_run(runs: list[hab.Run], where: Where, out: Path, share_restricted: bool) -> None:
     rankings = _rankings([entry for entry in query.read(runs, where) if not entry.attempt.lineage])
     shared = [ranking for ranking in rankings if not is_withheld(ranking.entry.attempt.metadata, share_restricted)]
     if not shared:

@@ -1,6 +1,5 @@
 """The trial-matching suite: its columns in reports, and how it lists, builds and scores tasks."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -21,7 +20,6 @@ from hab_matching.task_files import JUDGED, AnswerKey, is_scored_by_grades, read
 from hab_matching.upgrade import same_notes
 
 ANSWER_PATH = "/workspace/submission/eligible_trials.txt"
-_LISTED = ("source", "year", "topic_id", "gold_source", "n_gold", "n_pool", "gold_sha256", "pool_sha256")
 _OPEN_LICENCES = ("MIT", "Apache-2.0", "CC0-1.0", "CC-BY-4.0")
 _PUBLISHED_CREDIT = {
     "microsoft-hand-audit": "Gold: audited by hand by the authors of Microsoft's HealthAgentBench.",
@@ -97,11 +95,16 @@ class TrialMatching(hab.Suite):
     )
 
     def tasks(self, selection: hab.Selection) -> list[hab.Listing]:
-        rows = (row.to_json() for row in Catalog(selection).rows.values())
-        return [hab.Listing(row["task_id"], {name: row[name] for name in _LISTED}) for row in rows]
+        return [hab.Listing(row.task_id, row.facts()) for row in Catalog(selection).rows.values()]
 
     def remarks(self, selection: hab.Selection) -> list[str]:
         return list(selection_remarks(Catalog(selection)))
+
+    def metadata(self, selection: hab.Selection, ids: Sequence[str]) -> Iterator[hab.Json]:
+        """It reads the notes, and downloads no trial."""
+        catalog = Catalog(selection, ids)
+        for row in catalog.rows.values():
+            yield {**_metadata(catalog.source(row), row), **catalog.source(row).retrieval_facts(row)}
 
     def fetch(self, selection: hab.Selection, ids: Sequence[str]) -> None:
         catalog = Catalog(selection, ids)
@@ -217,7 +220,6 @@ class TrialMatching(hab.Suite):
 
 def _metadata(judged: JudgedSource, row: IndexRow) -> hab.Json:
     source, facts = judged.source, row.to_json()
-    note = " ".join(judged.notes[row.topic].casefold().split())
     return {
         **source.task_metadata(),
         "year": judged.edition,
@@ -225,7 +227,7 @@ def _metadata(judged: JudgedSource, row: IndexRow) -> hab.Json:
         **{f"{name}_trials": facts[name] for name in ("missing", "dropped") if name in facts},
         "dataset": source.dataset or source.name,
         "dataset_url": source.dataset_url,
-        "subject": hashlib.sha256(note.encode()).hexdigest()[:16],
+        "subject": judged.subject(row.topic),
         **({"restricted": source.restricted} if source.restricted or not source.licence else {}),
         **_terms(source, row),
     }

@@ -23,6 +23,7 @@ from hab.redaction import allow_task_data
 from hab.suites import Exchange, Submission
 from hab.tasks import Task
 from hab.terminal import say
+from hab.where import Where
 
 if TYPE_CHECKING:
     from hab.record.tables import RunTable
@@ -141,8 +142,15 @@ class Run:
             say(f"Warning: the last line of {ledger} is cut short, and is left out. `hab resume` restores it.")
         return cls(ledger.parent)
 
-    def attempts(self) -> Iterator[Attempt]:
-        """Every finished attempt, failed and retried ones included, oldest first."""
+    def attempts(self, where: Json | None = None, *, test_fraction: float | None = None) -> Iterator[Attempt]:
+        """Every finished attempt that matches `where`, failed and retried ones included, oldest first."""
+        if wanted := Where.of(where, test_fraction):
+            from hab.record.query import choose_lines
+
+            return iter(choose_lines([self], wanted).get(self, ()))
+        return self._lines()
+
+    def _lines(self) -> Iterator[Attempt]:
         from pydantic_core import from_json  # It interns the keys that every line repeats, which halves the time.
 
         ledger, upgrader = self.path / "attempts.jsonl", upgrade.RunUpgrade(self.path)
@@ -206,11 +214,20 @@ class Run:
 
         return timeline(self, attempt)
 
-    def table(self, name: Literal["attempts", "steps", "findings"]) -> "RunTable":
-        """One row for each attempt, each model call, or each reason that an answer was wrong."""
+    def table(
+        self,
+        name: Literal["attempts", "steps", "findings"],
+        where: Json | None = None,
+        *,
+        test_fraction: float | None = None,
+    ) -> "RunTable":
+        """One row for each attempt, each model call, or each reason that an answer was wrong.
+
+        `where` chooses whole attempts.
+        """
         from hab.record.tables import table
 
-        return table(self, name)
+        return table(self, name, Where.of(where, test_fraction))
 
     def delivered(self, destination: str) -> set[str]:
         """The ids of the attempts that a sink's destination has acknowledged."""

@@ -7,17 +7,14 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from attrs import Factory, evolve, field, frozen
 
 import hab
-from hab.privacy import is_restricted
 from hab.record.attempt_columns import COLUMNS
 from hab.record.naming import VariantNames
 from hab.record.variants import REVISION_KEYS, Variant
+from hab.where import METADATA, Where, as_values, require_keys
 from hab.where import Value as Value
-from hab.where import Where, as_values, require_keys
 from hab.where import fits as fits
 from hab.where import spell as spell
 
-#: Before a key, it asks for the metadata's value where a column has the same name.
-_METADATA = "metadata."
 _FREE = hab.Usage()
 
 
@@ -31,6 +28,8 @@ class Entry:
     agent: Variant = field(default=Factory(lambda self: self.attempt.agent, takes_self=True), kw_only=True)
     #: Whether it has no verdict, and a retry has taken its place. Only `read` and `read_apart` know.
     is_replaced: bool = field(default=False, kw_only=True)
+    #: The values of the keys of `--by`, from `with_values`.
+    by: Mapping[str, tuple[Value, ...]] = field(factory=dict, kw_only=True, eq=False)
 
     @property
     def verdict(self) -> str:
@@ -42,19 +41,15 @@ class Entry:
         """The id that the attempt shares with its copies and its rescorings."""
         return self.attempt.rescored_from or self.attempt.attempt_id
 
-    @property
-    def is_restricted(self) -> bool:
-        return is_restricted(self.attempt.metadata)
-
     def keys(self) -> Iterable[str]:
         """Those of `--where` and `--by`: the columns, the metadata and the suite's metrics."""
-        metadata = self.attempt.metadata
-        hidden = [_METADATA + key for key in ("split", "cause") if key in metadata]
-        return itertools.chain(COLUMNS, metadata, self.attempt.metrics, hidden)
+        return itertools.chain(COLUMNS, self.attempt.metadata, self.attempt.metrics)
 
     def values(self, key: str) -> tuple[Value, ...]:
         """The attempt's value for `key`, or each item of a list. A missing value gives `(None,)`."""
-        metadata, name = self.attempt.metadata, key.removeprefix(_METADATA)
+        metadata, name = self.attempt.metadata, key.removeprefix(METADATA)
+        if key in self.by:
+            return self.by[key]
         if key in REVISION_KEYS:
             return (metadata.get(key, self.agent.revision.shown()[key]),)
         if key in COLUMNS:
@@ -63,8 +58,8 @@ class Entry:
 
     def aliases(self, key: str) -> Iterator[str]:
         """A model also goes by its name without the provider, and a variant by its short name."""
-        if key in COLUMNS and isinstance(stored := self.attempt.metadata.get(key), str) and key != "cause":
-            yield stored
+        if key in ("harness", "model", "variant", "instruction") and (stored := self.attempt.metadata.get(key)):
+            yield str(stored)
         if key == "model" and self.attempt.model:
             yield self.attempt.model.split("/", 1)[-1]
         elif key == "variant":
@@ -72,9 +67,8 @@ class Entry:
         elif key in REVISION_KEYS:
             yield self.agent.revision.shown()[key]
 
-    def matches(self, key: str, *patterns: str) -> bool:
-        """Whether any of the patterns fits `key`. With no pattern, nothing is filtered out."""
-        return Where().also(**{key: patterns}).matches(self)
+    def matches(self, key: str, pattern: str) -> bool:
+        return Where({key: (pattern,)}).matches(self)
 
 
 def with_related(runs: Iterable[hab.Run]) -> list[hab.Run]:
@@ -139,20 +133,20 @@ def narrow(entries: list[Entry], where: Where | Mapping[str, str]) -> list[Entry
 
 
 def require_key(entries: Sequence[Entry], key: str) -> None:
-    """Refuse a key that no attempt has."""
-    if entries:
-        require_keys([key], {key for entry in entries for key in entry.keys()}, "attempt")  # noqa: SIM118
+    require_keys(entries, [key])
 
 
-def require_match(entries: Iterable[Entry], key: str, *patterns: str, called: str = "") -> None:
-    """Raise `HabError` if no pattern matches any attempt. `called` is the key's name in the message."""
-    known: set[str] = set()
-    for entry in entries:
-        if entry.matches(key, *patterns):
-            return
-        known.update(spell(value) for value in entry.values(key))
-    if patterns:
-        raise hab.unknown(called or key, patterns[0], known)
+def choose_lines(runs: Sequence[hab.Run], where: Where) -> dict[hab.Run, list[hab.Attempt]]:
+    """The lines of each run's ledger that match `where`, copies included. A run with none is left out."""
+    if not where:
+        return {run: list(run.attempts()) for run in runs}
+    by_run = split(where.select(list(scan_named(runs))), lambda entry: entry.run)
+    return {run: [entry.attempt for entry in entries] for run, entries in by_run.items()}
+
+
+def with_values(entries: Sequence[Entry], by: Sequence[str], where: Where) -> Sequence[Entry]:
+    """The entries, ready to be broken down by these keys. `where` gives the test fraction for `split`."""
+    return [evolve(e, by={key: where.values(e, key) for key in by}) for e in entries] if by else entries
 
 
 def split[T, K: Hashable](items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:

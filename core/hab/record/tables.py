@@ -10,11 +10,11 @@ from hab.errors import HabError, unknown
 from hab.plugins import registry
 from hab.record.attempt_columns import FINDING_TYPES, USAGE_TYPES, column_types, column_values
 from hab.record.ledger import Run
-from hab.record.naming import VariantNames
-from hab.record.query import Entry
+from hab.record.query import Entry, scan_named
 from hab.record.trajectory import Trajectory
 from hab.record.variants import REVISION_KEYS
 from hab.terminal import say
+from hab.where import Where
 
 #: The first columns of every table. The revision distinguishes variants when the tables of several runs are joined.
 _COMMON = ("attempt_id", "task_id", "harness", "model", "variant", "passed", *REVISION_KEYS)
@@ -71,7 +71,7 @@ class RunTable:
         return pa.Table.from_pylist(self._rows, schema).__arrow_c_stream__(requested_schema)
 
 
-def table(run: Run, name: str) -> RunTable:
+def table(run: Run, name: str, where: Where) -> RunTable:
     tables: dict[str, tuple[Mapping[str, type], Callable[[Entry], Iterator[Json]]]] = {
         "attempts": (column_types(_ATTEMPTS), _attempt_rows),
         "steps": (_STEP_TYPES, _step_rows),
@@ -80,17 +80,15 @@ def table(run: Run, name: str) -> RunTable:
     if name not in tables:
         raise unknown("table", name, tables)
     types, rows_of = tables[name]
-    attempts, rows = list(run.attempts()), []
+    entries, rows = list(scan_named([run])), []
     # A regraded attempt and its regrading have the same steps.
-    regraded = {attempt.regrades for attempt in attempts} if name == "steps" else set()
-    names = VariantNames((run, attempt) for attempt in attempts)
-    for attempt in (attempt for attempt in attempts if attempt.attempt_id not in regraded):
-        entry = Entry(run, attempt, agent=names.of(run, attempt))
+    regraded = {entry.attempt.regrades for entry in entries} if name == "steps" else set()
+    for entry in (entry for entry in where.select(entries) if entry.attempt.attempt_id not in regraded):
         common = column_values(entry, _COMMON)
         try:
             rows += [{**row, **common} for row in rows_of(entry)]
         except HabError as error:
-            say(f"Warning: attempt {attempt.attempt_id} is left out. {error.cause}")
+            say(f"Warning: attempt {entry.attempt.attempt_id} is left out. {error.cause}")
     return RunTable({**column_types(_COMMON), **types}, rows)
 
 

@@ -142,7 +142,7 @@ def _counts(summary: ExportSummary) -> Iterator[str]:
             "the text that replaced them. From `hidden_from_step` on, the text here holds more than the model saw."
         )
     if summary.provenance["sampling"] - {"fixed"}:
-        yield "Some runs sampled until they met a quota, so the share of passes does not estimate a pass rate."
+        yield "Some runs sampled by outcome, as to a quota, so the share of passes does not estimate a pass rate."
     yield "## Left out"
     yield f"{summary.n_read - summary.n_exported} of the {summary.n_read} attempts that were read."
     if summary.reasons:
@@ -150,9 +150,7 @@ def _counts(summary: ExportSummary) -> Iterator[str]:
 
 
 def _provenance(summary: ExportSummary, sha256: Mapping[str, str]) -> Iterator[str]:
-    filters = attrs.asdict(
-        summary.format.options.filters, filter=lambda _, value: value not in (None, ()) and value is not False
-    )
+    filters = {name: value for name, value in summary.filters.items() if value not in (None, ()) and value is not False}
     cautions = [key for key, column in summary.format.labels.columns.items() if column.kind == "caution"]
     yield "## Provenance"
     yield "\n".join(

@@ -8,8 +8,7 @@ import attrs
 import click
 
 import hab
-from hab.cli import env_file_option, runs_argument, share_option
-from hab.record import splits
+from hab.cli import env_file_option, runs_argument, share_option, where_option
 from hab_analysis.export import formats
 
 
@@ -51,6 +50,7 @@ _format_flag = functools.partial(click.option, cls=_FormatFlag)
 )
 @_format_flag("--keep-unrendered", is_flag=True, help="Keep such rows, and rows with a malformed tool call.")
 @_format_flag("--balance", is_flag=True, help="Export as many passes as fails for each task.")
+@where_option
 @click.option("--verdict", type=click.Choice(["pass", "fail", "any"]), help="Only this verdict. Default for sft: pass.")
 @_format_flag("--keep-padded", is_flag=True, help="Include passes whose answer is padded.")
 @click.option("--min-reward", type=float, metavar="X", help="Only attempts with at least this reward.")
@@ -60,13 +60,6 @@ _format_flag = functools.partial(click.option, cls=_FormatFlag)
 @click.option("--harness", "harnesses", multiple=True, metavar="GLOB", help="Only matching harnesses. Repeatable.")
 @click.option("--variant", "variants", multiple=True, metavar="GLOB", help="Only matching variants. Repeatable.")
 @click.option("--full-context", is_flag=True, help="Only attempts whose model saw every earlier output at every step.")
-@click.option(
-    "--test-fraction",
-    type=click.FloatRange(0, 1),
-    default=splits.TEST_FRACTION,
-    show_default=True,
-    help="The share of patients that go to the test split.",
-)
 @share_option
 @env_file_option
 def export(runs: list[hab.Run], out: Path, **flags: Any) -> None:

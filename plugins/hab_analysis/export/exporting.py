@@ -27,11 +27,13 @@ _MANIFEST = "manifest.json"
 
 def export(runs: Sequence[hab.Run], options: ExportOptions, out: Path) -> ExportSummary:
     format_class = _format_class(options)
-    options.filters.check(runs)
     by_suite = Counter(attempt.suite for run in runs for attempt in run.attempts())
     dataset_format = format_class(options, Labeller(by_suite, runs))
+    options.filters.check(runs)
     template = ChatTemplate(options.chat_template) if options.chat_template else None
     summary = ExportSummary(dataset_format, counts_tokens=bool(template and template.counts_tokens))
+    has_restricted = any(is_restricted(attempt.metadata) for run in runs for attempt in run.attempts())
+    summary.filters = options.filters.to_json(is_withheld=has_restricted and not options.filters.share_restricted)
     summary.unexported_marks = {name: len(marks) for name, marks in dataset_format.labels.marks.items()}
 
     with _draft_folder(out) as draft:
@@ -39,8 +41,7 @@ def export(runs: Sequence[hab.Run], options: ExportOptions, out: Path) -> Export
             for group in dataset_format.groups(_samples(runs, summary, advance)):
                 _write_group(group, writer, template, summary)
         summary.left_out["no_partner"] = summary.n_read - summary.n_exported - summary.left_out.total()
-        attempts = (attempt for run in runs for attempt in run.attempts())
-        if options.filters.share_restricted and any(is_restricted(attempt.metadata) for attempt in attempts):
+        if options.filters.share_restricted and has_restricted:
             make_private(draft)
         if not summary.rows:
             raise _nothing_to_export(summary)

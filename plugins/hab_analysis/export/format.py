@@ -3,15 +3,18 @@
 A format turns attempts into rows. The exporter handles selection, splits, images, the card and the folder.
 """
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol
 
-from attrs import frozen
+from attrs import asdict, evolve, frozen
 
 import hab
 from hab.files import dump_json
-from hab.record import query, splits
+from hab.record import query
+from hab.terminal import say
+from hab.where import Where
 from hab_analysis.export.chats import Chat
 from hab_analysis.export.sample import ExportSample, Labeller
 
@@ -20,11 +23,16 @@ if TYPE_CHECKING:
 
 type Dialect = Literal["openai", "trl"]
 
+#: The keys that only fails have. In a format of pairs, they choose the rejected side.
+_OF_FAILS = ("cause", "causes", "label_step", "label_origin", "decisive_step", "locate_status", "rollout_model")
+_VERDICTS = ("verdict", "passed", "gt_event_identified")
+
 
 @frozen(kw_only=True)
 class AttemptFilters:
-    """The user's choice of attempts. Repeats of one filter widen it, and different filters narrow each other."""
+    """The user's choice of attempts. `verdict`, `causes`, `models`, `harnesses` and `variants` add to `where`."""
 
+    where: Where = Where()
     verdict: str | None = None
     min_reward: float | None = None
     min_graded_reward: float | None = None
@@ -36,32 +44,51 @@ class AttemptFilters:
     keep_padded: bool = False
     share_restricted: bool = False
 
+    @functools.cached_property
+    def wanted(self) -> Where:
+        verdict = None if self.verdict == "any" else self.verdict
+        return self.where.also(
+            verdict=verdict, cause=self.causes, model=self.models, harness=self.harnesses, variant=self.variants
+        )
+
+    @property
+    def chooses_verdict(self) -> bool:
+        return bool(self.wanted.only(*_VERDICTS))
+
+    @property
+    def asks_for_fails(self) -> bool:
+        """Whether the user chose attempts by their verdict, or by something that only fails have."""
+        return bool(self.verdict or self.wanted.only(*_VERDICTS, *_OF_FAILS))
+
     @property
     def chooses_outcome(self) -> bool:
-        """Whether the user chose attempts by verdict, cause or reward."""
-        return bool(self.verdict or self.causes) or (self.min_reward, self.min_graded_reward) != (None, None)
+        by_reward = self.wanted.only("reward", "graded_reward")
+        return self.asks_for_fails or bool(by_reward) or (self.min_reward, self.min_graded_reward) != (None, None)
 
     def admit(self, entry: query.Entry) -> bool:
-        """Apply the filters that need only the ledger, except for `causes`."""
+        """Apply the filters that need only the ledger, except for those of `admit_causes`."""
         return (
-            self.verdict in (None, "any", entry.verdict)
+            self.wanted.without(*_OF_FAILS).matches(entry)
             and _is_at_least(entry.attempt.reward, self.min_reward)
             and _is_at_least(graded_reward(entry), self.min_graded_reward)
-            and entry.matches("model", *self.models)
-            and entry.matches("harness", *self.harnesses)
-            and entry.matches("variant", *self.variants)
         )
 
     def admit_causes(self, entry: query.Entry) -> bool:
-        return entry.matches("causes", *self.causes)
+        """Apply the filters on a fail's causes and labels."""
+        return self.wanted.only(*_OF_FAILS).matches(entry)
 
     def check(self, runs: Sequence[hab.Run]) -> None:
-        """Refuse a name that no attempt has, since it is probably a typo."""
-        for key, globs in (("model", self.models), ("harness", self.harnesses), ("variant", self.variants)):
-            for glob in globs:
-                query.require_match(query.scan_named(runs), key, glob, called=f"{key} in these runs")
-        # One matching cause is enough, so that the same list can be used for runs that lack some of them.
-        query.require_match(query.scan(runs), "causes", *self.causes, called="cause in these runs")
+        """Refuse what no attempt has. One `--cause` is enough, so that one list serves runs that lack some of them."""
+        found = tuple(c for c in self.causes if any(map(Where({"cause": (c,)}).matches, query.scan(runs))))
+        if wanted := evolve(self, causes=found or self.causes).wanted:
+            wanted.check(query.scan_named(runs))
+        for cause in sorted(set(self.causes).difference(found)):
+            say(f"Warning: no attempt has the cause {cause}.")
+
+    def to_json(self, *, is_withheld: bool) -> hab.Json:
+        """For the card and the manifest. A value of `--where` may name a patient whose data is withheld."""
+        where = [f"{key}={'...' if is_withheld else text}" for key, text in self.where.shown().items()]
+        return {**asdict(self), "where": tuple(where)}
 
 
 def graded_reward(entry: query.Entry) -> float | None:
@@ -85,7 +112,10 @@ class ExportOptions:
     keep_unrendered: bool = False
     balance: bool = False
     filters: AttemptFilters = AttemptFilters()
-    test_fraction: float = splits.TEST_FRACTION
+
+    @property
+    def test_fraction(self) -> float:
+        return self.filters.where.test_fraction
 
     @property
     def format_flags(self) -> list[str]:

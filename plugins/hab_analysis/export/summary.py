@@ -39,6 +39,8 @@ class ExportSummary:
     format: Format
     #: Whether `lengths` were counted by a tokenizer, and not estimated.
     counts_tokens: bool = False
+    #: The user's filters, as they may be shown.
+    filters: hab.Json = field(factory=dict)
     n_read: int = 0
     left_out: Counter[str] = field(factory=Counter)
     #: Rows by split, and the patients that they are about.
@@ -128,7 +130,7 @@ class ExportSummary:
             "dialect": options.dialect,
             "each_step": options.each_step,
             "balance": options.balance,
-            "filters": attrs.asdict(options.filters),
+            "filters": self.filters,
             "test_fraction": options.test_fraction,
             "n_read": self.n_read,
             "n_exported": self.n_exported,

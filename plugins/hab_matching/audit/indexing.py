@@ -102,7 +102,7 @@ def _given_rows(options: IndexOptions) -> list[IndexRow]:
     # --limit counts among the --topics.
     catalog = Catalog(options.choice.selection if options.topics else options.choice.narrowed)
     rows = {(row.source, row.topic): row for row in catalog.rows.values()}
-    topics = [Topic(catalog.source(row), row.topic) for row in rows.values()]
+    topics = [Topic(catalog.source(row), row.topic, row) for row in rows.values()]
     topics = planning.narrow(topics, options.topics, options.choice)
     # A pool that the source picks is not drawn, and the corrections may give it its first gold.
     fixed = {t.key for t in topics if rows[t.key].origin or (options.corrections and t.judged.picked(t.id))}

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from attrs import frozen
+from attrs import field, frozen
 
 import hab
 from hab.cli import Choice
@@ -32,6 +32,8 @@ class Topic:
 
     judged: JudgedSource
     id: str
+    #: Its task's row, if it was found through one.
+    row: IndexRow | None = field(default=None, eq=False)
 
     @property
     def key(self) -> tuple[str, str]:
@@ -40,6 +42,13 @@ class Topic:
     @property
     def task_id(self) -> str:
         return recipe.task_name(self.judged.edition, self.id)
+
+    def facts(self) -> hab.Json:
+        """For `--where`. A topic may have no task yet, so it has fewer keys than a task."""
+        source = self.judged.source
+        own = {"source": source.name, "year": self.judged.edition, "topic_id": recipe.as_number(self.id)}
+        terms = {"dataset": source.dataset or source.name, "subject": self.judged.subject(self.id)}
+        return {**source.task_metadata(), **own, **terms, **(self.row.facts() if self.row else {})}
 
 
 def check_suite(choice: Choice) -> None:
@@ -52,7 +61,7 @@ def topics_of(catalog: Catalog) -> list[Topic]:
     rows = catalog.rows.values()
     for row in rows:
         catalog.source(row).trials(row)
-    return [Topic(catalog.source(row), row.topic) for row in rows]
+    return [Topic(catalog.source(row), row.topic, row) for row in rows]
 
 
 def narrow(topics: Sequence[Topic], wanted: str | None, choice: Choice) -> list[Topic]:
@@ -62,7 +71,8 @@ def narrow(topics: Sequence[Topic], wanted: str | None, choice: Choice) -> list[
         parts = [part.strip() for part in wanted.split(",") if part.strip()] or [wanted]
         chosen = {topic_id for part in parts for topic_id in _matching(part, ids)}
         topics = [topic for topic in topics if topic.id in chosen]
-    names = {listing.id for listing in choice.narrow([hab.Listing(topic.task_id) for topic in topics])}
+    metadata = [topic.facts() if choice.where else {} for topic in topics]
+    names = {listing.id for listing in choice.narrow([hab.Listing(topic.task_id) for topic in topics], metadata)}
     return [topic for topic in topics if topic.task_id in names]
 
 

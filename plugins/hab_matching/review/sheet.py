@@ -9,6 +9,7 @@ import click
 import hab
 from hab.record.query import read, split
 from hab.terminal import count, one_line, print_table, printable, say
+from hab.where import Where
 from hab_matching.audit.votes import read_votes
 from hab_matching.corrections import grade_name
 from hab_matching.rankings import describe_verdicts, tally
@@ -30,11 +31,11 @@ _CONTROLS = ("oracle", "random", "nop")
 
 
 def write_review(
-    runs: Sequence[hab.Run], out: Path, audits: Sequence[Path], corrections: Sequence[Path], limit: int
+    runs: Sequence[hab.Run], where: Where, out: Path, audits: Sequence[Path], corrections: Sequence[Path], limit: int
 ) -> None:
     if out.exists():
         raise hab.HabError(f"{out} exists, and may hold a reviewer's work.", "Give another --out.")
-    entries = [entry for entry in read(runs) if _is_evidence(entry.attempt)]
+    entries = [entry for entry in read(runs, where) if _is_evidence(entry.attempt)]
     if not entries:
         raise hab.HabError(
             "These runs have no finished attempt at trial matching that says anything about a label.",

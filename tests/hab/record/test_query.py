@@ -1,6 +1,5 @@
 import pytest
 
-import hab
 from hab.record import query
 from support.records import RunBuilder
 
@@ -27,10 +26,3 @@ def run(tmp_path_factory):
 )
 def test_a_filter_matches_as_typed_and_in_any_case(run, key, pattern):
     assert [entry.attempt.harness for entry in query.read([run], {key: pattern})] == ["bash-loop"]
-
-
-def test_patterns_widen_a_filter_and_one_that_fits_is_enough(run):
-    assert [entry.matches("harness", "pi", "other") for entry in query.scan([run])] == [False, True]
-    query.require_match(query.scan([run]), "harness", "other", "pi")
-    with pytest.raises(hab.HabError, match=r"No agent matches 'pie'\. Did you mean pi\?"):
-        query.require_match(query.scan([run]), "harness", "pie", called="agent")

@@ -56,8 +56,8 @@ class Preference(Format):
     filters_causes = True
 
     def __init__(self, options: ExportOptions, labels: Labeller) -> None:
-        if options.filters.verdict not in (None, "any"):
-            raise hab.HabError("A preference pair needs both verdicts.", "Leave out --verdict.")
+        if options.filters.chooses_verdict:
+            raise hab.HabError("A preference pair needs both verdicts.", "Leave out the filter on the verdict.")
         super().__init__(options, labels)
         self.types = {
             **{column: ["json"] for column in ("prompt", "chosen", "rejected", "tools")},

@@ -89,7 +89,7 @@ class Sft(Format):
         if not self.options.each_step and any("reasoning" in problem for problem in summary.unrendered):
             yield "many templates keep only the last reply's reasoning. --each-step suits them."
         n_failed = sum(counts[False] for counts in summary.verdicts.values())
-        if n_failed and not (filters.verdict or filters.causes):
+        if n_failed and not filters.asks_for_fails:
             yield f"{count(n_failed, 'failed attempt')} earned that reward too. --verdict pass keeps only passes."
 
     def card_blocks(self, summary: ExportSummary) -> Iterator[str]:
