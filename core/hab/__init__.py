@@ -9,11 +9,13 @@ from hab.endings import Ending
 from hab.error_steps import Replayed, StepDifference, branch, inject, locate, replay
 from hab.errors import Fault, HabError, Stop, unknown
 from hab.hookspecs import hookimpl
+from hab.optimizing import optimize
 from hab.options import configure
 from hab.plugins import registry
 from hab.record.labels import Location
 from hab.record.ledger import Attempt, Failure, Run
 from hab.record.lineage import Lineage
+from hab.record.optimization import Optimization
 from hab.record.recorder import Recorder
 from hab.record.trajectory import Conversation, Step, Trajectory, Turn
 from hab.record.variants import Variant
@@ -51,6 +53,7 @@ __all__ = [
     "Message",
     "Model",
     "ModelSettings",
+    "Optimization",
     "Output",
     "Passage",
     "Prediction",
@@ -91,6 +94,7 @@ __all__ = [
     "inject",
     "keep_secret",
     "locate",
+    "optimize",
     "redact",
     "registry",
     "replay",

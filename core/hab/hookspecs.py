@@ -26,7 +26,9 @@ from hab.api import RunOptions
 from hab.conversation import Json
 from hab.corpus import Auditor, Source
 from hab.detectors import Detector
+from hab.optimizing import SearchOptions
 from hab.record.ledger import Run
+from hab.record.optimization import Optimization
 from hab.running import Check, Runner, Sink
 from hab.slips import Slip
 from hab.suites import Suite
@@ -119,6 +121,12 @@ def hab_make_branches(command: str, run: Run, options: RunOptions, arguments: Js
 
     `arguments` are those of its arguments that are not fields of `RunOptions`.
     """
+    return None
+
+
+@hookspec(firstresult=True)
+def hab_make_search(options: RunOptions, search: SearchOptions) -> Optimization | None:
+    """Implement `hab.optimize`."""
     return None
 
 

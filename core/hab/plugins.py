@@ -20,9 +20,11 @@ from hab.conversation import Json
 from hab.corpus import Auditor, Source
 from hab.detectors import Detector
 from hab.errors import unknown
+from hab.optimizing import SearchOptions
 from hab.options import configure
 from hab.privacy import is_restricted_path
 from hab.record.ledger import Run
+from hab.record.optimization import Optimization
 from hab.running import Check, Runner, Sink
 from hab.slips import Slip
 from hab.suites import Suite
@@ -135,6 +137,9 @@ class Registry:
 
     def branches(self, command: str, run: Run, options: RunOptions, arguments: Json) -> object:
         return self._hook.hab_make_branches(command=command, run=run, options=options, arguments=arguments)
+
+    def optimize(self, options: RunOptions, search: SearchOptions) -> Optimization | None:
+        return cast(Optimization | None, self._hook.hab_make_search(options=options, search=search))
 
     def job_file(self, path: Path) -> Json | None:
         return cast(Json | None, self._hook.hab_job_file(path=path))

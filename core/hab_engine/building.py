@@ -17,6 +17,8 @@ from hab.privacy import is_restricted, is_restricted_path
 #: Takes a label and a total, and yields a function that advances the progress bar.
 type ShowProgress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 
+#: In a user's instruction, this stands for each task's own.
+OWN_INSTRUCTION = "{{task_instruction}}"
 #: Lists the files that a build wrote. A later build may replace only those.
 _MANIFEST = ".hab-files"
 _TASK_NAME = re.compile(r"\w[\w.+-]{0,199}")
@@ -24,6 +26,11 @@ _TASK_NAME = re.compile(r"\w[\w.+-]{0,199}")
 
 def no_progress(_label: str, _total: int) -> AbstractContextManager[Callable[[int], None]]:
     return nullcontext(lambda _: None)
+
+
+def reworded(own: str, given: str | None) -> str:
+    """A task's instruction under `--instruction`."""
+    return own if given is None else given.replace(OWN_INSTRUCTION, own)
 
 
 def read_instruction(path: Path | None) -> str | None:
@@ -96,8 +103,7 @@ def write_tasks(
             shutil.rmtree(leftover, ignore_errors=True)
         for case in _with_restricted(choice.suite.cases(choice.selection, ids), choice.selection):
             if isinstance(case, hab.Case):
-                reworded = case if instruction is None else attrs.evolve(case, instruction=instruction)
-                yield write_case(reworded, writer, out)
+                yield write_case(attrs.evolve(case, instruction=reworded(case.instruction, instruction)), writer, out)
             elif instruction is None:
                 yield case
             else:

@@ -207,6 +207,15 @@ class Branch:
 
 
 @frozen(kw_only=True)
+class SearchPlan:
+    """The attempts of a run whose variants `hab optimize` adds, and tries on a few tasks each."""
+
+    slots: tuple[Slot, ...] = ()
+    #: An attempt at any other task helped to choose the variants, so it does not estimate their rates.
+    test_tasks: tuple[str, ...] = ()
+
+
+@frozen(kw_only=True)
 class Plan:
     """`tasks` gives each task's hash, or None until the run has a copy: built by `choice`, or from `task_dirs`."""
 
@@ -239,6 +248,8 @@ class Plan:
     place_variables: tuple[str, ...] = field(default=(), eq=False)
     #: If there are any, the run makes attempts only from these.
     branches: tuple[Branch, ...] = ()
+    #: If there is one, the run makes only its attempts.
+    search: SearchPlan | None = None
     #: The user made or trusted it. This is stored as a signature, which nobody else can write.
     is_own: bool = field(default=True, eq=False)
 
@@ -246,8 +257,15 @@ class Plan:
     def sampling(self) -> str:
         return "until-failures" if self.until_failures else "until-passes" if self.until_passes else "fixed"
 
+    def sampling_of(self, task_id: str) -> str:
+        """How the attempts at a task came to be made. Reports mark any but `fixed` as biased."""
+        return "search" if self.search and task_id not in self.search.test_tasks else self.sampling
+
     def slots(self) -> Iterator[Slot]:
         """This shard's slots. Every task comes once before any comes twice, so a short run covers many tasks."""
+        if self.search:
+            yield from self.search.slots
+            return
         for branch in self.branches:
             yield from map(branch.slot, range(branch.attempts or self.attempts))
         index, shards = self.shard
@@ -258,7 +276,7 @@ class Plan:
 
     def task_ids(self) -> list[str]:
         """The tasks that this shard needs."""
-        return list(dict.fromkeys(slot.task_id for slot in self.slots()))
+        return list(self.tasks if self.search else dict.fromkeys(slot.task_id for slot in self.slots()))
 
     def agent(self, slot: Slot) -> Agent:
         return next(each for each in self.agents if each.key == slot.agent)

@@ -167,7 +167,7 @@ def _facts(attempt: hab.Attempt, session: Session, trajectory: hab.Trajectory) -
         "hab_version": _VERSION,
         "sandbox": plan.sandbox.name,
         "isolation": notes.get("isolation", "gateway"),
-        "sampling": plan.sampling,
+        "sampling": plan.sampling_of(attempt.task_id),
         "trajectory_source": notes["source"],
         **({"incomplete": notes["incomplete"]} if notes.get("incomplete") else {}),
         "num_steps": len(turns),

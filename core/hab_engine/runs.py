@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import shlex
 import shutil
 import tempfile
 import time
@@ -29,6 +30,8 @@ from hab_models.judging import DEFAULT_JUDGE
 
 #: Makes a run's attempts in place of the scheduler, and returns why it stopped early, if it did.
 type Serve = Callable[[Session], Awaitable[str | None]]
+#: Is given the run with its tasks, before any attempt. It may raise `HabError` to call the run off.
+type Prepare = Callable[[RunFolder], None]
 
 
 def start(options: hab.RunOptions, watcher: Watcher, serve: Serve | None = None) -> Session | None:
@@ -38,7 +41,14 @@ def start(options: hab.RunOptions, watcher: Watcher, serve: Serve | None = None)
     if serve:
         plan = attrs.evolve(plan, agents=tuple(attrs.evolve(agent, is_external=True) for agent in plan.agents))
     out = options.out or (Path(job["out"]) if job.get("out") else None)
-    if out:
+    return start_plan(plan, attrs.evolve(options, out=out), watcher, serve)
+
+
+def start_plan(
+    plan: Plan, options: hab.RunOptions, watcher: Watcher, serve: Serve | None = None, prepare: Prepare | None = None
+) -> Session | None:
+    """`start`, for a caller that has made the plan."""
+    if out := options.out:
         refuse_existing_run(out)
     existed = out is not None and out.exists()
     with ExitStack() as holding:
@@ -49,7 +59,7 @@ def start(options: hab.RunOptions, watcher: Watcher, serve: Serve | None = None)
             folder = holding.enter_context(RunFolder.create(out or _new_folder(plan), plan))
             folder.update(agents=copy_files(plan.agents, Path(staging), folder.path))
         try:
-            _prepare(folder, watcher)
+            _prepare(folder, watcher, prepare)
         except (hab.HabError, hab.Fault):
             # Nothing has run, so the same command should work once the cause is fixed.
             for path in folder.path.iterdir():
@@ -60,7 +70,9 @@ def start(options: hab.RunOptions, watcher: Watcher, serve: Serve | None = None)
         return asyncio.run(_make_attempts(folder, watcher, serve))
 
 
-def resume(path: Path, options: hab.RunOptions, watcher: Watcher, serve: Serve | None = None) -> Session | None:
+def resume(
+    path: Path, options: hab.RunOptions, watcher: Watcher, serve: Serve | None = None, prepare: Prepare | None = None
+) -> Session | None:
     """Finish a run. A few options change its plan, and those that describe an agent add variants to it."""
     changes = plan_settings(options, "resume")
     classes = {each.name: each for each in options.harness if isinstance(each, type)}
@@ -82,6 +94,9 @@ def resume(path: Path, options: hab.RunOptions, watcher: Watcher, serve: Serve |
             raise hab.HabError(
                 "An environment made this run, so it takes no more attempts.", "Start one with `hab run`."
             )
+        if plan.search and not serve:
+            fix = f"To continue it, give the same `hab optimize` command with --out {shlex.quote(str(path))}."
+            raise hab.HabError("`hab optimize` made this run, and only it may add attempts.", fix)
         if plan.branches and adds:
             raise hab.HabError("A run of branches takes no new variant.", "Use `hab branch --model`.")
         if changes.get("attempts", plan.attempts) < plan.attempts:
@@ -104,7 +119,7 @@ def resume(path: Path, options: hab.RunOptions, watcher: Watcher, serve: Serve |
             ):
                 return None
             folder.plan = attrs.evolve(plan, agents=(*agents, *copy_files(added, Path(staging), path)))
-        _prepare(folder, watcher)
+        _prepare(folder, watcher, prepare)
         return asyncio.run(_make_attempts(folder, watcher, serve))
 
 
@@ -150,10 +165,12 @@ def _new_folder(plan: Plan) -> Path:
     return path
 
 
-def _prepare(folder: RunFolder, watcher: Watcher) -> None:
+def _prepare(folder: RunFolder, watcher: Watcher, prepare: Prepare | None) -> None:
     tasks = folder.gather_tasks(watcher.progress)
     folder.plan = folder.plan.with_named_judge(tasks)
     folder.update(sandbox=check_plan(folder.plan, tasks))
+    if prepare:
+        prepare(folder)
     toolkits = {(kit.path, kit.version): kit for agent in folder.plan.agents for kit in agent.new_harness().toolkits()}
     hab.registry().runner(folder.plan.runner).prepare(folder.plan.sandbox, tasks, list(toolkits.values()))
 

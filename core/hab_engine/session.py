@@ -15,6 +15,7 @@ from hab_engine.agent.clock import AgentClock
 from hab_engine.agent.host_load import LoopTimer
 from hab_engine.agent.meters import FULL_DISK, BillingMeter, disk_fault
 from hab_engine.attempt_folder import AttemptFolder
+from hab_engine.building import reworded
 from hab_engine.delivery import DeliveryQueue
 from hab_engine.grading import Providers
 from hab_engine.plan import Plan, Slot
@@ -81,7 +82,7 @@ class Session:
         """The task as that slot's agent is given it."""
         task = self.folder.task(slot.task_id)
         own = next((agent.instruction for agent in self.plan.agents if agent.key == slot.agent), None)
-        return attrs.evolve(task, instruction=own.text) if own else task
+        return attrs.evolve(task, instruction=reworded(task.instruction, own.text)) if own else task
 
     def judge(self, task: hab.Task, folder: AttemptFolder) -> AbstractAsyncContextManager[hab.Model | None]:
         meter = BillingMeter(folder, "judge", self.budget)

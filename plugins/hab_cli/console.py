@@ -100,7 +100,13 @@ def _describe_plan(plan: Plan) -> list[str]:
     size = f"Until {' and '.join(quotas)}, at most {slots}" if quotas else slots
     shard = "" if plan.shard == (1, 1) else f" (shard {plan.shard[0]}/{plan.shard[1]})"
     at_once = f"up to {plan.concurrency}" if plan.adapts_concurrency else plan.concurrency
-    lines = [f"{size} on {count(len(plan.task_ids()), 'task')}{shard}, {at_once} at once in {plan.sandbox.name}"]
+    heading = f"{size} on {count(len(plan.task_ids()), 'task')}{shard}, {at_once} at once in {plan.sandbox.name}"
+    return [heading, *describe_agents(plan)]
+
+
+def describe_agents(plan: Plan) -> list[str]:
+    """Indented lines on each agent, its prices, and the run's limits."""
+    lines = []
     for agent in plan.agents:
         lines.append(f"  {_describe_agent(agent)}{_prices(agent)}")
         lines += [f"    helper {each.id}{_prices(agent, each)}" for each in agent.all_settings()[1:]]

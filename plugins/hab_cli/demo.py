@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import subprocess
 import time
 from pathlib import Path
 
@@ -19,7 +20,13 @@ _TASKS = ("--source=sample", "--attempts=3")
     "--out", type=click.Path(file_okay=False, path_type=Path), help="The run's folder. Default: runs/demo-DATE-TIME."
 )
 @click.option("--open", "launch", is_flag=True, help="Open the report in a browser.")
-def demo(out: Path | None, launch: bool) -> None:
+@click.option(
+    "--shell",
+    is_flag=True,
+    help="In place of that, write a practice clinic to --out (default: clinic), and open a shell in which the model "
+    "scripted/hasty answers.",
+)
+def demo(out: Path | None, launch: bool, shell: bool) -> None:
     """Try hab on a small sample, without an API key.
 
     It makes a run, locates the error step of one failed attempt, and writes an HTML report. The bash loop, the sandbox
@@ -29,6 +36,8 @@ def demo(out: Path | None, launch: bool) -> None:
     from hab.testing import ScriptedModel
     from hab_cli.demo_model import MISTAKE_RATES, Reader
 
+    if shell:
+        return _practise(out or Path("clinic"))
     out = out or Path("runs", time.strftime("demo-%Y%m%d-%H%M%S"))
     harnesses = [f"--harness={name}" for name in ("bash-loop", *_BASELINES)]
     models = [f"--model=scripted/{name}" for name in MISTAKE_RATES]
@@ -47,6 +56,16 @@ def demo(out: Path | None, launch: bool) -> None:
     say(f"\nOpen {page.absolute().as_uri()}\nTo mark steps as you read: hab view {out}")
     if launch:
         click.launch(page.absolute().as_uri())
+    return None
+
+
+def _practise(clinic: Path) -> None:
+    from hab_cli.practice import serving, write_clinic
+
+    write_clinic(clinic)
+    with serving() as variables:
+        say(f"{clinic} holds invented patients. In this shell, --model scripted/hasty needs no key. `exit` leaves it.")
+        subprocess.run([os.environ.get("SHELL") or "sh"], env={**os.environ, **variables}, check=False)
 
 
 def _hab(name: str, *arguments: str) -> None:

@@ -10,22 +10,22 @@ from hab.api import FLAGS, names_for
 from hab.cli import run_flags
 
 
-class _GroupedCommand(click.Command):
-    """Lists its flags under the headings that `RunOptions` gives them."""
+class GroupedCommand(click.Command):
+    """Lists its flags under the headings that `RunOptions` gives them, and any others under "Options"."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         groups: dict[str, list[tuple[str, str]]] = {}
         for option in self.get_params(ctx):
             if isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
-                flag = FLAGS.get(option.name or "", FLAGS["yes"])  # `--help` goes with the general flags.
-                groups.setdefault(flag.group, []).append(record)
+                flag = FLAGS.get("yes" if option.name == "help" else option.name or "")
+                groups.setdefault(flag.group if flag else "Options", []).append(record)
         width = max(len(usage) for records in groups.values() for usage, _ in records)
         for heading, records in groups.items():
             with formatter.section(heading):
                 formatter.write_dl([(usage.ljust(width), text) for usage, text in records])
 
 
-@click.command(cls=_GroupedCommand)
+@click.command(cls=GroupedCommand)
 @run_flags(*names_for("run"))
 def run(**given: Any) -> None:
     """Run agents on tasks, and record every attempt.
@@ -42,7 +42,7 @@ def run(**given: Any) -> None:
     conclude(runs.start(options, TerminalWatcher(options)))
 
 
-@click.command(cls=_GroupedCommand)
+@click.command(cls=GroupedCommand)
 @click.argument("path", metavar="RUN", type=click.Path(path_type=Path))
 @run_flags(*names_for("resume"))
 def resume(path: Path, **given: Any) -> None:

@@ -73,6 +73,7 @@ def test_wrapper_tryfirst_and_trylast_order_the_calls_of_every_hook(install, hoo
         "hab_source_at": lambda: registry.source(str(tmp_path)),
         "hab_make_run": hab.run,
         "hab_make_branches": lambda: registry.branches("locate", hab.Run(tmp_path), hab.RunOptions(suite=""), {}),
+        "hab_make_search": lambda: hab.optimize(out=tmp_path),
         "hab_job_file": lambda: registry.job_file(tmp_path),
         "hab_import_run": lambda: registry.import_run(tmp_path),
         "hab_checks": lambda: registry.checks(None),

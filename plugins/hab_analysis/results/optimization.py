@@ -1,0 +1,64 @@
+"""What the terminal and the viewer say of a run of `hab optimize`. It holds no prompt, and no task's name or text."""
+
+from collections.abc import Iterator
+
+from attrs import frozen
+
+from hab.record.optimization import START, Optimization
+from hab.terminal import count, dollars
+from hab_analysis.results import formatting
+
+_HEADLINES = {"better": "Better", "no_better": "No better", "worse": "No better, but worse"}
+
+
+@frozen(kw_only=True)
+class Description:
+    """`columns` is a table by title, with a row for each candidate."""
+
+    title: str
+    conclusion: str
+    columns: dict[str, list[str]]
+    notes: list[str]
+
+
+def describe(found: Optimization) -> Description:
+    rows = found.candidates
+    return Description(
+        title=f"The search for a better {found.target.replace('_', ' ')}",
+        conclusion=_conclusion(found),
+        columns={
+            "prompt": [row.name + " (winner)" * (row.name == found.winner) for row in rows],
+            "from": [row.parent or "-" for row in rows],
+            "training score": [formatting.decimal(row.score) for row in rows],
+            "outcome": [f"{row.status}: {row.reason}" if row.reason else row.status for row in rows],
+        },
+        notes=list(_notes(found)),
+    )
+
+
+def _conclusion(found: Optimization) -> str:
+    if found.winner is None:
+        return "Unfinished: the search has not ended. The same `hab optimize` command continues it."
+    if found.winner == START:
+        return "No better: no prompt beat the start on the training patients, so the test patients were not used."
+    if (test := found.test) is None:
+        return f"Unfinished: {found.winner} won, and its test has not ended. The same `hab optimize` command ends it."
+    level = formatting.percent if test.measure == "pass_rate" else formatting.decimal
+    return (
+        f"{_HEADLINES[test.outcome]}: on {count(test.n_tasks, 'task')} of test patients, the "
+        f"{test.measure.replace('_', ' ')} is {level(test.start)} with the start and {level(test.winner)} with "
+        f"{found.winner}. {test.finding}"
+    )
+
+
+def _notes(found: Optimization) -> Iterator[str]:
+    if found.stopped_because:
+        yield f"The search ended because {found.stopped_because}."
+    yield (
+        f"A training score is the mean graded reward on {count(len(found.validation_tasks), 'task')} of training "
+        "patients. The winner was chosen by it, so it overstates the gain."
+    )
+    if found.test and found.test.graded_rewards:
+        before, after = map(formatting.decimal, found.test.graded_rewards)
+        yield f"On the test patients, the mean graded reward is {before} with the start and {after} with the winner."
+    yield f"{found.reflection_model} wrote the prompts. Its cost: {dollars(found.reflection_cost_usd)}."
