@@ -54,6 +54,11 @@ class RunFlag(click.Option):
         return super().get_default(ctx)  # So that `--help` shows a computed default, and not "(dynamic)".
 
 
+def flag_name(name: str) -> str:
+    """The flag that stands for an argument, such as `--judge-option` for `judge_options`."""
+    return "--" + name.replace("options", "option").replace("_", "-")
+
+
 def run_flag(name: str, **changes: Any) -> _Decorator:
     """Add the flag for this field of `RunOptions`. `changes` replace arguments of `click.option`, such as `help`."""
 
@@ -69,7 +74,7 @@ def run_flag(name: str, **changes: Any) -> _Decorator:
         load_env_file(path)
 
     flag = FLAGS[name]
-    spellings = filter(None, (flag.short, "--" + name.replace("options", "option").replace("_", "-")))
+    spellings = filter(None, (flag.short, flag_name(name)))
     # The variables must be set before any other flag is looked at.
     handling = (
         {"callback": load, "is_eager": True, "expose_value": False} if name == "env_file" else {"callback": check}

@@ -35,6 +35,7 @@ _PLACEHOLDER_URL = "http://replay.invalid"
 _RESET_FIELDS: hab.Json = {
     "agents": (),
     "branches": (),
+    "search": None,
     "tasks": {},
     "task_dirs": {},
     "attempts": 1,

@@ -21,10 +21,6 @@ REFUSED = {
 _REWORDED = ("attempts", "max_cost", "out", "env_file", "yes")
 
 
-def flag_name(field: str) -> str:
-    return "--" + field.replace("options", "option").replace("_", "-")
-
-
 def _load(_context: click.Context, _parameter: click.Parameter, path: Path | None) -> Path | None:
     """Keeps the path, which the printed command needs too."""
     load_env_file(path)

@@ -13,6 +13,7 @@ import attrs
 
 import hab
 import hab_models
+from hab.cli import flag_name
 from hab.files import write_atomic
 from hab.optimizing import SearchOptions
 from hab.privacy import is_restricted
@@ -31,7 +32,7 @@ from hab_engine.run_folder import RunFolder, read_plan
 from hab_engine.session import Session
 from hab_engine.watcher import Watcher
 from hab_optimize.attempts import Attempts, Paused
-from hab_optimize.command import REFUSED, flag_name
+from hab_optimize.command import REFUSED
 from hab_optimize.design import design
 from hab_optimize.feedback import located_fails
 from hab_optimize.reflection import Reflector, reflection_settings

@@ -11,6 +11,7 @@ import click
 
 import hab
 from hab.api import FLAGS
+from hab.cli import flag_name
 from hab.files import dump_json
 from hab.optimizing import SearchOptions
 from hab.record.optimization import START
@@ -21,7 +22,6 @@ from hab_analysis.report.render import print_text
 from hab_cli.console import TerminalWatcher, conclude, describe_agents
 from hab_engine.plan import Plan
 from hab_engine.session import Session
-from hab_optimize.command import flag_name
 from hab_optimize.optimizing import PROMPT_FILE, Optimizer
 from hab_optimize.target import INSTRUCTION, reads_files
 
