@@ -75,7 +75,7 @@ def test_without_a_pass_mark_the_reward_ranks_and_no_verdict_is_made_up(run, exp
     assert pairs(export("preference")) == [(ids[1], ids[2])]
     (labels,) = export("sft", "--min-reward", 0.6).rows("labels/train.ndjson")
     assert (labels["reward"], labels["passed"], labels["gt_event_identified"]) == (0.9, None, None)
-    with pytest.raises(hab.HabError, match="No verdict matches 'fail'. Choose from: scored"):
+    with pytest.raises(hab.HabError, match=r"No verdict matches 'fail'\. Choose from: scored"):
         export("sft", "--verdict", "fail")
 
 
