@@ -110,12 +110,12 @@ def touch(path: Path, *, private: bool) -> None:
 
 
 @contextmanager
-def lock_folder(folder: Path, refusal: str) -> Iterator[None]:
+def lock_folder(folder: Path, refusal: str, *, wait_sec: float = 0.05) -> Iterator[None]:
     """Lock `folder`, or raise `HabError` with `refusal`. The lock is released if the process dies."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         # `is_locked` takes the lock briefly.
-        for _ in range(5):
+        for _ in range(round(wait_sec / 0.01)):
             with suppress(BlockingIOError):
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break

@@ -43,7 +43,7 @@ _SCRIPTS = (
     "navigation.js",
     "app.js",
 )
-_STYLES = ("base.css", "tables.css", "results.css", "trajectory.css", "contrasts.css")
+_STYLES = ("base.css", "tables.css", "results.css", "trajectory.css", "marks.css", "contrasts.css")
 #: A browser takes several seconds to load a page of this size.
 MAX_EMBEDDED_BYTES = 100 << 20
 

@@ -40,16 +40,17 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 _REFUSAL = "Open the whole address that hab view printed, with its last slash. Its token is new at each start."
-#: Room for the longest note, however JSON escapes it.
-_MAX_BODY_BYTES = 16 * marks.MAX_NOTE_CHARS
+#: Room for the longest note and the one that it replaces, however JSON escapes them.
+_MAX_BODY_BYTES = 25 * marks.MAX_NOTE_CHARS
 
 
 @frozen
 class _Note:
-    """What the page posts. The server sets the author, so a client can add at most one mark per step."""
+    """What the page posts. The server sets the author. `replaces` is the text that the reader started from."""
 
     step: int
     note: str
+    replaces: str = ""
 
 
 class Viewer(socketserver.ThreadingTCPServer):
@@ -77,7 +78,7 @@ class Viewer(socketserver.ThreadingTCPServer):
         files = [run.path / name for run in runs for name in ("attempts.jsonl", labels.FOLDER)]
         files += [path for run in runs for path in sorted((run.path / predictions.FOLDER).glob("*"))]
         record = f"{_stamp(files)} {[is_locked(run.path) for run in self._scope.runs]}"
-        return record, _stamp(run.path / marks.FOLDER for run in runs)
+        return record, _stamp(path for run in runs for path in sorted((run.path / marks.FOLDER).glob("*.json")))
 
     def refresh(self, stamp: str) -> None:
         """Read the runs. Statistics are computed in the background, while the browser starts or loads the page."""
@@ -91,7 +92,8 @@ class Viewer(socketserver.ThreadingTCPServer):
             if stamps[0] != self._read_at or self._overview.exception():
                 self.refresh(stamps[0])
             data = {**self._overview.result(), **annotations(self.contents)}
-            return {**data, "stamp": " ".join(stamps), "author": self._author}, self._results
+            data |= {"stamp": " ".join(stamps), "author": self._author, "maxNoteChars": marks.MAX_NOTE_CHARS}
+            return data, self._results
 
     def mark(self, attempt_id: str, posted: _Note) -> list[hab.Json]:
         """Store a mark, and return all the attempt's marks."""
@@ -100,9 +102,8 @@ class Viewer(socketserver.ThreadingTCPServer):
         if posted.step not in range(1, len(trajectory.turns if trajectory else ()) + 1):
             raise hab.HabError(f"The attempt has no step {posted.step}.")
         now = datetime.now(UTC).isoformat(timespec="milliseconds")
-        with self._lock:
-            mark = marks.Mark(int(posted.step), posted.note.strip(), self._author, now)
-            marks.store_mark(entry.run, attempt_id, mark)
+        mark = marks.Mark(int(posted.step), posted.note.rstrip(), self._author, now)
+        marks.store_mark(entry.run, attempt_id, mark, posted.replaces)
         return list(map(asdict, marks.read_marks(entry.run, attempt_id)))
 
 
@@ -202,7 +203,11 @@ def _json(value: object) -> _Response:
 
 
 def _stamp(paths: Iterable[Path]) -> str:
-    return repr([(stat.st_size, stat.st_mtime_ns) for stat in (path.stat() for path in paths if path.exists())])
+    stats = []
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):  # Another server may remove a file of marks at any time.
+            stats.append(path.stat())
+    return str(hash(tuple((stat.st_ino, stat.st_size, stat.st_mtime_ns) for stat in stats)))
 
 
 def _login_name() -> str:

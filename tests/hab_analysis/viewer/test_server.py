@@ -1,3 +1,6 @@
+import contextlib
+import http.client
+import itertools
 import json
 import signal
 import socket
@@ -106,13 +109,16 @@ def test_only_the_viewers_own_page_may_mark_and_only_within_bounds(run, serve, c
         (own, name, note | {"step": 1.5}, 400),
         (own, name, note | {"note": None}, 400),
         (own, name, [], 400),
-        (own, name, note | {"note": "x" * 2001}, 400),
-        (own, name, note | {"note": "x" * 33_000}, 413),
+        (own, name, note | {"note": "x" * 100_001}, 400),
     ):
         assert client.post(f"{url}marks/{path}", headers=headers, json=body).status_code == status, (headers, body)
+    too_long = http.client.HTTPConnection(origin(url).removeprefix("http://"))
+    too_long.request("POST", f"{httpx.URL(url).path}marks/{name}", headers=own | {"Content-Length": "2500001"})
+    with contextlib.closing(too_long):
+        assert too_long.getresponse().status == 413
     assert not list(run.path.glob("marks/*"))
-    for text in ("One.", "Another.", "\U0001fa7a" * 2000):
-        body = json.dumps(note | {"note": text, "author": "someone else"})
+    for before, text in itertools.pairwise(("", "One.", "\U0001fa7a" * 100_000, "\U0001fa7b" * 100_000)):
+        body = json.dumps(note | {"note": text, "replaces": before, "author": "someone else"})
         assert client.post(f"{url}marks/{name}", headers=own, content=body).status_code == 200
     assert [(mark.note, mark.author) for mark in read_marks(run.run, name)] == [(text, "first reader")]
 

@@ -1,70 +1,148 @@
 // Marks, which are readers' notes on steps: showing, writing and listing them.
 
-const MAX_NOTE_CHARS = 2000;
 const signature = (mark) => `${mark.author}, ${mark.marked_at.slice(0, 10)}`;
+const markName = (mark) => `${mark.author} ${mark.marked_at}`;
 const marksOn = (attempt, step) => (data.marks[attempt.id] ?? []).filter((mark) => mark.step === step);
-// Unsaved notes, by attempt and step. They survive a visit to another view.
-const drafts = new Map();
-const draftName = (attempt, step) => `${attempt.id} ${step}`;
+const isMine = (mark, note = mark.note) => data.served && mark.author === data.author && mark.note === note;
 let nSaved = 0;
-addEventListener("beforeunload", (event) => drafts.size > 0 && event.preventDefault());
 
-/** Show other readers' new marks without redrawing the view. */
+// The notes that are being written, each as {id, step, text, replaces, seen}. `replaces` is the text of the note that
+// is edited, and `seen` names the step's marks at the start. The tab stores them, so they outlast a reload or a restart.
+const drafts = new Map(data.served ? JSON.parse(stored("sessionStorage", "hab-drafts")) : []);
+const draftName = (attempt, step) => `${attempt.id} ${step}`;
+const isChanged = (draft) => draft.text !== draft.replaces;
+const unsaved = () => [...drafts.values()].filter((draft) => isChanged(draft) && data.byId.has(draft.id));
+// By the same names: the drafts that are being saved, and what the reader must know about the last save.
+const saving = new Set();
+const saveWarnings = new Map();
+addEventListener("beforeunload", (event) => unsaved().length > 0 && event.preventDefault());
+
+function storeDrafts() {
+  store("sessionStorage", "hab-drafts", JSON.stringify([...drafts].filter(([, draft]) => isChanged(draft))));
+}
+
+/** Show the current marks and drafts without redrawing the view. */
 function updateMarks() {
   for (const element of document.querySelectorAll(".marks")) element.dispatchEvent(new Event("update"));
 }
 
-/** One step's marks. `button` and `edit` edit this reader's mark, if there is a server to store it. */
+/** Links to the unsaved notes on attempts other than the open ones. */
+function unsavedNotes() {
+  const open = route().path.split("/").slice(1);
+  const links = unsaved()
+    .filter(({ id }) => !open.some((start) => encodeURIComponent(id).startsWith(start)))
+    .map(({ id, step }) => [data.byId.get(id), step])
+    .map(([attempt, step]) => h("a.text-link", { href: attemptLink(attempt, { step }) }, `${attempt.task}, step ${step}`));
+  return links.map((to) => h("p.warning.unsaved", null, "Your note on ", to, " is not saved yet."));
+}
+
+/** Store `note` for a draft. An empty one removes the note that it edits. Returns a warning, or else "". */
+async function postNote({ id, step, replaces, seen }, note) {
+  const length = [...note].length;
+  if (length > data.maxNoteChars)
+    throw new Error(`A note holds ${count(data.maxNoteChars, "character")}, and this one has ${whole(length)}.`);
+  const request = { method: "POST", body: JSON.stringify({ step, note, replaces }) };
+  data.marks[id] = await (await ask(`marks/${encodeURIComponent(id)}`, request)).json();
+  data.lists.clear();
+  nSaved += 1;
+  const unseen = marksOn({ id }, step).filter((mark) => !seen.includes(markName(mark)) && !isMine(mark, note));
+  const writers = distinct(unseen.map((mark) => (isMine(mark) ? "another tab" : mark.author))).join(" and ");
+  if (!writers) return "";
+  return note
+    ? `Saved. Both are kept: your note, and what ${writers} saved meanwhile.`
+    : `What ${writers} saved meanwhile is kept, not removed.`;
+}
+
+/** The box for a draft. `close` ends the draft. */
+function noteEditor(name, draft, close) {
+  const save = async (text) => {
+    if (saving.has(name)) return;
+    saving.add(name);
+    updateMarks();
+    try {
+      saveWarnings.set(name, await postNote(draft, text.trimEnd()));
+      close();
+    } catch (error) {
+      saveWarnings.set(name, `Not saved. ${error.message} Your text stays in this tab.`);
+    }
+    saving.delete(name);
+    updateMarks();
+    pointTabs();
+  };
+  const cancel = () => {
+    saveWarnings.delete(name);
+    close();
+  };
+  const oninput = () => {
+    draft.text = box.value;
+    storeDrafts();
+  };
+  const onkeydown = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && save(box.value);
+  const box = h("textarea", { "aria-label": `Your note on step ${draft.step}`, rows: 3, oninput, onkeydown });
+  box.value = draft.text;
+  const remove = h("button.action", { onclick: () => save("") }, "Remove");
+  const buttons = [
+    h("button.action.main", { onclick: () => save(box.value) }, "Save"),
+    h("button.action", { onclick: cancel }, "Cancel"),
+    remove,
+  ];
+  // A page talks only to the server that sent it, since the token is new at each start. So this is the author saved.
+  const hint = h("span.hint", null, `Signed ${data.author}. Ctrl+Enter saves.`);
+  const update = (isStored) => {
+    box.readOnly = saving.has(name); // Or what is typed during a slow save would be lost.
+    for (const button of buttons) button.disabled = box.readOnly;
+    remove.hidden = !isStored;
+  };
+  return { draft, box, update, element: h("div.editor", null, box, h("div.controls", null, buttons, hint)) };
+}
+
+/** One step's marks. `button` and `edit` edit this reader's last mark, if there is a server to store it. */
 function stepMarks(attempt, step) {
-  const place = draftName(attempt, step);
-  const element = h("div.marks", {
-    onupdate: () => element.querySelector("textarea") || setChildren(element, notes(marks())),
-  });
-  const marks = () => marksOn(attempt, step);
-  const notes = (shown) => shown.map((mark) => h("p.remark", null, mark.note, h("span.hint", null, signature(mark))));
+  const name = draftName(attempt, step);
+  const [notes, alert] = [h("div.remarks"), h("p.warning", { role: "alert" })];
+  const element = h("div.marks", { onupdate: () => draw() }, notes, alert);
+  let editor;
   const close = () => {
-    drafts.delete(place);
-    setChildren(element, notes(marks())).closest("[tabindex]")?.focus({ preventScroll: true });
+    drafts.delete(name);
+    storeDrafts();
+    element.closest("[tabindex]")?.focus({ preventScroll: true });
+    updateMarks();
   };
-  const edit = () => {
+  const edit = (mark = marksOn(attempt, step).findLast((each) => isMine(each))) => {
     if (!data.served) return;
-    if (element.querySelector("textarea")) return element.querySelector("textarea").focus();
-    const myMark = marks().find((mark) => mark.author === data.author);
-    const box = h("textarea", { "aria-label": `Your note on step ${step}`, maxlength: MAX_NOTE_CHARS, rows: 3 });
-    box.value = drafts.get(place) ?? myMark?.note ?? "";
-    box.addEventListener("input", () =>
-      box.value === (myMark?.note ?? "") ? drafts.delete(place) : drafts.set(place, box.value),
-    );
-    const status = h("span.hint", { role: "alert" }, `Signed ${data.author}. Ctrl+Enter saves.`);
-    const save = async (note) => {
-      try {
-        const request = { method: "POST", body: JSON.stringify({ step, note }) };
-        data.marks[attempt.id] = await (await ask(`marks/${encodeURIComponent(attempt.id)}`, request)).json();
-        nSaved += 1;
-        close();
-        drawFrame();
-      } catch (error) {
-        setChildren(status, `Not saved. ${error.message}`).className = "warning";
-      }
-    };
-    box.addEventListener(
-      "keydown",
-      (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && save(box.value),
-    );
-    const buttons = [
-      h("button.action.main", { onclick: () => save(box.value) }, "Save"),
-      h("button.action", { onclick: close }, "Cancel"),
-      myMark && h("button.action", { onclick: () => save("") }, "Remove"),
-    ];
-    const others = marks().filter((mark) => mark !== myMark);
-    setChildren(element, notes(others), box, h("div.controls", null, buttons, status));
-    box.focus();
+    if (!drafts.has(name)) {
+      const [text, seen] = [mark?.note ?? "", marksOn(attempt, step).map(markName)];
+      drafts.set(name, { id: attempt.id, step, text, replaces: text, seen });
+      saveWarnings.delete(name);
+    }
+    draw();
+    editor.box.focus();
   };
-  if (drafts.has(place)) edit();
-  else setChildren(element, notes(marks()));
-  const button =
-    data.served && h("button.add", { onclick: edit, "aria-label": `Mark step ${step}`, title: "Write a note (w)" });
-  return { element, button, edit };
+  const draw = () => {
+    const [draft, marks] = [drafts.get(name), marksOn(attempt, step)];
+    const edited = draft && marks.find((mark) => isMine(mark, draft.replaces));
+    const remark = (mark) =>
+      h(
+        "p.remark",
+        null,
+        mark.note,
+        h("span.hint", null, signature(mark)),
+        !draft && isMine(mark) && h("button.edit", { onclick: () => edit(mark), "aria-label": "Edit this note" }),
+      );
+    setChildren(notes, marks.filter((mark) => mark !== edited).map(remark));
+    setChildren(alert, saveWarnings.get(name) || null);
+    if (editor?.draft !== draft) {
+      editor?.element.remove();
+      editor = draft && noteEditor(name, draft, close);
+      if (editor) notes.after(editor.element);
+    }
+    editor?.update(Boolean(edited));
+    element.hidden = !draft && !marks.length && !alert.firstChild;
+  };
+  draw();
+  const onclick = () => edit();
+  const button = data.served && h("button.add", { onclick, "aria-label": `Mark step ${step}`, title: "Write a note (w)" });
+  return { element, button, edit: onclick };
 }
 
 /** The marks that `q` finds, newest first. Each is a `listEntry` too. */

@@ -117,7 +117,7 @@ async function navigate(scroll) {
   if (!view || ticket !== navigations) return;
   document.title = spelledOut(`${view.title} · HealthAgentBench`);
   pointTabs();
-  setChildren(main, view.content);
+  setChildren(main, unsavedNotes(), view.content);
   shown = { ...view, entry };
   const focused = parameters.at && placed(parameters.at);
   (focused || main).focus({ preventScroll: true });
