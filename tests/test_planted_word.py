@@ -176,6 +176,8 @@ def use_every_command(ward):
     }
     for name in formats.NAMES:
         ward.said[name] = ward(f"export {runs} --format {name} --out shared/{name}", expect=[0, hab.HabError])
+    ward.said["results"] = ward(f"export run branched --format results --where topic_id=*{WORD} --out shared/results")
+    ward.verified = ward(f"verify shared/results {SOURCE}")
 
 
 def test_every_command_was_used(ward):
@@ -211,6 +213,10 @@ def test_open_data_is_still_shared_with_no_flag(ward):
         assert Path(path).stat().st_mode & 0o044 == 0o044
 
 
+def test_results_without_names_are_verified_by_the_source(ward):
+    assert "Verified: 2 answers" in ward.verified
+
+
 def test_an_index_without_names_rebuilds_the_same_task(ward):
     ward(f"build {SOURCE} --index shared/index.jsonl --out rebuilt")
     assert hab.Task.load(Path("rebuilt", TASK)).private("gold.txt").decode().split() == sorted([*GOLD, nct(2)])
@@ -227,6 +233,7 @@ def test_with_the_flag_the_word_is_included_and_the_file_is_private(ward):
     lines = {
         "whole.html": "report run --html whole.html",
         "dataset": "export run --format atif --out dataset",
+        "results": "export run --format results --out results",
         "trec": "trec-run run --out trec",
         "whole.jsonl": f"index {SOURCE} --corrections {WORD}-ward/review.csv --out whole.jsonl",
         "votes.jsonl": "index --audit audit.jsonl --out audited.jsonl --provenance votes.jsonl",

@@ -123,8 +123,12 @@ def where_option(command: Callable[..., Any]) -> Callable[..., Any]:
     return with_where
 
 
-def _open_runs(_context: click.Context, _parameter: click.Parameter, paths: Sequence[Path]) -> list[Run]:
-    return [Run.open(path) for path in {path.resolve(): path for path in paths}.values()]
+def _runs_argument(*, results: bool) -> _Decorator:
+    def open_all(_context: click.Context, _parameter: click.Parameter, paths: Sequence[Path]) -> list[Run]:
+        return [Run.open(path, results=results) for path in {path.resolve(): path for path in paths}.values()]
+
+    kind = click.Path(path_type=Path)
+    return click.argument("runs", nargs=-1, required=True, metavar="RUN...", type=kind, callback=open_all)
 
 
 def load_env_file(path: Path | None) -> None:
@@ -138,9 +142,9 @@ def load_env_file(path: Path | None) -> None:
 
 
 #: One or more run folders, which the command gets as `runs`, without duplicates.
-runs_argument: _Decorator = click.argument(
-    "runs", nargs=-1, required=True, metavar="RUN...", type=click.Path(path_type=Path), callback=_open_runs
-)
+runs_argument = _runs_argument(results=False)
+#: The same for a command that needs no trajectory, and so also reads folders of published results.
+results_argument = _runs_argument(results=True)
 #: `--share-restricted`, for a command whose output is meant to be shared.
 share_option = run_flag("share_restricted")
 #: `--env-file`, which sets the variables that are not set already.

@@ -11,9 +11,10 @@ def hab_commands() -> list[click.Command]:
     from hab_analysis.commands import compare, explain, report, show, view
     from hab_analysis.detect.commands import detect, score_detector
     from hab_analysis.export.command import export
+    from hab_analysis.publish.command import verify
 
     return [
-        *under(Heading.RESULTS, report, compare, explain, show, view),
+        *under(Heading.RESULTS, report, compare, explain, show, view, verify),
         *under(Heading.ERRORS, detect, score_detector),
         *under(Heading.EXPORT, export),
     ]

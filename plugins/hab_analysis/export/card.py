@@ -69,7 +69,7 @@ def _introduction(summary: ExportSummary) -> Iterator[str]:
         "trajectories, and the tasks' scorers gave the labels. Nothing here is medical advice."
     )
     for warning in summary.warnings():
-        yield f"> **Warning.** {_plain(warning)}"
+        yield f"> **Warning.** {plain(warning)}"
     if restricted := summary.flagged["restricted"]:
         yield f"> **Warning.** Restricted data is quoted in {count(restricted, 'attempt')}. Follow its terms of use."
     yield f"{summary.format.description} No label is part of any message."
@@ -81,7 +81,7 @@ def _introduction(summary: ExportSummary) -> Iterator[str]:
         )
     if events := summary.provenance["gt_event"]:
         yield "`gt_event_identified` is true for a **wrong** answer. In these tasks it means:"
-        yield "\n".join(f"- {_plain(event)}" for event in sorted(events))
+        yield "\n".join(f"- {plain(event)}" for event in sorted(events))
 
 
 def _training(summary: ExportSummary) -> Iterator[str]:
@@ -116,7 +116,7 @@ def _training(summary: ExportSummary) -> Iterator[str]:
 def _template_name(given: str | None) -> str:
     """A card is published, so it does not give a local path."""
     path = Path(given or "").expanduser()
-    return _plain(path.resolve().name if path.exists() else given)
+    return plain(path.resolve().name if path.exists() else given)
 
 
 def _counts(summary: ExportSummary) -> Iterator[str]:
@@ -135,7 +135,7 @@ def _counts(summary: ExportSummary) -> Iterator[str]:
         yield table(("Cause of a miss", "Attempts"), sorted(summary.causes.items()))
     for key, column in summary.format.labels.columns.items():
         if column.kind == "count" and summary.flagged[key]:
-            yield f"{summary.flagged[key]} of the attempts have the label {_plain(key)} set."
+            yield f"{summary.flagged[key]} of the attempts have the label {plain(key)} set."
     if hidden := summary.flagged["hidden_outputs"]:
         yield (
             f"{hidden} of the attempts had old tool outputs dropped from the model's context, and their record lacks "
@@ -158,7 +158,7 @@ def _provenance(summary: ExportSummary, sha256: Mapping[str, str]) -> Iterator[s
         for title, values in (
             ("Runs", summary.provenance["run_id"]),
             ("Versions of hab", summary.provenance["hab_version"]),
-            *((f"Values of {_plain(key)}", summary.provenance[key]) for key in cautions),
+            *((f"Values of {plain(key)}", summary.provenance[key]) for key in cautions),
             ("Judges", summary.provenance["judge"]),
             ("Filters", [f"{name} = {value}" for name, value in filters.items()]),
         )
@@ -175,13 +175,13 @@ def _provenance(summary: ExportSummary, sha256: Mapping[str, str]) -> Iterator[s
 
 
 def table(header: Sequence[str], body: Iterable[Sequence[object]]) -> str:
-    return markdown_table(header, ([_plain(cell) for cell in row] for row in body))
+    return markdown_table(header, ([plain(cell) for cell in row] for row in body))
 
 
 def _listed(values: Iterable[str]) -> str:
-    return "; ".join(map(_plain, sorted(values)))
+    return "; ".join(map(plain, sorted(values)))
 
 
-def _plain(value: object) -> str:
+def plain(value: object) -> str:
     """Text from a record, as Markdown that shows just that text. An underscore inside a word needs no escape."""
     return re.sub(r"[\\`*\[\]<>|&~]|\b_|_\b", r"\\\g<0>", printable(" ".join(str(value).split())))

@@ -11,13 +11,19 @@ import hab
 from hab.cli import env_file_option, runs_argument, share_option, where_option
 from hab_analysis.export import formats
 
+#: It is not a dataset of trajectories, so it is no `Format`.
+_RESULTS = "results"
+_RESULTS_HELP = "Every attempt's answer, verdict and cost, with no patient's text, for `hab verify`."
+_NAMES = sorted([*formats.NAMES, _RESULTS])
+
 
 class _ExportCommand(click.Command):
     """Lists the formats in its help. Some import heavy libraries, so they are loaded only when the help is shown."""
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Formats"):
-            formatter.write_dl([(name, (formats.load(name).__doc__ or "").split("\n")[0]) for name in formats.NAMES])
+            rows = [(name, (formats.load(name).__doc__ or "").split("\n")[0]) for name in formats.NAMES]
+            formatter.write_dl(sorted([*rows, (_RESULTS, _RESULTS_HELP)]))
 
 
 class _FormatFlag(click.Option):
@@ -33,9 +39,7 @@ _format_flag = functools.partial(click.option, cls=_FormatFlag)
 
 @click.command(cls=_ExportCommand)
 @runs_argument
-@click.option(
-    "--format", required=True, type=click.Choice(formats.NAMES), metavar="NAME", help="A format listed below."
-)
+@click.option("--format", required=True, type=click.Choice(_NAMES), metavar="NAME", help="A format listed below.")
 @click.option("--out", required=True, type=click.Path(path_type=Path), metavar="DIR", help="The dataset's folder.")
 @_format_flag(
     "--dialect",
@@ -63,12 +67,18 @@ _format_flag = functools.partial(click.option, cls=_FormatFlag)
 @share_option
 @env_file_option
 def export(runs: list[hab.Run], out: Path, **flags: Any) -> None:
-    """Write runs as a dataset for training.
+    """Write runs as a dataset for training, or as results that others can verify.
 
-    Errors, duplicates and trajectories that are incomplete or hold a secret are left out, and counted by reason.
+    A dataset leaves out errors, duplicates and trajectories that are incomplete or hold a secret, and counts them.
     """
     from hab_analysis.export import exporting, summary
     from hab_analysis.export.format import AttemptFilters, ExportOptions
 
     filters = AttemptFilters(**{name: flags.pop(name) for name in attrs.fields_dict(AttemptFilters)})
-    summary.print_summary(exporting.export(runs, ExportOptions(filters=filters, **flags), out), out)
+    options = ExportOptions(filters=filters, **flags)
+    if options.format == _RESULTS:
+        from hab_analysis.publish import card, writing
+
+        card.print_summary(writing.write_results(runs, options, out), out)
+    else:
+        summary.print_summary(exporting.export(runs, options, out), out)

@@ -26,7 +26,8 @@ _MANIFEST = "manifest.json"
 
 
 def export(runs: Sequence[hab.Run], options: ExportOptions, out: Path) -> ExportSummary:
-    format_class = _format_class(options)
+    format_class: type[Format] = formats.load(options.format).FORMAT
+    refuse_other_flags(options, format_class.accepted_flags())
     by_suite = Counter(attempt.suite for run in runs for attempt in run.attempts())
     dataset_format = format_class(options, Labeller(by_suite, runs))
     options.filters.check(runs)
@@ -36,7 +37,7 @@ def export(runs: Sequence[hab.Run], options: ExportOptions, out: Path) -> Export
     summary.filters = options.filters.to_json(is_withheld=has_restricted and not options.filters.share_restricted)
     summary.unexported_marks = {name: len(marks) for name, marks in dataset_format.labels.marks.items()}
 
-    with _draft_folder(out) as draft:
+    with draft_folder(out) as draft:
         with closing(SplitWriter(draft, summary)) as writer, progress("Exporting", by_suite.total()) as advance:
             for group in dataset_format.groups(_samples(runs, summary, advance)):
                 _write_group(group, writer, template, summary)
@@ -49,19 +50,16 @@ def export(runs: Sequence[hab.Run], options: ExportOptions, out: Path) -> Export
         dataset_format.finish([draft / summary.data_file(split) for split in summary.splits])
         sha256 = _checksums(draft)
         (draft / "README.md").write_text(card.render(summary, sha256), "utf-8", "replace")
-        _write_manifest(draft, summary.to_json(), sha256)
+        write_manifest(draft, summary.to_json(), sha256)
     return summary
 
 
-def _format_class(options: ExportOptions) -> type[Format]:
-    """The chosen format. A flag that it does not accept is an error."""
-    chosen: type[Format] = formats.load(options.format).FORMAT
+def refuse_other_flags(options: ExportOptions, accepted: Sequence[str]) -> None:
     for flag in options.format_flags:
-        if flag not in chosen.accepted_flags():
+        if flag not in accepted:
             raise hab.HabError(
                 f"{flag} is for {', '.join(formats.accepting(flag))}, not {options.format}.", "Leave it out."
             )
-    return chosen
 
 
 class SplitWriter:
@@ -157,7 +155,7 @@ class Manifest:
 
 
 @contextmanager
-def _draft_folder(out: Path) -> Iterator[Path]:
+def draft_folder(out: Path) -> Iterator[Path]:
     """Yield an empty folder that becomes `out` on success. It replaces only an earlier export that is unchanged."""
     out = out.expanduser().resolve()
     _require_replaceable(out)
@@ -171,7 +169,7 @@ def _checksums(folder: Path) -> dict[str, str]:
     return {name: _sha256(folder / name) for name in _names(folder)}
 
 
-def _write_manifest(folder: Path, summary: hab.Json, sha256: dict[str, str]) -> None:
+def write_manifest(folder: Path, summary: hab.Json, sha256: dict[str, str]) -> None:
     """`sha256` has the checksums that are already computed."""
     checksums = {name: sha256.get(name) or _sha256(folder / name) for name in _names(folder)}
     manifest = {"written_by": "hab export", "format": 1, **summary, "sha256": checksums}
