@@ -9,6 +9,7 @@ import hab
 from hab.record.query import Entry, split
 from hab.record.variants import UNRECORDED
 from hab.terminal import count, dollars, listed
+from hab_analysis.publish.folder import is_results, read_header
 from hab_analysis.results import suite_columns
 from hab_analysis.results.by_task import TaskResult, total
 from hab_engine.run_folder import UNFINISHED, has_untried, read_progress
@@ -136,6 +137,11 @@ class Unfinished:
 def find_unfinished(runs: Iterable[hab.Run], ledger: list[hab.Attempt] | None = None) -> Iterator[Unfinished]:
     """With a single run, `ledger` can give its attempts, which are then not read again."""
     for run in {run.path: run for run in runs}.values():
+        if is_results(run):
+            header = read_header(run)
+            if note := header.unfinished_note(list(run.attempts())):
+                yield Unfinished(f"{run.path}: {note}", header.has_untried)
+            continue
         if (run.path / UNFINISHED).exists():
             note = f"{run.path} was rescored from an unfinished run. Finish that, and rescore it again."
             yield Unfinished(note, has_untried=True)
