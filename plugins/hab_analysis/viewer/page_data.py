@@ -126,12 +126,16 @@ def _suite_results(groups: Sequence[Group], breakdowns: Sequence[Group], names: 
 
 def annotations(contents: ViewedRuns) -> hab.Json:
     """What can change while the ledger does not: the marks by attempt, and errors from damaged files."""
-    found = {}
-    for run in {entry.run for entry in contents.by_id.values()} if contents.scope.has_text else ():
+    runs = dict.fromkeys([*contents.runs, *(entry.run for entry in contents.by_id.values())])
+    found: dict[str, dict[marks.Mark, None]] = {}
+    problems = dict(contents.problems)  # A copy, so that a repaired file of marks is no longer reported.
+    for run in runs if contents.scope.has_text else ():
         for name in (marks.marked_ids(run) & contents.by_id.keys()) - contents.withheld:
-            with contents.tolerating():
-                found[name] = list(map(attrs.asdict, marks.read_marks(run, name)))
-    return {"marks": found, "problems": list(contents.problems)}
+            try:  # A run and its copy may each have marks on an attempt.
+                found[name] = found.get(name, {}) | dict.fromkeys(marks.read_marks(run, name))
+            except hab.HabError as error:
+                problems[contents.describe(error)] = None
+    return {"marks": {name: list(map(attrs.asdict, each)) for name, each in found.items()}, "problems": list(problems)}
 
 
 def _unfinished(contents: ViewedRuns, run: hab.Run, ledger: Sequence[hab.Attempt] | None) -> str | None:

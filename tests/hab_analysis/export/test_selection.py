@@ -94,11 +94,12 @@ def test_of_several_copies_those_with_marks_or_an_error_step_are_kept_with_every
     assert "left out have 2 marks by readers." in export("detection").stdout
     copy = hab.Run(shutil.copytree(run.path, run.path.with_name("copy")))
     store_mark(copy, marked.attempt_id, attrs.evolve(mark, author="another reader"))
+    store_mark(copy, marked.attempt_id, attrs.evolve(mark, note="It skims twice."))
     rescored = RunBuilder(run.path.with_name("rescored"))
     again = rescored.add(passed=False, metadata={"rescored_from": marked.attempt_id})
     store_mark(rescored.run, again.attempt_id, attrs.evolve(mark, author="a third"))
     marks = export("detection", copy.path, rescored.path).rows()[0]["marks"]
-    assert [each["author"] for each in marks] == ["reader", "another reader", "a third"]
+    assert [each["author"] for each in marks] == ["reader", "another reader", "reader", "a third"]
 
 
 def test_a_mark_on_the_copy_of_a_parent_goes_with_its_pair(run, export):

@@ -27,7 +27,7 @@ async function redraw() {
   const at = controls().indexOf(active);
   const anchor = [...main.querySelectorAll("tbody th [data-place]")].find(isInView);
   const top = anchor?.getBoundingClientRect().top;
-  await navigate(scrollPlace());
+  await navigate(isLoading() ? null : scrollPlace());
   // New rows may have come in above. A reader who is at the very top sees them arrive.
   const moved = anchor && placed(anchor.dataset.place);
   const box = moved && [moved.closest(".tall"), document.scrollingElement].find((each) => each?.scrollTop > 0);
@@ -96,7 +96,7 @@ document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || byId("keys").open) return;
   const keys = event.target.matches("input, select, textarea")
     ? { Escape: () => event.target.blur() }
-    : { ...KEYS, ...shown.keys };
+    : { ...KEYS, ...(!isLoading() && shown.keys) };
   const action = keys[event.key];
   if (!action) return;
   event.preventDefault();

@@ -53,6 +53,8 @@ const scrollPlace = () => ({
 const placed = (name) => main.querySelector(`[data-place="${CSS.escape(name)}"]`);
 
 const newEntry = (tabs = {}) => ({ id: `hab-scroll-${Math.random()}`, tabs });
+/** Whether the address has moved on, and the last view is still on the screen. */
+const isLoading = () => shown.entry !== history.state?.id;
 const storeScroll = () => shown.entry && store("sessionStorage", shown.entry, JSON.stringify(scrollPlace()));
 const tabName = (tab, suite) => `${tab} ${suite || (tab === "results" ? data.suites[0]?.name : "")}`;
 
@@ -66,7 +68,7 @@ function go(address, scroll) {
   if (isTab(viewName(route().path))) {
     const { list } = route(address).parameters;
     if (list) leave(list); // It may be another tab's list.
-    leave(location.hash, shown.entry === history.state?.id ? scrollPlace() : null);
+    leave(location.hash, isLoading() ? null : scrollPlace());
   }
   storeScroll();
   history[address === location.hash ? "replaceState" : "pushState"](newEntry(tabs), "", address);
