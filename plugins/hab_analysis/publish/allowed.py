@@ -143,7 +143,8 @@ class Publisher:
 
         def metric(key: str) -> str:
             # Another party's verifier may give a number for each patient.
-            return key if not is_coded or (is_word(key) and not task.in_place) else self._code("metric", key)
+            is_ours = key in ("reward", "passed") or (is_word(key) and not task.in_place)
+            return key if is_ours or not is_coded else self._code("metric", key)
 
         counts = metadata.get("cause_counts") or {}
         causes = {key if is_word(key) else self._code("cause", key): n for key, n in counts.items()}

@@ -9,11 +9,13 @@ from attrs import frozen
 
 import hab
 from hab.privacy import SHARE_FLAG
+from hab.record.query import split
 from hab.terminal import count, one_line, say
 from hab_analysis.export.card import plain, table
 from hab_analysis.publish.allowed import is_plain_option, is_source_name
 from hab_analysis.publish.figures import figures_table
 from hab_analysis.publish.folder import Header
+from hab_analysis.results import suite_columns
 
 
 @frozen(kw_only=True)
@@ -35,9 +37,11 @@ def credits(tasks: Iterable[hab.Task]) -> list[tuple[str, ...]]:
 def verify_command(header: Header, folder: str) -> str:
     """A word in capitals stands for what is not published."""
     origins = [plan.origin for plan in header.plans]
-    sources = (name for origin in origins for name in (origin.sources if origin.is_known else [None]))
+    sources = [origin.sources if origin.is_known else (None,) for origin in origins]
+    names = dict.fromkeys(name for each in sources for name in each if name and is_source_name(name))
+    n_own = max(sum(name not in names for name in each) for each in sources)
     words = ["hab", "verify", folder]
-    for source in dict.fromkeys(name if name and is_source_name(name) else "SOURCE" for name in sources):
+    for source in (*names, *(f"SOURCE{n}" if n_own > 1 else "SOURCE" for n in range(1, n_own + 1))):
         words += ["--source", source]
     words += ["--index", "INDEX"] * any(origin.has_index for origin in origins)
     owner = hab.registry().suite(header.suite).options_class
@@ -87,7 +91,7 @@ def _blocks(contents: Contents) -> Iterator[str]:
         "Rates and rewards are means over tasks. The bounds count attempts with no verdict as fails, and then as "
         "passes. The interval is the pass rate's or, with no pass mark, the mean reward's."
     )
-    yield from (f"> **Note.** {plain(note)}" for note in cautions(header, contents.attempts))
+    yield from (f"> **Note.** {plain(note)}" for note in (*cautions(header, contents.attempts), *_of_suite(contents)))
     yield "## Check it"
     yield f"```sh\n{(command := verify_command(header, '.'))}\n```"
     if any(word in command for word in ("SOURCE", "INDEX", "=VALUE")):
@@ -104,6 +108,14 @@ def _blocks(contents: Contents) -> Iterator[str]:
         yield table(("Data", "Address", "Licence", "Credit"), contents.credits)
     if contents.n_coded:
         yield "Restricted data is not named here, and keeps its own terms."
+
+
+def _of_suite(contents: Contents) -> Iterator[str]:
+    """The notes that go with the marks of a report, such as on unaudited gold."""
+    tasks = split(contents.attempts, lambda attempt: attempt.task_id).values()
+    for column in (each for each in suite_columns.columns_of(contents.header.suite) if each.kind == "caution"):
+        if text := suite_columns.note(column, [suite_columns.measure(column, attempts, ()) for attempts in tasks]):
+            yield text
 
 
 def _withheld(contents: Contents) -> Iterator[str]:
