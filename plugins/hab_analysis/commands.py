@@ -12,19 +12,17 @@ import attrs
 import click
 
 import hab
-from hab.cli import pairs_option, runs_argument, share_option
+from hab.cli import pairs_option, runs_argument, share_option, where_option
 from hab.terminal import say
+from hab.where import Where, as_patterns
 
 if TYPE_CHECKING:
     from hab_analysis.report.render import Block
 
 _FORMS = ("table", "json", "csv", "markdown", "latex")
 
-where_option = pairs_option(
-    "--where", "where", "Only attempts with this variant, model, task_id, verdict or other key. VALUE may be a glob."
-)
 by_option = click.option(
-    "--by", multiple=True, metavar="KEY", help="Break results down by this metadata key. Repeatable."
+    "--by", multiple=True, metavar="KEY", help="Break results down by this key of --where. Repeatable."
 )
 
 
@@ -86,7 +84,7 @@ def _print(
 def report(
     runs: list[hab.Run],
     by: Sequence[str],
-    where: dict[str, str],
+    where: Where,
     html: Path | None,
     no_text: bool,
     share_restricted: bool,
@@ -94,7 +92,7 @@ def report(
     form: str,
 ) -> None:
     """Show results by variant, with intervals."""
-    from hab.record.query import read
+    from hab.record.query import read, with_values
     from hab_analysis.report.plot import write_plot
     from hab_analysis.report.tables import report_blocks
     from hab_analysis.results.notes import find_unfinished, revision_notes
@@ -103,7 +101,7 @@ def report(
     entries = read(runs, where)
     if not entries:
         say("No attempt has finished yet.")
-    summary = summarise(entries, by)
+    summary = summarise(with_values(entries, by, where), by)
     groups = {"groups": summary.groups, "breakdowns": summary.breakdowns}
     data = {name: [group.to_json() for group in rows] for name, rows in groups.items() if form in ("json", "csv")}
     if html:
@@ -122,8 +120,8 @@ def report(
 @click.argument("a")
 @click.argument("b", required=False)
 @click.argument("more", nargs=-1)
-@pairs_option("--a", "a_where", "Side A is only the attempts with this variant, model or other key. Repeatable.")
-@pairs_option("--b", "b_where", "The same for side B.")
+@pairs_option("--a", "a_where", "Like --where, for side A alone.", as_patterns)
+@pairs_option("--b", "b_where", "The same for side B.", as_patterns)
 @where_option
 @click.option(
     "--factor", metavar="NAME", help="Compare the levels of instruction, model, harness, variant or an option."
@@ -141,9 +139,9 @@ def compare(
     a: str,
     b: str | None,
     more: Sequence[str],
-    a_where: dict[str, str],
-    b_where: dict[str, str],
-    where: dict[str, str],
+    a_where: dict[str, tuple[str, ...]],
+    b_where: dict[str, tuple[str, ...]],
+    where: Where,
     factor: str | None,
     margin: float | None,
     html: Path | None,
@@ -176,8 +174,8 @@ def compare(
     if margin is not None and not b and not (a_where and b_where):
         raise hab.HabError("The gate must know which side is the base.", "Give BASE and NEW, or --a and --b.")
     found: dict[str, object] = {}
-    sides = {"A": a_where, "B": b_where}
-    filters = where | {f"{side}'s {key}": value for side, pairs in sides.items() for key, value in pairs.items()}
+    sides = {"A": attrs.evolve(where, patterns=a_where), "B": attrs.evolve(where, patterns=b_where)}
+    filters = where.also(**{f"{side}'s {key}": text for side in sides for key, text in sides[side].shown().items()})
     blocks = list(filter_blocks(filters))
     status = 0
     runs = [run for side in (a, b, *more) if side for run in pairing.open_runs(side)]
@@ -190,7 +188,7 @@ def compare(
         found["effects"] = [effect.to_json() for effect in effects]
         blocks += [block for effect in effects for block in effect_blocks(effect)]
     else:
-        a_entries, b_entries = pairing.read_sides(a, b, a_where, b_where, where)
+        a_entries, b_entries = pairing.read_sides(a, b, sides["A"], sides["B"], where)
         if margin is None:
             comparisons = comparison.compare(a_entries, b_entries)
         else:
@@ -223,7 +221,7 @@ def compare(
 @where_option
 @click.option("--false-positives", is_flag=True, help="Also list the items that an answer wrongly includes.")
 @_format_options
-def explain(runs: list[hab.Run], where: dict[str, str], false_positives: bool, form: str) -> None:
+def explain(runs: list[hab.Run], where: Where, false_positives: bool, form: str) -> None:
     """Explain wrong answers: each cause, step and evidence."""
     from hab.record.query import read
     from hab_analysis.report import explain as findings
@@ -244,7 +242,7 @@ def explain(runs: list[hab.Run], where: dict[str, str], false_positives: bool, f
     help="Show only this step and its latest input, unabridged. Repeatable.",
 )
 @click.option("--full", is_flag=True, help="Abridge nothing. With --step, show the step's whole input.")
-def show(names: Sequence[str], where: dict[str, str], steps: Sequence[int], full: bool) -> None:
+def show(names: Sequence[str], where: Where, steps: Sequence[int], full: bool) -> None:
     """Read a trajectory in the terminal.
 
     ATTEMPT is the start of an attempt's id, or a task's name or glob. If several attempts match, they are listed.
@@ -278,7 +276,7 @@ def show(names: Sequence[str], where: dict[str, str], steps: Sequence[int], full
 def view(
     runs: list[hab.Run],
     by: Sequence[str],
-    where: dict[str, str],
+    where: Where,
     port: int | None,
     launch: bool,
     html: Path | None,

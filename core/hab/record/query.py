@@ -10,10 +10,7 @@ import hab
 from hab.record.attempt_columns import COLUMNS
 from hab.record.naming import VariantNames
 from hab.record.variants import REVISION_KEYS, Variant
-from hab.where import METADATA, Where, as_values, require_keys
-from hab.where import Value as Value
-from hab.where import fits as fits
-from hab.where import spell as spell
+from hab.where import METADATA, Value, Where, as_values
 
 _FREE = hab.Usage()
 
@@ -67,9 +64,6 @@ class Entry:
         elif key in REVISION_KEYS:
             yield self.agent.revision.shown()[key]
 
-    def matches(self, key: str, pattern: str) -> bool:
-        return Where({key: (pattern,)}).matches(self)
-
 
 def with_related(runs: Iterable[hab.Run]) -> list[hab.Run]:
     """Each run, followed by the runs inside it."""
@@ -87,10 +81,10 @@ def scan_named(runs: Sequence[hab.Run]) -> Iterator[Entry]:
     return (Entry(run, attempt, agent=names.of(run, attempt)) for run in runs for attempt in run.attempts())
 
 
-def read(runs: Iterable[hab.Run], where: Where | Mapping[str, str] | None = None) -> list[Entry]:
+def read(runs: Iterable[hab.Run], where: Where | hab.Json | None = None) -> list[Entry]:
     """Each attempt once, in order, if it matches `where`."""
     [entries] = read_apart(runs)
-    return narrow(entries, where or {})
+    return Where.of(where).select(entries)
 
 
 def read_apart(*sets: Iterable[hab.Run]) -> list[list[Entry]]:
@@ -126,14 +120,6 @@ def _mark_replaced(entries: list[Entry]) -> list[Entry]:
             unscored.pop(slot(entry), None)
     standing = set(map(id, unscored.values()))
     return [e if e.attempt.status == "scored" or id(e) in standing else evolve(e, is_replaced=True) for e in entries]
-
-
-def narrow(entries: list[Entry], where: Where | Mapping[str, str]) -> list[Entry]:
-    return Where.of(where).select(entries)
-
-
-def require_key(entries: Sequence[Entry], key: str) -> None:
-    require_keys(entries, [key])
 
 
 def choose_lines(runs: Sequence[hab.Run], where: Where) -> dict[hab.Run, list[hab.Attempt]]:

@@ -8,9 +8,10 @@ from typing import Any
 import click
 
 import hab
-from hab.cli import env_file_option, pairs_option, runs_argument
-from hab.record import query, splits
-from hab_analysis.commands import by_option, where_option
+from hab.cli import env_file_option, pairs_option, runs_argument, where_option
+from hab.record import query
+from hab.where import Where
+from hab_analysis.commands import by_option
 
 type _Command = Callable[..., Any]
 
@@ -27,10 +28,7 @@ def _number_option(flag: str, kind: Any, default: float, help: str) -> Callable[
     return click.option(flag, type=kind, default=default, show_default=True, callback=_finite, metavar="X", help=help)
 
 
-_split = click.option("--split", type=click.Choice(["train", "test"]), help="Only the patients of this split.")
-_test_fraction = _number_option(
-    "--test-fraction", click.FloatRange(0, 1), splits.TEST_FRACTION, "As given to `hab export`."
-)
+_split = click.option("--split", type=click.Choice(["train", "test"]), help="Short for --where split=.")
 
 
 @click.command()
@@ -41,7 +39,6 @@ _test_fraction = _number_option(
 @click.option("--out", type=_FILE, help="The file to append to.  [default: RUN/predictions/NAME.jsonl]")
 @where_option
 @_split
-@_test_fraction
 # It has no effect, since naming the model is consent. The released docs show it, so it is accepted.
 @click.option("--share-restricted", is_flag=True, hidden=True, expose_value=False)
 @click.option(
@@ -49,14 +46,14 @@ _test_fraction = _number_option(
 )
 @click.option("--max-cost", type=click.FloatRange(min=0, min_open=True), metavar="USD", help="Stop at this cost.")
 @env_file_option
-def detect(runs: list[hab.Run], where: dict[str, str], split: str | None, test_fraction: float, **flags: Any) -> None:
+def detect(runs: list[hab.Run], where: Where, split: str | None, **flags: Any) -> None:
     """Run an error detector on each attempt's transcript.
 
     Running the same command again resumes where it stopped.
     """
-    from hab_analysis.detect import detecting, targets
+    from hab_analysis.detect import detecting
 
-    entries = targets.select(query.read(runs), where, split, test_fraction)
+    entries = query.read(runs, where.also(split=split))
     if not detecting.detect(runs, entries, detecting.DetectOptions(**flags)):
         raise click.exceptions.Exit(1)
 
@@ -75,16 +72,19 @@ def detect(runs: list[hab.Run], where: dict[str, str], split: str | None, test_f
 @where_option
 @by_option
 @_split
-@_test_fraction
 @_number_option("--threshold", float, 0.5, "A score of at least this predicts a wrong answer.")
 @_number_option(
     "--false-alarm-rate", click.FloatRange(0, 1), 0.05, "Report the recall with this share of passes flagged."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print every figure as JSON.")
-def score_detector(runs: list[hab.Run], files: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
+def score_detector(
+    runs: list[hab.Run], files: tuple[Path, ...], where: Where, split: str | None, as_json: bool, **flags: Any
+) -> None:
     """Score a detector's predictions against simple baselines."""
     if len(files) > 2:
         raise hab.HabError(f"--predictions is given {len(files)} times.", "Give one file, or two to compare.")
     from hab_analysis.detect import scoring
 
-    scoring.print_scores(scoring.score(runs, files, scoring.ScoreOptions(**flags)), as_json=as_json)
+    scoring.print_scores(
+        scoring.score(runs, files, scoring.ScoreOptions(where=where.also(split=split), **flags)), as_json=as_json
+    )

@@ -13,11 +13,12 @@ import hab
 from hab.api import default_suite
 from hab.record import query
 from hab.terminal import count, listed, print_table, printable, progress, say
+from hab.where import Where, require_keys, spell
 from hab_analysis.detect import baselines
 from hab_analysis.detect.baselines import COMPARED_FIGURES, DetectionExample, Evaluator, PredictionSet
 from hab_analysis.detect.metrics import Estimate, reliability
 from hab_analysis.detect.predictions import PredictionFile, read_predictions
-from hab_analysis.detect.targets import has_target, select
+from hab_analysis.detect.targets import has_target
 from hab_analysis.detect.transcripts import transcript_of
 from hab_analysis.results.formatting import decimal, interval, signed
 from hab_analysis.results.suite_columns import columns_of
@@ -34,10 +35,8 @@ _BEATEN = {True: "yes", False: "no", None: None}
 class ScoreOptions:
     """The flags of `hab score-detector`."""
 
-    where: Mapping[str, str]
+    where: Where
     by: Sequence[str]
-    split: str | None
-    test_fraction: float
     threshold: float
     false_alarm_rate: float
 
@@ -56,13 +55,12 @@ class DetectorScorer:
     """Scores predictions on the chosen attempts. Baselines are fitted on every attempt that has a verdict."""
 
     def __init__(self, entries: list[query.Entry], options: ScoreOptions) -> None:
-        for key in options.by:
-            query.require_key(entries, key)
+        require_keys(entries, options.by)
         self._options = options
         self._known = {entry.attempt.attempt_id for entry in entries}
         self._entries = [entry for entry in entries if has_target(entry.attempt)]
         self._ids = [entry.attempt.attempt_id for entry in self._entries]
-        chosen = {e.attempt.attempt_id for e in select(entries, options.where, options.split, options.test_fraction)}
+        chosen = {e.attempt.attempt_id for e in options.where.select(entries)}
         self._chosen = [at for at, name in enumerate(self._ids) if name in chosen]
         if not self._chosen:
             fix = "Give a run with passes and fails. Errors, replays and suites with no pass mark do not count."
@@ -172,8 +170,8 @@ class DetectorScorer:
     def _breakdown(self, key: str, rows: Sequence[int]) -> list[tuple[str, list[int]]]:
         parts: dict[str, list[int]] = {}
         for at in rows:
-            for value in self._entries[at].values(key):
-                parts.setdefault(query.spell(value), []).append(at)
+            for value in self._options.where.values(self._entries[at], key):
+                parts.setdefault(spell(value), []).append(at)
         return sorted(parts.items())
 
 

@@ -1,13 +1,10 @@
 """The attempts that a detector is run or scored on, and the ground truth for them."""
 
-from collections.abc import Mapping
-
 from attrs import frozen
 
 import hab
 from hab.record import labels
-from hab.record.query import Entry, narrow
-from hab.record.splits import split_of, subject_of
+from hab.record.query import Entry
 
 #: The origin of a fail whose error step is unknown.
 VERDICT_ONLY = "verdict_only"
@@ -22,18 +19,6 @@ class Target:
     causes: tuple[str, ...] = ()
     origin: str | None = None
     detail: str = ""
-
-
-def select(entries: list[Entry], where: Mapping[str, str], split: str | None, test_fraction: float) -> list[Entry]:
-    """The attempts that match `--where` and `--split`."""
-    chosen = [
-        entry
-        for entry in narrow(entries, where)
-        if not split or split == split_of(subject_of(entry.attempt.task_id, entry.attempt.metadata), test_fraction)
-    ]
-    if entries and not chosen:
-        raise hab.HabError(f"No patient is in the {split} split.", "Give another --test-fraction, or more tasks.")
-    return chosen
 
 
 def has_target(attempt: hab.Attempt) -> bool:

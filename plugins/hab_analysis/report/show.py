@@ -1,15 +1,15 @@
 """`hab show`: an attempt in the terminal."""
 
-import fnmatch
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import click
 
 import hab
-from hab.record.query import Entry, spell
+from hab.record.query import Entry
 from hab.record.timeline import Timeline
 from hab.terminal import count, dollars, one_line, print_table, printable, say
+from hab.where import fits, spell
 from hab_analysis.report.explain import describe
 from hab_analysis.results import formatting, timelines
 from hab_analysis.results.attempt_files import AttemptFiles, answer_text, read_attempt, reference, warnings
@@ -41,8 +41,7 @@ def choose(entries: Sequence[Entry], name: str) -> list[Entry]:
     chosen = [
         entry
         for entry in entries
-        if entry.attempt.attempt_id.startswith(name.replace("-", ""))
-        or fnmatch.fnmatchcase(entry.attempt.task_id, name)
+        if entry.attempt.attempt_id.startswith(name.replace("-", "")) or fits(entry.attempt.task_id, name)
     ]
     if not chosen:
         raise hab.unknown("attempt, task or run", name, {entry.attempt.task_id for entry in entries})

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from attrs import evolve
 
-from hab.record.query import spell, split
+from hab.record.query import split
 from hab.record.variants import Variant
+from hab.where import Where, spell
 from hab_analysis.report.render import Block, Notes, TextTable, Title
 from hab_analysis.results import formatting
 from hab_analysis.results.suite_columns import columns_of
@@ -26,12 +27,12 @@ _MARKS = "*\u2020\u2021\u00a7"
 _BREAKDOWN_TITLES = ("tasks", "branches passed")
 
 
-def filter_blocks(where: Mapping[str, str]) -> Iterator[Block]:
+def filter_blocks(where: Where) -> Iterator[Block]:
     if where:
-        yield f"Only attempts with {' and '.join(f'{key}={value}' for key, value in where.items())} are counted."
+        yield f"Only attempts with {where} are counted."
 
 
-def report_blocks(report: Report, where: Mapping[str, str]) -> Iterator[Block]:
+def report_blocks(report: Report, where: Where) -> Iterator[Block]:
     yield from filter_blocks(where)
     for suite, groups in split(report.groups, lambda group: group.suite).items():
         names, tables = short_names([group.agent for group in groups]), table_cells(groups)

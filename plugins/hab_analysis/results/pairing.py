@@ -7,9 +7,10 @@ from pathlib import Path
 from attrs import frozen
 
 import hab
-from hab.record.query import Entry, narrow, read_apart, split
+from hab.record.query import Entry, read_apart, split
 from hab.record.variants import DEFAULT, REVISION_KEYS, Variant
 from hab.terminal import count, listed, say
+from hab.where import Where
 from hab_analysis.results import stats
 from hab_analysis.results.by_task import TaskResult, by_task
 from hab_analysis.results.suite_columns import columns_of
@@ -54,13 +55,14 @@ def open_runs(side: str) -> list[hab.Run]:
     return [hab.Run.open(Path(name)) for part in parts for name in sorted(glob.glob(part)) or [part]]  # noqa: PTH207
 
 
-def read_sides(
-    a: str, b: str | None, a_where: Mapping[str, str], b_where: Mapping[str, str], where: Mapping[str, str]
-) -> tuple[list[Entry], list[Entry]]:
+def read_sides(a: str, b: str | None, a_where: Where, b_where: Where, where: Where) -> tuple[list[Entry], list[Entry]]:
     """With no `b` and no filter for either side, the sides are the two variants in `a`."""
-    sides = [fresh(narrow(entries, where)) for entries in read_apart(*(open_runs(side) for side in (a, b) if side))]
+    read = read_apart(*(open_runs(side) for side in (a, b) if side))
+    # A value need be on one side only. A side that is left with nothing gets the error that says why.
+    where.check(entry for entries in read for entry in entries)
+    sides = [fresh(list(filter(where.matches, entries)) or where.select(entries)) for entries in read]
     if b or a_where or b_where:
-        return narrow(sides[0], a_where), narrow(sides[-1], b_where)
+        return a_where.select(sides[0]), b_where.select(sides[-1])
     agents = split(sides[0], lambda entry: entry.agent)
     if len(agents) != 2:
         factors = " or ".join(f"`--factor {factor}`" for factor in varying(agents))

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from attrs import evolve
 
 import hab
-from hab.record.query import Entry, fits, installed_suite, spell
+from hab.record.query import Entry, installed_suite
+from hab.where import fits, spell
 
 _NUMERIC = frozenset({bool, int, float})
 # Thousands of attempts share a few values.

@@ -7,8 +7,9 @@ from typing import Any
 from attrs import asdict, evolve, frozen
 
 import hab
-from hab.record.query import Entry, Value, installed_suite, require_key, split
+from hab.record.query import Entry, installed_suite, split
 from hab.record.variants import UNRECORDED, Variant
+from hab.where import Value, in_order, require_keys
 from hab_analysis.results import formatting, report_columns, stats
 from hab_analysis.results.by_task import TaskResult, by_task, mean_bounds, means, task_result
 from hab_analysis.results.notes import group_notes, merge_notes, suite_notes
@@ -83,8 +84,8 @@ type Cells = dict[str, Callable[[Group], str]]
 
 
 def summarise(entries: Sequence[Entry], by: Sequence[str] = ()) -> Report:
-    for key in by:
-        require_key(entries, key)
+    """For the key `split`, the entries must come from `with_values`."""
+    require_keys(entries, by)
     groups, breakdowns = [], []
     for suite, stored in sorted(split(entries, lambda entry: entry.attempt.suite).items()):
         columns, members = columns_of(suite), with_measures(stored)
@@ -94,7 +95,7 @@ def summarise(entries: Sequence[Entry], by: Sequence[str] = ()) -> Report:
         groups += [evolve(group, notes=[*shared_notes, *group_notes(tasks)]) for group, tasks in ranked]
         for key in breakdown_keys(members, by):
             parts = [_by_value(tasks, columns, key) for _, tasks in ranked]
-            values = sorted({value for part in parts for value in part}, key=_sort_key)
+            values = sorted({value for part in parts for value in part}, key=in_order)
             breakdowns += [_group(part[v], columns, key, v) for v in values for part in parts if v in part]
     return Report(groups, breakdowns)
 
@@ -214,8 +215,3 @@ def _all_of(k: int, counts: Sequence[tuple[int, int]]) -> float:
 def _rank(pair: tuple[Group, object]) -> tuple[bool, float, str]:
     group = pair[0]
     return group.score is None, -(group.score or 0), str(group.agent)
-
-
-def _sort_key(value: Value) -> tuple[int, float, str]:
-    """Numbers, then text, then None."""
-    return (2, 0, "") if value is None else (1, 0, value) if isinstance(value, str) else (0, value, "")

@@ -2,15 +2,16 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from attrs import evolve, field, frozen
+from attrs import evolve, frozen
 
 import hab
 from hab.privacy import is_withheld
 from hab.record.ledger import PARENTS
-from hab.record.query import Entry, narrow, read_apart, require_key, split
+from hab.record.query import Entry, read_apart, split, with_values
+from hab.where import Where, require_keys
 from hab_analysis.detect import predictions
 from hab_analysis.results.comparison import Comparison
 from hab_analysis.results.summary import short_names
@@ -27,7 +28,7 @@ class Scope:
     """What a page should cover. With `compared`, it covers those two sides, and `where` is only displayed."""
 
     runs: Sequence[hab.Run]
-    where: Mapping[str, str] = field(factory=dict)
+    where: Where = Where()
     by: Sequence[str] = ()
     has_text: bool = True
     compared: Compared | None = None
@@ -43,9 +44,9 @@ class ViewedRuns:
         #: Errors from reading labels, marks and predictions, as an ordered set.
         self.problems: dict[str, None] = {}
         top_level, nested = (_sides(*scope.compared[:2]), []) if scope.compared else _read(scope.runs)
-        self._unfiltered, self._where = top_level, {} if scope.compared else scope.where
+        self._unfiltered, self._where = top_level, Where() if scope.compared else scope.where
         self.runs = list(dict.fromkeys(scope.runs or (entry.run for entry in top_level)))
-        self.entries = [e for e in top_level if all(e.matches(*pair) for pair in self._where.items())]
+        self.entries = with_values(list(filter(self._where.matches, top_level)), scope.by, scope.where)
         self.by = [key for key in scope.by if any(entry.values(key) != (None,) for entry in self.entries)]
         everything = {entry.attempt.attempt_id: entry for entry in (*nested, *top_level)}
         #: By the parent's id. `--where` does not filter these, since that would bias their pass rates.
@@ -61,6 +62,9 @@ class ViewedRuns:
             name for name, entry in self.by_id.items() if is_withheld(entry.attempt.metadata, scope.share_restricted)
         }
         self.codes = Codes()
+        if not scope.has_text:
+            self.entries = list(map(self.codes.without_text, self.entries))
+            self.by_id |= {entry.attempt.attempt_id: entry for entry in self.entries}
         if self.withheld:
             # Ids are random, so the codes' order does not reveal the names' order.
             self.by_id |= {name: self.codes.conceal(self.by_id[name]) for name in sorted(self.withheld)}
@@ -81,9 +85,8 @@ class ViewedRuns:
 
     def require_matches(self) -> None:
         """Refuse a filter that leaves nothing, or a breakdown by a key that no attempt has."""
-        narrow(self._unfiltered, self._where)
-        for key in self.scope.by:
-            require_key(self.entries, key)
+        self._where.check(self._unfiltered)
+        require_keys(self.entries, self.scope.by)
 
     @contextmanager
     def tolerating(self) -> Iterator[None]:

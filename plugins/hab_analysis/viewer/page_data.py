@@ -12,7 +12,8 @@ import attrs
 import hab
 from hab.record import labels, marks
 from hab.record.attempt_columns import COLUMNS
-from hab.record.query import Entry, spell, split
+from hab.record.query import Entry, split
+from hab.where import spell
 from hab_analysis.detect.predictions import disagreements
 from hab_analysis.results.attempt_files import read_attempt, step_badge
 from hab_analysis.results.by_task import is_own_time, seconds
@@ -77,7 +78,7 @@ def overview(contents: ViewedRuns) -> hab.Json:
         "hasText": scope.has_text and (not contents.withheld or len(contents.withheld) < len(contents.by_id)),
         "nWithheld": len(contents.withheld),
         "isCompared": scope.compared is not None,
-        "where": [f"{key}={'...' if contents.withheld else value}" for key, value in scope.where.items()],
+        "where": [f"{key}={'...' if contents.withheld else value}" for key, value in scope.where.shown().items()],
         "unfinished": [line for run in contents.runs if (line := _unfinished(contents, run, ledger))],
         "baselines": [name for agent, name in names.items() if agent.model is None],
         "credits": list(dict.fromkeys(str(credit) for credit in credits if credit)),

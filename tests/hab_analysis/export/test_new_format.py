@@ -52,6 +52,6 @@ def test_a_new_module_gets_rows_filters_flags_a_card_and_help(run, env, tmp_path
     assert "A row is a last reply." in card and "## Only 1 reply" in card and "| not_a_pass | 1 |" in card
     assert "OpenAI" not in card and "TRL" not in card
 
-    help_text = " ".join(commands.hab("export", "--help", env=env).stdout.split())
+    help_text = " ".join(commands.hab("export", "--help", env=env).stdout.split()).replace("last- ", "last-")
     assert "last-reply The last reply of each pass." in help_text
     assert "is padded. For last-reply, preference," in help_text

@@ -66,7 +66,8 @@ def test_a_cause_chooses_the_rejected_attempt(run, export):
     chosen = run.add(trajectory=answering(1))
     run.add(passed=False, trajectory=answering(2))
     skimmed = run.add(passed=False, trajectory=answering(3), metadata={"causes": ["skimmed"]})
-    assert pairs(export("preference", "--cause", "skimmed")) == [(chosen.attempt_id, skimmed.attempt_id)]
+    for flag in ("--cause=skimmed", "--where=cause=skimmed"):
+        assert pairs(export("preference", flag)) == [(chosen.attempt_id, skimmed.attempt_id)]
 
 
 def test_without_a_pass_mark_the_reward_ranks_and_no_verdict_is_made_up(run, export):

@@ -5,6 +5,7 @@ import threading
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from hab.where import Where
 from hab_analysis.viewer.contents import Scope
 from hab_analysis.viewer.server import open_viewer
 from support.findings import Explaining
@@ -31,7 +32,7 @@ def serve():
     with contextlib.ExitStack() as stack:
 
         def start(run, author="first reader", has_text=True, **where):
-            viewer = stack.enter_context(open_viewer(Scope([run], where, has_text=has_text), 0, author))
+            viewer = stack.enter_context(open_viewer(Scope([run], Where.of(where), has_text=has_text), 0, author))
             threading.Thread(target=viewer.serve_forever, args=(0.02,), daemon=True).start()
             stack.callback(viewer.shutdown)
             return viewer.url
