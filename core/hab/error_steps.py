@@ -68,27 +68,41 @@ def replay(
 
 def branch(
     run: Run | _Path,
-    attempt: Attempt | str,
+    attempt: Attempt | str | None = None,
     *,
-    step: int,
     out: _Path,
+    step: int | None = None,
     message: str | None = None,
+    system_prompt: _Path | None = None,
+    instruction: _Path | None = None,
     reply: Json | _Path | None = None,
+    where: Json | None = None,
+    test_fraction: float | None = None,
+    limit: int | None = None,
     **options: Any,
 ) -> Run:
-    """Continue an attempt from `step`, and return the new run.
+    """Continue an attempt from `step`, or else from its error step, and return the new run.
 
-    `attempt` may be the start of an id, or a task that has one attempt. `reply` is a dict with `text` and
-    `tool_calls`, or a JSON file of one.
+    `attempt` may be the start of an id, or a task that has one attempt. With none, every chosen fail is continued with
+    the fix and without it. `system_prompt` is a text or a file, and `instruction` a file. `reply` is a dict with `text`
+    and `tool_calls`, or a JSON file of one.
     """
-    _check_number("step", step, 1)
-    _check_type("attempt", attempt, Attempt | str, "an attempt of the run, or its id")
+    if step is not None:
+        _check_number("step", step, 1)
+    _check_type("attempt", attempt, Attempt | str | None, "an attempt of the run, or its id")
     _check_type("message", message, str | None, "text")
+    _check_type("system_prompt", system_prompt, str | os.PathLike | None, "text or a file")
+    _check_type("instruction", instruction, str | os.PathLike | None, "a file")
     _check_type("reply", reply, Mapping | str | os.PathLike | None, "a dict with text or tool_calls, or a JSON file")
-    name = attempt if isinstance(attempt, str) else attempt.attempt_id
-    edited = reply if reply is None or isinstance(reply, Mapping) else Path(reply)
-    given = {**options, "out": out}
-    return cast(Run, _call("branch", run, given, attempt=name, step=step, message=message, reply=edited))
+    fix = {
+        "message": message,
+        "system_prompt": None if system_prompt is None else os.fspath(system_prompt),
+        "instruction": None if instruction is None else Path(instruction),
+        "reply": reply if reply is None or isinstance(reply, Mapping) else Path(reply),
+    }
+    name = attempt.attempt_id if isinstance(attempt, Attempt) else attempt
+    chosen = {"attempt": name, "step": step, **_selection(where, test_fraction, limit)}
+    return cast(Run, _call("branch", run, {**options, "out": out}, fix=fix, **chosen))
 
 
 def locate(

@@ -51,6 +51,12 @@ def check_plan(plan: Plan, tasks: Sequence[hab.Task] = (), *, needs_keys: bool =
             hab_models.require_key(settings)
         is_judge = repr(settings) in judges
         is_limited = plan.max_cost is not None or (plan.attempt_max_cost is not None and not is_judge)
+        if is_limited and settings.price and not plan.is_own:
+            raise hab.HabError(
+                f"The run was made elsewhere or has been edited, so a cost limit cannot rest on its price of "
+                f"{settings.id}: {json.dumps(settings.price)}.",
+                "Add --trust if that price is right, and you trust the run's maker.",
+            )
         if is_limited and hab_models.cost(settings, hab.Usage(1, 1)) is None:
             flag = "--judge-option '" if is_judge else "--option '"
             flag = f"--helper-option '{settings.name}:" if settings in helpers else flag

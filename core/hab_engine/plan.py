@@ -3,6 +3,7 @@
 import filecmp
 import functools
 import hashlib
+import itertools
 import json
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,6 +17,7 @@ import hab
 import hab_models
 from hab.cli import Choice
 from hab.privacy import is_restricted, named_model
+from hab.record.lineage import NewPrompt
 from hab.record.variants import DEFAULT, Variant, VariantKey
 from hab_engine.grading import judge_settings
 from hab_models.hosts import host_named
@@ -182,7 +184,8 @@ class Slot:
 class Branch:
     """A start that attempts share: the parent's steps before `step`. With no `step` it is a replay of them all.
 
-    At that step the model is first sent `message`, or `reply` is given in place of its own.
+    At that step the model is first sent `message`, or `reply` is given in place of its own. From then on it is sent
+    `prompt`.
     """
 
     lineage: hab.Lineage
@@ -190,6 +193,7 @@ class Branch:
     agent: VariantKey
     message: str | None = None
     reply: hab.Reply | None = None
+    prompt: NewPrompt | None = None
     #: None means the plan's `attempts`.
     attempts: int | None = None
 
@@ -266,8 +270,8 @@ class Plan:
         if self.search:
             yield from self.search.slots
             return
-        for branch in self.branches:
-            yield from map(branch.slot, range(branch.attempts or self.attempts))
+        rounds = itertools.zip_longest(*(map(b.slot, range(b.attempts or self.attempts)) for b in self.branches))
+        yield from filter(None, itertools.chain.from_iterable(rounds))
         index, shards = self.shard
         for repeat in range(0 if self.branches else self.attempts):
             for position, task_id in enumerate(self.tasks):

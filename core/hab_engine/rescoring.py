@@ -121,7 +121,7 @@ def _admitted(run: hab.Run, attempts: Sequence[hab.Attempt], changes: Changes) -
     unused |= {part for part in trust.SELECTION if given.get(part) or not _rebuilds(attempts, changes)}
     # A judge takes the address of an agent with its model, so theirs count only in the user's run.
     plan = plan if plan.is_own or changes.trust else attrs.evolve(plan, agents=())
-    return trust.admit(plan, run.path, trust=changes.trust, unused=unused)
+    return trust.without_prices(trust.admit(plan, run.path, trust=changes.trust, unused=unused), run.path)
 
 
 def _rebuilds(attempts: Sequence[hab.Attempt], changes: Changes) -> bool:

@@ -24,6 +24,8 @@ from hab.files import dump_json, read_text
 from hab.record.ledger import ROLLOUTS, SLIP_TESTS
 from hab.terminal import one_line, say
 from hab_engine.plan import Agent, Plan
+from hab_models.clients.dialect import without
+from hab_models.judging import DEFAULT_JUDGE
 
 SIGNATURE = "signature"
 #: The parts of a plan that a command might not need. A model's option is a part too, by its name.
@@ -90,7 +92,35 @@ def admit(plan: Plan, run: Path, *, trust: bool = False, unused: Collection[str]
                 "Add --trust if the run is your own, or if you trust its maker with your keys and files.",
             )
         say(f"Trusting {run} to:{listing}")
-    return attrs.evolve(plan, is_own=plan.is_own or trust or (not requests and _holds_its_tasks(plan, run)))
+    # A signature would vouch for its prices too.
+    is_harmless = not (plan.is_own or requests or _has_prices(plan)) and _holds_its_tasks(plan, run)
+    return attrs.evolve(plan, is_own=plan.is_own or trust or is_harmless)
+
+
+def _has_prices(plan: Plan) -> bool:
+    return any("price" in options for options in (plan.judge_options, *(agent.options for agent in plan.agents)))
+
+
+def without_prices(plan: Plan, run: Path) -> Plan:
+    """An admitted plan, for a new run. A stranger's price could be 0, and then no cost limit would hold."""
+    if plan.is_own:
+        return plan
+    if _has_prices(plan):
+        say(f"{run} was made elsewhere or has been edited, so the prices in it are not used. --trust uses them.")
+    agents = tuple(attrs.evolve(agent, options=without(agent.options, "price")) for agent in plan.agents)
+    return attrs.evolve(plan, agents=agents, judge_options=without(plan.judge_options, "price"))
+
+
+def _is_priced_lower(model: str | None, options: hab.Json) -> bool:
+    """Whether `base_model` names a cheaper model than the one that is called."""
+    if not (model and options.get("base_model")):
+        return False
+    with suppress(hab.HabError):  # `check_plan` reports it.
+        as_named = hab_models.resolve(model, {"base_model": options["base_model"]})
+        both = (as_named, attrs.evolve(as_named, base_model=None))
+        named, own = (hab_models.cost(settings, hab.Usage(1000, 1000)) for settings in both)
+        return named is not None and own is not None and named < own
+    return False
 
 
 def _holds_its_tasks(plan: Plan, run: Path) -> bool:
@@ -126,6 +156,11 @@ def _requests(plan: Plan, run: Path) -> _Requests:
         yield from _of_agent(agent, run)
     if _ARN.search(plan.judge or ""):
         yield JUDGE, f"call the judge {plan.judge} with your AWS credentials"
+    if _is_priced_lower(judge := plan.judge or DEFAULT_JUDGE, plan.judge_options):
+        yield (
+            f"{JUDGE} base_model",
+            f"count the cost of the judge {judge} as that of {plan.judge_options['base_model']}",
+        )
     for name, value in plan.judge_options.items():
         if name not in _MODEL_OPTIONS:
             yield f"{JUDGE} {name}", f"give the judge the option {name}={_shown(value)}"
@@ -143,6 +178,8 @@ def _of_agent(agent: Agent, run: Path) -> _Requests:
         yield AGENTS, f"load the harness {agent.harness}"
     if _ARN.search(agent.model or ""):
         yield AGENTS, f"call {agent.model} with your AWS credentials"
+    if _is_priced_lower(agent.model, agent.options):
+        yield "base_model", f"count the cost of {agent.model} as that of {agent.options['base_model']}"
     for helper, options in agent.helpers.items():
         yield AGENTS, f"let {agent.harness} call the helper model {helper}"
         yield from ((AGENTS, f"give {helper} the option {name}={_shown(value)}") for name, value in options.items())

@@ -90,7 +90,7 @@ class Budget:
         self.lacks_usage = False
 
     def add(self, usage: hab.Usage) -> None:
-        self.spent += usage.cost_usd or 0.0
+        self.spent += max(usage.cost_usd or 0.0, 0.0)  # A resumed ledger may be a stranger's.
         self.is_partly_unpriced |= usage.cost_usd is None
 
     def covers(self, more: float = 0.0) -> bool:

@@ -1,4 +1,4 @@
-"""Continuing an attempt from a chosen step, with an optional message or edited reply."""
+"""Continuing an attempt from a chosen step, with an optional message, prompt or edited reply."""
 
 import json
 import uuid
@@ -8,11 +8,16 @@ import attrs
 
 import hab
 from hab.files import read_text
-from hab.record import query
-from hab.record.lineage import Edit
+from hab.files.text import read_prompt
+from hab.record import labels, query
+from hab.record.lineage import Edit, NewPrompt
 from hab.record.query import Entry
 from hab.terminal import listed
-from hab_branch.planning import Planner
+from hab_branch.planning import Parent, Planner
+from hab_engine.building import read_instruction, reworded
+from hab_engine.plan import Branch
+from hab_engine.replay.cassette import read_calls
+from hab_engine.replay.prompts import system_prompt
 from hab_engine.session import Session
 from hab_engine.watcher import Watcher
 
@@ -36,34 +41,87 @@ def find_attempt(run: hab.Run, name: str) -> Entry:
     raise hab.HabError(cause, f"`hab show {run.path}` lists the attempts and their ids.")
 
 
-def branch(
-    entry: Entry,
-    step: int,
-    options: hab.RunOptions,
-    watcher: Watcher,
-    message: str | None = None,
-    reply: Path | hab.Json | None = None,
-) -> Session | None:
-    planner = Planner(entry.run, options)
+@attrs.frozen(kw_only=True)
+class Fix:
+    """What the user changes at the step, besides the model."""
+
+    message: str | None = None
+    reply: Path | hab.Json | None = None
+    system_prompt: str | None = None
+    instruction: str | None = None
+
+    @classmethod
+    def read(
+        cls, message: str | None, reply: Path | hab.Json | None, system_prompt: str | None, instruction: Path | None
+    ) -> "Fix":
+        """`system_prompt` is a text or a file, as a harness's option is."""
+        if message is not None and not message.strip():
+            raise hab.HabError("The message is empty.", "Give some text, or leave --message out.")
+        texts = message, None if system_prompt is None else read_prompt(system_prompt), read_instruction(instruction)
+        message, system_prompt, told = (text and text.encode(errors="replace").decode() for text in texts)
+        _refuse_key([message, system_prompt, told])
+        return cls(message=message, reply=reply, system_prompt=system_prompt, instruction=told)
+
+
+def branch(entry: Entry, step: int | None, fix: Fix, options: hab.RunOptions, watcher: Watcher) -> Session | None:
+    """With no `step`, it branches at the attempt's error step."""
+    planner, name = Planner(entry.run, options), f"Attempt {entry.attempt.attempt_id[:8]}"
     try:
         parent = planner.admit(entry)
     except hab.HabError as error:
-        raise hab.HabError(
-            f"Attempt {entry.attempt.attempt_id[:8]} cannot be branched. {error.cause}", error.fix
-        ) from error
+        raise hab.HabError(f"{name} cannot be branched. {error.cause}", error.fix) from error
+    if step is None and (found := labels.error_step(entry.run, entry.attempt)):
+        step = found.step
+    if step is None:
+        raise no_error_step(entry.run, f"{name} does not have")
+    return planner.start([fork_with(planner, parent, step, fix)], watcher)
+
+
+def no_error_step(run: hab.Run, subject: str) -> hab.HabError:
+    return hab.HabError(f"{subject} an error step.", f"Find a fail's with `hab locate {run.path}`, or give a --step.")
+
+
+def fork_with(planner: Planner, parent: Parent, step: int, fix: Fix) -> Branch:
+    """The branch that makes the fix at that step. Its lineage names each change."""
     planner.live_agent(parent)
     if step > len(parent.usages):
         raise hab.HabError(f"The attempt has no step {step}.", f"Give a --step from 1 to {len(parent.usages)}.")
-    if message is not None and not message.strip():
-        raise hab.HabError("The message is empty.", "Give some text, or leave --message out.")
-    if message is not None:
-        message = message.encode(errors="replace").decode()
-    edited = _read_reply(reply, parent.trajectory().turns[step - 1].reply) if reply is not None else None
-    if hab.redact(given := repr((message, edited))) != given:
-        raise hab.HabError("The message or reply holds a key, which would be stored with the run.", "Take it out.")
-    edits: dict[Edit, object] = {"message": message, "reply": edited}
+    edited = None if fix.reply is None else _read_reply(fix.reply, parent.trajectory().turns[step - 1].reply)
+    _refuse_key(repr(edited))
+    edits: dict[Edit, object] = {
+        "message": fix.message,
+        "reply": edited,
+        "system_prompt": fix.system_prompt,
+        "instruction": fix.instruction,
+        "model": planner.changes_model(parent),
+    }
+    prompt = _new_prompt(parent, planner.task(parent), step, fix) if fix.system_prompt or fix.instruction else None
     fork = planner.fork(parent, step, tuple(name for name, edit in edits.items() if edit))
-    return planner.start([attrs.evolve(fork, message=message, reply=edited)], watcher)
+    return attrs.evolve(fork, message=fix.message, reply=edited, prompt=prompt)
+
+
+def _new_prompt(parent: Parent, task: hab.Task, step: int, fix: Fix) -> NewPrompt:
+    """Raises `HabError` unless the model would get the new prompt at that step, and still be told its task."""
+    own = parent.plan_agent.instruction
+    old = (reworded(task.instruction, own.text) if own else task.instruction).strip()
+    history = next(call.history for call in read_calls(parent.run, parent.attempt) if call.reply and call.step == step)
+    places = [at for at, event in enumerate(history) if isinstance(event, hab.Message) and old in event.text]
+    if fix.system_prompt and places == [0] and system_prompt(history):
+        cause = "The agent puts the task's instruction in its system prompt, so a new one would lose the task."
+        raise hab.HabError(cause, "Try --instruction or --message alone.")
+    if fix.instruction and not places:
+        cause = "At that step the agent did not send the task's instruction word for word, so it cannot be replaced."
+        raise hab.HabError(cause, "Try --system-prompt, --message or another --step.")
+    return NewPrompt(
+        system=fix.system_prompt, instruction=fix.instruction and reworded(task.instruction, fix.instruction)
+    )
+
+
+def _refuse_key(given: object) -> None:
+    if hab.redact(given) != given:
+        raise hab.HabError(
+            "The message, prompt or reply holds a key, which would be stored with the run.", "Take it out."
+        )
 
 
 def in_place_of(original: hab.Reply, edited: hab.Reply) -> hab.Reply:

@@ -12,6 +12,7 @@ from hab.error_steps import MAX_ROLLOUTS
 from hab.terminal import say
 from hab.where import Where
 
+_FILE = click.Path(dir_okay=False, path_type=Path)
 _run = click.argument("run", type=click.Path(path_type=Path), callback=lambda _context, _name, path: hab.Run.open(path))
 _out = click.option("--out", required=True, type=click.Path(path_type=Path), metavar="NEW", help="The new run.")
 _limit = click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the first N attempts.")
@@ -60,27 +61,44 @@ def replay(run: hab.Run, where: Where, limit: int | None, as_json: bool, strict:
 
 @click.command()
 @_run
-@click.argument("attempt")
+@click.argument("attempt", required=False)
 @click.option(
-    "--step", required=True, type=click.IntRange(min=1), metavar="N", help="The first step that is not replayed."
+    "--step",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="The first step that is not replayed. Default: the error step.",
 )
 @_out
-@_attempts
+@where_option
+@_limit
+@run_flag("attempts", help="Continuations of an attempt. Default: 1, or for many fails 4 with the fix and 4 without.")
 @click.option("--message", metavar="TEXT", help="Send the model this, as the user, before that step.")
-@click.option(
-    "--reply", type=click.Path(dir_okay=False, path_type=Path), help="A JSON file to give as that step's reply."
-)
+@click.option("--system-prompt", metavar="FILE_OR_TEXT", help="From that step on, send this as the system prompt.")
+@click.option("--instruction", type=_FILE, help="From that step on, send this file as the task's instruction.")
+@click.option("--reply", type=_FILE, help="A JSON file to give as that step's reply.")
+@click.option("--json", "as_json", is_flag=True, help="Print the result for many fails as JSON.")
 @_model_options
-def branch(run: hab.Run, attempt: str, step: int, message: str | None, reply: Path | None, **given: Any) -> None:
-    """Continue an attempt from one of its steps.
+def branch(
+    run: hab.Run, attempt: str | None, step: int | None, where: Where, limit: int | None, as_json: bool, **given: Any
+) -> None:
+    """Try a fix on many fails, or continue one attempt from a step.
 
-    ATTEMPT is the start of its id, or a task that has one attempt. The steps before --step are replayed for free.
+    The steps before --step are replayed for free. ATTEMPT is the start of an id, or a task that has one attempt.
+
+    Without ATTEMPT, each chosen fail is continued with the fix and without it, and the two are compared. Unless the
+    model is free, that needs --max-cost or --yes.
     """
-    from hab_branch import branching
-    from hab_cli.console import TerminalWatcher, conclude
+    from hab_branch import branching, rescuing, terminal
+    from hab_cli.console import TerminalWatcher, conclude, summarise
 
-    options, entry = hab.RunOptions(**given), branching.find_attempt(run, attempt)
-    conclude(branching.branch(entry, step, options, TerminalWatcher(options), message, reply))
+    if as_json and attempt is not None:
+        raise hab.HabError(
+            "--json is for many fails.", "Leave it out, or choose the attempt with --where attempt_id=ID."
+        )
+    fix = branching.Fix.read(*(given.pop(name) for name in ("message", "reply", "system_prompt", "instruction")))
+    options = hab.RunOptions(**given)
+    session = rescuing.one_or_many(run, attempt, where, limit, step, fix, options, TerminalWatcher(options))
+    conclude(session, terminal.show_rescue_as_json if as_json else summarise)
 
 
 @click.command()

@@ -31,6 +31,8 @@ from hab_engine.watcher import Watcher
 
 #: A placeholder for a model address that is not set on this machine. Nothing is sent to it.
 _PLACEHOLDER_URL = "http://replay.invalid"
+#: The model options that do not change what an agent does.
+_NEUTRAL = (*CONNECTION, "token_ids")
 #: The fields that a new plan does not inherit.
 _RESET_FIELDS: hab.Json = {
     "agents": (),
@@ -67,23 +69,29 @@ class Parent(query.Entry):
         return trajectory
 
     def last_message_step(self) -> int:
-        """The last step that was sent a `--message`, or 0. A branch from an earlier step never gets it."""
-        return max((call.step for call in read_calls(self.run, self.attempt) if call.messages), default=0)
+        """The last step that was sent a message or a new prompt, or 0. A branch from an earlier step never gets it."""
+        calls = read_calls(self.run, self.attempt)
+        return max((call.step for call in calls if call.messages or call.prompts), default=0)
 
 
 class Planner:
     """Gathers branches from the attempts of `run`. `plan` starts as that run's settings, changed by `options`."""
 
-    def __init__(self, run: hab.Run, options: hab.RunOptions, *, calls_models: bool = True) -> None:
+    def __init__(
+        self, run: hab.Run, options: hab.RunOptions, *, calls_models: bool = True, has_control: bool = False
+    ) -> None:
         self._setup = setup_of(run)
         self._settings: hab.Json = next(iter(options.options), {})
         for key in self._settings.keys() - hab_models.SETTINGS:
-            raise hab.unknown("model option", key, hab_models.SETTINGS, "The harness must stay as it was.")
+            hint = " `hab branch --system-prompt` tries another prompt." * key.endswith("prompt")
+            raise hab.unknown("model option", key, hab_models.SETTINGS, f"The harness must stay as it was.{hint}")
         self.run, self.options = run, options
         #: Whether every plan that was admitted is the user's own, or they gave `--trust`.
         self.is_trusted = True
         self._classes = {each.name: each for each in options.harness if isinstance(each, type)}
-        self._original = self.admit_plan(self._setup.path, self._settings if calls_models else None)
+        # A control keeps the original's settings, and its address too if the given ones may be for another model.
+        kept = {key for key in self._settings if has_control and (options.model or key not in _NEUTRAL)}
+        self._original = self.admit_plan(self._setup.path, self._settings.keys() - kept if calls_models else None)
         known = {agent.harness for agent in self._original.agents}
         for name in self._classes.keys() - known:
             raise hab.unknown("harness of this run", name, known)
@@ -112,7 +120,7 @@ class Planner:
                 choice=attrs.evolve(plan.choice, selection=hab.Selection()),
                 task_dirs={},
             )
-        plan = trust.admit(plan, path, trust=self.options.trust)
+        plan = trust.without_prices(trust.admit(plan, path, trust=self.options.trust), path)
         agents = tuple(attrs.evolve(each, factory=self._classes.get(each.harness)) for each in plan.agents)
         return attrs.evolve(plan, agents=agents, is_own=True)
 
@@ -184,10 +192,29 @@ class Planner:
 
     def live_agent(self, parent: Parent) -> Agent:
         """The parent's agent, with the model and settings that the user gave."""
-        agent, given = parent.plan_agent, self._settings
-        if agent.model is None:
+        return self._agent(parent, self._model(parent), self._settings)
+
+    def changes_model(self, parent: Parent) -> bool:
+        """Whether `live_agent` has another model than the parent, or a setting that may make it act otherwise."""
+        given = {key: value for key, value in self._settings.items() if key not in _NEUTRAL}
+        own = parent.plan_agent
+        changed = attrs.evolve(own, model=self._model(parent), options={**own.options, **given})
+        return changed.fingerprint() != own.fingerprint()
+
+    def control(self, parent: Parent, step: int) -> Branch:
+        """Rollouts of the parent's own agent. It is reached as the user says, unless they named another model."""
+        model = parent.plan_agent.model
+        given = {key: value for key, value in self._settings.items() if key in _NEUTRAL}
+        agent = self._agent(parent, model, given if self._model(parent) == model else {})
+        return self._branch(parent, agent, "rollout", step)
+
+    def _model(self, parent: Parent) -> str | None:
+        return next(iter(self.options.model), parent.plan_agent.model)
+
+    def _agent(self, parent: Parent, model: str | None, given: hab.Json) -> Agent:
+        agent = parent.plan_agent
+        if agent.model is None or model is None:
             raise hab.HabError("It used no model, so it has no step to continue from.")
-        (model,) = self.options.model or [agent.model]
         if model == agent.model:
             agent = attrs.evolve(agent, options={**agent.options, **given}, name="" if given else agent.name)
             return self._adopt(agent if "api" in given else _with_api(agent, parent.api))

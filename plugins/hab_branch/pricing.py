@@ -8,7 +8,7 @@ from hab.terminal import count, dollars
 from hab_branch.planning import Parent, Planner
 from hab_branch.search import expected_rollouts, max_rollouts
 from hab_branch.slip_tests import STAGES
-from hab_engine.plan import Branch, Plan
+from hab_engine.plan import Agent, Branch, Plan
 
 
 def require_limit(
@@ -45,6 +45,19 @@ def describe_injection(planner: Planner, passes: Sequence[Parent]) -> str:
     return f"{size} It should cost from {dollars(low)} to {dollars(high)}."
 
 
+def describe_rescue(planner: Planner, starts: Sequence[tuple[Parent, Branch]]) -> str:
+    """`starts` has each fail twice: with the fix, and without."""
+    attempts = planner.plan.attempts
+    size = f"{count(len(starts) // 2, 'fail')} to continue, each {count(attempts, 'time')} with the fix and without."
+    prices = []
+    for parent, branch in starts:
+        costs = _step_costs(parent, planner.plan.agent(branch.slot(0)))
+        if costs is None or (judge := parent.attempt.judge_usage.cost_usd) is None:
+            return f"{size} The price is unknown."
+        prices.append(sum(costs[(branch.step or 1) - 1 :]) + judge)
+    return f"{size} It should cost about {dollars(attempts * sum(prices))}."
+
+
 def _is_free(plan: Plan, branches: Iterable[Branch], tasks: Iterable[hab.Task]) -> bool:
     """Whether every model that the branches call is known to cost nothing."""
     called = {branch.agent for branch in branches}
@@ -59,12 +72,18 @@ def _is_free(plan: Plan, branches: Iterable[Branch], tasks: Iterable[hab.Task]) 
 
 def _rollout_cost(planner: Planner, parent: Parent) -> float | None:
     """The mean over the steps that a rollout may start from."""
-    settings = planner.live_agent(parent).settings()
+    costs = _step_costs(parent, planner.live_agent(parent))
+    if costs is None or (judge := parent.attempt.judge_usage.cost_usd) is None:
+        return None
+    # A rollout from step n pays for that step and the later ones, so n of the branches pay for it.
+    return sum(step * cost for step, cost in enumerate(costs, 1)) / len(costs) + judge
+
+
+def _step_costs(parent: Parent, agent: Agent) -> list[float] | None:
+    """What each of the parent's steps would cost this agent, if its price is known."""
+    settings = agent.settings()
     costs = [
         turn.reply.usage.cost_usd if turn.helper else settings and hab_models.cost(settings, turn.reply.usage)
         for turn in parent.trajectory().turns
     ]
-    if None in costs or (judge := parent.attempt.judge_usage.cost_usd) is None:
-        return None
-    # A rollout from step n pays for that step and the later ones, so n of the branches pay for it.
-    return sum(step * (cost or 0.0) for step, cost in enumerate(costs, 1)) / len(costs) + judge
+    return None if None in costs else [cost or 0.0 for cost in costs]

@@ -7,7 +7,7 @@ from typing import Any
 import hab
 from hab.cli import load_env_file
 from hab.terminal import say, warn
-from hab_branch import branching, planning, replaying
+from hab_branch import branching, planning, replaying, rescuing
 from hab_cli.python_api import ended_run, in_thread
 from hab_engine.watcher import Watcher
 
@@ -21,8 +21,9 @@ def _replay(run: hab.Run, options: hab.RunOptions, watcher: Watcher, **selection
     return replaying.replay(run, planning.scored(run, **selection), options, watcher)[1]
 
 
-def _branch(run: hab.Run, options: hab.RunOptions, watcher: Watcher, attempt: str, step: int, **edits: Any) -> hab.Run:
-    return ended_run(branching.branch(branching.find_attempt(run, attempt), step, options, watcher, **edits), options)
+def _branch(run: hab.Run, options: hab.RunOptions, watcher: Watcher, fix: hab.Json, **chosen: Any) -> hab.Run:
+    made = rescuing.one_or_many(run, **chosen, fix=branching.Fix.read(**fix), options=options, watcher=watcher)
+    return ended_run(made, options)
 
 
 def _locate(

@@ -1,4 +1,4 @@
-"""The terminal output of `hab locate` and `inject`."""
+"""The terminal output of `hab locate`, `inject`, and `branch` on many fails."""
 
 import time
 from collections import Counter
@@ -11,6 +11,7 @@ from hab.record import labels
 from hab.record.ledger import SLIP_TESTS
 from hab.record.query import split
 from hab.terminal import count, dollars, one_line, print_table, printable, say
+from hab_analysis.results.rescues import rescue_of
 from hab_branch.locating import NOT_RESTORED, Locator
 from hab_branch.rollouts import cost_of, why_stopped
 from hab_cli.console import TerminalWatcher, summarise
@@ -59,6 +60,14 @@ def show_locations(locator: Locator, session: Session | None, *, as_json: bool) 
         flag = "" if session.budget.covers() else f" with --max-cost {2 * session.budget.spent:.3g}"
         say(f"The search stopped early. {why_stopped(session)} The same command{flag} resumes it.")
     return not statuses["unfinished"]
+
+
+def show_rescue_as_json(session: Session) -> bool:
+    found = rescue_of(session.folder.run)
+    click.echo(dump_json(found and found.to_json(), indent=2))
+    if is_open := session.progress.still_wanted() > 0:
+        say(f"The run stopped early. {why_stopped(session)} `hab resume {session.folder.path}` continues it.")
+    return not is_open and not session.progress.closed
 
 
 def show_injections(session: Session) -> bool:

@@ -26,6 +26,7 @@ from hab import terminal
 from hab.record.query import Entry, read, split
 from hab.terminal import count, dollars, print_table, printable, say
 from hab_analysis.results.by_task import total
+from hab_analysis.results.rescues import rescue_of
 from hab_engine.agent import thread as harness_thread
 from hab_engine.plan import Agent, Plan, Slot
 from hab_engine.session import Session
@@ -212,7 +213,9 @@ def summarise(session: Session) -> bool:
     """Print the results and the next useful command. Returns whether the run is complete."""
     plan, path = session.folder.plan, shlex.quote(str(session.folder.path))
     progress, stopped_by = session.progress, session.stopped_by
-    lines = _print_results(session.folder.run, plan.agents)
+    # A table by variant would pool the attempts with a fix and those without.
+    rescue = rescue_of(session.folder.run) if plan.branches else None
+    lines = rescue.lines() if rescue else _print_results(session.folder.run, plan.agents)
     if plan.sampling != "fixed":
         lines.append("This run sampled to a quota, so its pass rate is biased.")
     if plan.branches:

@@ -5,7 +5,16 @@ from typing import Any, Literal, Self
 from attrs import evolve, frozen
 
 type BranchKind = Literal["replay", "branch", "rollout", "injection"]
-type Edit = Literal["message", "reply"]
+#: `model` is another model, or another setting of it.
+type Edit = Literal["message", "reply", "system_prompt", "instruction", "model"]
+
+
+@frozen(kw_only=True)
+class NewPrompt:
+    """What a branch's model is sent in place of the agent's system prompt, the task's instruction, or both."""
+
+    system: str | None = None
+    instruction: str | None = None
 
 
 @frozen
@@ -48,6 +57,11 @@ class Lineage:
     @property
     def first_own_step(self) -> int | None:
         return self.own_step or self.step
+
+    @property
+    def has_other_prompt(self) -> bool:
+        """Whether its model was sent something at the branch's step that the parent's was not."""
+        return not {"message", "system_prompt", "instruction"}.isdisjoint(self.edits)
 
     def renumbered(self, own: OwnSteps) -> Self:
         return evolve(

@@ -77,7 +77,15 @@ class AgentPhase:
         recorder = self._folder.recorder
         player = None
         if self._branch and parent:
-            player = Player(self._branch, parent, self._folder, self._meter, self._sandbox, self.checkpointer)
+            player = Player(
+                self._branch,
+                parent,
+                self._folder,
+                self._meter,
+                self._sandbox,
+                self.checkpointer,
+                self._task.instruction,
+            )
         if self._is_varied:
             await vary(self._sandbox)
         async with AsyncExitStack() as stack:

@@ -6,11 +6,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from attrs import define
+from attrs import define, evolve
 
 import hab
+from hab.files import load_json
 from hab.record.history import squeezed
 from hab.record.journal import Contents, Journal
+from hab.record.lineage import NewPrompt
 from hab_engine.agent.meters import REFUSED_CALLS
 from hab_engine.replay.findings import contrast
 
@@ -54,6 +56,10 @@ class RecordedCall:
     error: hab.Json | None = None
     #: What `hab branch --message` added to the end of this request.
     messages: tuple[str, ...] = ()
+    #: The prompts that `hab branch` brought in at this call.
+    prompts: tuple[NewPrompt, ...] = ()
+    #: The texts that the model was sent here in place of the agent's prompts.
+    reworded: tuple[str, ...] = ()
 
 
 def read_calls(run: hab.Run, attempt: hab.Attempt) -> list[RecordedCall]:
@@ -77,13 +83,21 @@ def read_journal(path: Path) -> list[RecordedCall]:
         failures, errors, inserted = (
             {line["call"]: line for line in contents.other.get(kind, ())} for kind in ("response", "error", "inserted")
         )
-        calls, step, messages = [], 1, list[str]()
+        calls, step, messages, prompts = [], 1, list[str](), list[NewPrompt]()
         for number, request in enumerate(contents.requests, 1):
             added = inserted.get(number, {})
             messages += added.get("new", ())  # If this try failed, they belong to the next try.
+            prompts += load_json(added.get("prompts", []), list[NewPrompt])
+            # By position, the agent's own text where the model was sent another, or None if it had no such message.
+            own = dict.fromkeys(added.get("at", ())) | dict(added.get("was", ()))
+            history = (
+                evolve(event, text=text) if at in own else event
+                for at, event in enumerate(request.history)
+                if (text := own.get(at, "")) is not None
+            )
             calls.append(
                 RecordedCall(
-                    history=[event for at, event in enumerate(request.history) if at not in added.get("at", ())],
+                    history=list(history),
                     tools=request.tools,
                     step=step,
                     number=number,
@@ -93,9 +107,11 @@ def read_journal(path: Path) -> list[RecordedCall]:
                     failure=failures.get(number, {}).get("failure"),
                     error=errors.get(number),
                     messages=tuple(messages if added and request.reply else ()),
+                    prompts=tuple(prompts if request.reply else ()),
+                    reworded=tuple(request.history[at].text for at, _ in added.get("was", ())),
                 )
             )
-            del messages[: len(calls[-1].messages)]
+            del messages[: len(calls[-1].messages)], prompts[: len(calls[-1].prompts)]
             step += request.reply is not None
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise hab.HabError(f"{path} is damaged ({error!r}).", "Restore it.") from error
@@ -118,7 +134,7 @@ def agrees_with(calls: Sequence[RecordedCall], trajectory: hab.Trajectory) -> bo
     answered, steps = [(call, call.reply) for call in calls if call.reply], trajectory.numbered_steps
     if [part_of(reply) for _, reply in answered] != [part_of(step.reply) for step in steps]:
         return False
-    inserted = {text for call in calls for text in call.messages}
+    inserted = {text for call in calls for text in (*call.messages, *call.reworded)}
 
     def texts(events: Sequence[hab.Event]) -> Counter[str]:
         return Counter(each.text for each in events if not isinstance(each, hab.Reply) and each.text not in inserted)

@@ -12,8 +12,9 @@ from typing import cast
 import attrs
 
 import hab
+from hab.files import to_json
 from hab.record.checkpoints import Checkpoints
-from hab.record.lineage import OwnSteps
+from hab.record.lineage import NewPrompt, OwnSteps
 from hab.record.query import Entry
 from hab_engine.agent.meters import AgentMeter
 from hab_engine.attempt_folder import AttemptFolder
@@ -26,11 +27,12 @@ from hab_engine.replay.commands import RecordedSandbox
 from hab_engine.replay.files import Files
 from hab_engine.replay.findings import Findings, Kind
 from hab_engine.replay.history import Change, InsertedMessage, RecordedHistory, insert_messages
+from hab_engine.replay.prompts import Prompts
 from hab_engine.replay.service import RecordedExchanges, RecordedService
 from hab_engine.replay.turns import Turns
 from hab_models.calls import Answer, Call
 from hab_models.clients.failures import CallFailure, refused
-from hab_models.editing import show, with_matching_native
+from hab_models.editing import Shown, show, with_matching_native
 
 _LIMITS = (hab.Ending.TIME_LIMIT, hab.Ending.TOKEN_LIMIT, hab.Ending.COST_LIMIT)
 
@@ -46,6 +48,7 @@ class Player:
         meter: AgentMeter,
         sandbox: hab.Sandbox,
         checkpointer: Checkpointer,
+        instruction: str,
     ) -> None:
         self._branch, self._parent, self._folder, self._meter = branch, parent, folder, meter
         calls, self._activity = read_calls(parent.run, parent.attempt), Activity.read(parent)
@@ -56,6 +59,7 @@ class Player:
         self._is_other_model = parent.attempt.model != folder.slot.model
         self._history = RecordedHistory(_without_reasoning if self._is_other_model else lambda reply: reply)
         self._messages: list[InsertedMessage] = []
+        self._prompts = Prompts(instruction)
         self._findings = findings = Findings(parent.attempt, folder.recorder.journal)
         self._exchanges = RecordedExchanges(parent.run.submission(parent.attempt).exchanges, folder, findings)
         recorded = Checkpoints.read(parent.run, parent.attempt)
@@ -70,13 +74,13 @@ class Player:
         self._has_forked = self._is_live = False
 
     def take(self, call: Call, settings: hab.ModelSettings) -> Answer:
-        """Find the call in the record, and give it the recorded history and the user's messages."""
+        """Find the call in the record, and give it the recorded history and the user's messages and prompts."""
         shown = self._history.shown(call.history)
         request = Request([each.event for each in shown], call.tools, call.helper)
         recorded = (same := self._cassette.same(request)) or self._in_same_place(request)
         if recorded is None and not self._has_forked:
             return functools.partial(self._refuse, self._cassette.describe_difference(request))
-        new: list[str] = []
+        new, prompts = list[str](), list[NewPrompt]()
         if recorded:
             self._cassette.unused.remove(recorded)
         if recorded and (recorded is self._fork or self._is_in_prefix(recorded)):
@@ -85,12 +89,26 @@ class Player:
             self._compare(call, recorded, changes)
             new += recorded.messages
             new += [self._branch.message] if recorded is self._fork and self._branch.message else []
+            prompts += recorded.prompts
+            prompts += [self._branch.prompt] if recorded is self._fork and self._branch.prompt else []
         self._messages += [InsertedMessage.at_end_of(shown, call.tools, text) for text in new]
-        inserted = {"at": insert_messages(shown, call.tools, self._messages), "new": new}
+        for prompt in prompts:
+            self._prompts.add(prompt, shown, call)
+        inserted = {**self._edit(shown, call, settings, recorded), "new": new, "prompts": to_json(prompts)}
         if [id(each.event) for each in shown] != [*map(id, call.history)]:
             show(call, settings, shown)
         self._has_forked |= not (recorded and self._is_in_prefix(recorded))
         return functools.partial(self._answer, call, recorded, inserted)
+
+    def _edit(
+        self, shown: list[Shown], call: Call, settings: hab.ModelSettings, recorded: RecordedCall | None
+    ) -> hab.Json:
+        """Put the user's messages and prompts in a request. Returns where they are, so that a replay can undo it."""
+        places, size = insert_messages(shown, call.tools, self._messages), len(shown)
+        # A replayed reply was not written under the new prompt, even if its call comes after the fork.
+        is_as_recorded = recorded and self._is_in_prefix(recorded) and not recorded.reworded
+        was = [] if is_as_recorded else self._prompts.apply(shown, call, settings)
+        return {"at": [at + len(shown) - size for at in places], "was": was}
 
     def service(self, live: hab.Service) -> hab.Service:
         return RecordedService(self._exchange, live)
@@ -180,7 +198,7 @@ class Player:
     async def _answer(
         self, call: Call, recorded: RecordedCall | None, inserted: hab.Json
     ) -> hab.Reply | CallFailure | None:
-        if inserted["at"]:
+        if inserted["at"] or inserted["was"] or inserted["prompts"]:
             self._folder.recorder.journal.write("inserted", {"call": call.number, **inserted})
         if recorded and recorded.reply:
             self._numbers[recorded.step] = call.number

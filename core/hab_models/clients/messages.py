@@ -46,11 +46,16 @@ _CACHE = {"cache_control": {"type": "ephemeral"}}
 _BILLING = "x-anthropic-billing-header:"
 
 
+def signs_context(settings: hab.ModelSettings) -> bool:
+    """Newer models sign their thinking over its context, and reject it if that changes."""
+    return settings.api == "messages" and not _BUDGETED.search(known_name(settings))
+
+
 class SignedThinking:
-    """Tracks the context of each reply. Newer models sign their thinking over it, and reject it if that changes."""
+    """Tracks the context of each reply, for a model that signs it."""
 
     def __init__(self, settings: hab.ModelSettings) -> None:
-        self._applies = settings.api == "messages" and not _BUDGETED.search(known_name(settings))
+        self._applies = signs_context(settings)
         self._written_after: dict[float, int] = {}
 
     def note(self, reply: hab.Reply, history: Sequence[hab.Event], tools: Sequence[hab.Tool]) -> None:

@@ -12,11 +12,12 @@ import attrs
 import hab
 from hab.record.tokens import Tokens
 from hab_models.clients import DIALECTS, chat, responses
-from hab_models.clients.dialect import MALFORMED, count, non_empty, read_tools, without
+from hab_models.clients.dialect import MALFORMED, count, new_id, non_empty, read_tools, without
 from hab_models.clients.failures import Failed, refused
 from hab_models.clients.upstream import Received, Upstream, WireRequest
 
 _ASK = {"return_token_ids": True, "logprobs": True}
+_OUTPUT = {"messages": "content", "responses": "output"}
 _NO_IDS_FIX = "Use a server that takes return_token_ids, as vLLM does, or leave token_ids out, in a new run."
 _LOST_IDS_FIX = """Some servers lose them in a stream: add --option 'extra_body={"stream": false}', in a new run."""
 
@@ -49,7 +50,8 @@ class TokenUpstream(Upstream):
         if request.api == "chat":
             return reply
         reply = attrs.evolve(reply, native=(), usage=next(iter(self.bills(request, received)), hab.Usage()))
-        received.body, received.is_stream = DIALECTS[request.api].write_reply(reply, self._settings.name), False
+        body, name = DIALECTS[request.api].write_reply(reply, self._settings.name), _OUTPUT[request.api]
+        received.body, received.is_stream = {**body, name: list(map(_as_returnable, body[name]))}, False
         return super().read_reply(request, received)
 
     def _as_chat(self, request: WireRequest) -> WireRequest:
@@ -106,6 +108,13 @@ def _as_asked(body: hab.Json, request: hab.Json) -> hab.Json:
 
     choices = body.get("choices")
     return {**kept(body), **({"choices": list(map(kept, choices))} if isinstance(choices, list) else {})}
+
+
+def _as_returnable(block: hab.Json) -> hab.Json:
+    """Clients drop reasoning that has no signature or content, or send it back as text."""
+    if block["type"] == "reasoning":
+        return {**block, "content": [{"type": "reasoning_text", "text": part["text"]} for part in block["summary"]]}
+    return {**block, "signature": new_id("sig")} if block["type"] == "thinking" else block
 
 
 def _for_chat(event: hab.Event) -> hab.Event:

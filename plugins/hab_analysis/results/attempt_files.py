@@ -116,6 +116,8 @@ def warnings(attempt: hab.Attempt) -> list[str]:
             )
         for edited in lineage.edited_steps:
             lines.append(f"The reply of step {edited} was given with `hab branch --reply`, not by the model.")
+        for edit in (each.replace("_", " ") for each in lineage.edits if each in ("system_prompt", "instruction")):
+            lines.append(f"From step {lineage.first_own_step} on, the model was sent another {edit}.")
         step, source = lineage.step, f"attempt {lineage.parent_id[:8]}"
         lines.append(f"The steps before step {step} are replayed from {source}." if step else f"A replay of {source}.")
     return lines

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 import hab
+from hab.record import splits
 from hab.record.journal import Journal
 from hab.record.tokens import Tokens, read_steps
 from hab.terminal import count, say
@@ -25,7 +26,7 @@ class Rollouts(Format):
 
     def __init__(self, options: ExportOptions, labels: Labeller) -> None:
         super().__init__(options, labels)
-        self.types = {"rollout_details": ["json"], "prompt_breaks": ["int64"], **labels.types}
+        self.types = {"rollout_details": ["json"], "prompt_breaks": ["int64"], "split": "string", **labels.types}
         #: Those of the attempt that `has_label` last saw, which is the next to be written.
         self._tokens: Sequence[Tokens | None] = ()
         self._n_turns = self._n_breaks = self._n_unsampled = 0
@@ -47,7 +48,10 @@ class Rollouts(Format):
         self._n_turns += sum(map(bool, self._tokens))
         self._n_unsampled += sum(tokens is None for tokens in self._tokens)
         self._n_breaks += len(breaks)
-        yield DatasetRow(data={"rollout_details": details, "prompt_breaks": breaks, **self.labels.of(sample)})
+        split = splits.split_of(sample.subject, self.options.test_fraction)
+        yield DatasetRow(
+            data={"rollout_details": details, "prompt_breaks": breaks, "split": split, **self.labels.of(sample)}
+        )
 
     def warnings(self) -> Iterator[str]:
         if self._n_breaks:

@@ -47,8 +47,8 @@ class StepPreference(Preference):
             if sample.attempt.attempt_id in self._parents:
                 parents[sample.attempt.attempt_id] = entry
             if lineage and (step := lineage.step):
-                # Branches that were sent a message share their prompt only with each other.
-                prompt = lineage.branch_id if "message" in lineage.edits else ""
+                # Branches that were sent a message or a new prompt share their prompt only with each other.
+                prompt = lineage.branch_id if lineage.has_other_prompt else ""
                 forks[lineage.parent_id, step, prompt].append(entry)
         for (parent, step, prompt), branches in forks.items():
             members = [(parents[parent], step)] if parent in parents and not prompt else []
