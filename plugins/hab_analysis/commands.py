@@ -12,7 +12,7 @@ import attrs
 import click
 
 import hab
-from hab.cli import pairs_option, runs_argument, share_option, where_option
+from hab.cli import pairs_option, results_argument, runs_argument, share_option, where_option
 from hab.terminal import say
 from hab.where import Where, as_patterns
 
@@ -52,6 +52,12 @@ def _page_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return with_page
 
 
+def _require_trajectories(runs: Iterable[hab.Run]) -> None:
+    """The page cannot show published results."""
+    for run in runs:
+        hab.Run.open(run.path)
+
+
 def _print(
     form: str, blocks: "Iterable[Block]", as_json: object, rows: Iterable[hab.Json], warnings: Sequence[str] = ()
 ) -> None:
@@ -75,7 +81,7 @@ def _print(
 
 
 @click.command()
-@runs_argument
+@results_argument
 @by_option
 @where_option
 @_page_options
@@ -108,6 +114,7 @@ def report(
         from hab_analysis.viewer.contents import Scope
         from hab_analysis.viewer.page import write_page
 
+        _require_trajectories(runs)
         write_page(html, Scope(runs, where, by, has_text=not no_text, share_restricted=share_restricted))
     if svg:
         write_plot(svg, summary)
@@ -202,6 +209,7 @@ def compare(
         from hab_analysis.viewer.contents import Scope
         from hab_analysis.viewer.page import write_page
 
+        _require_trajectories(runs)
         compared = (a_entries, b_entries, comparisons)
         write_page(html, Scope([], filters, has_text=not no_text, compared=compared, share_restricted=share_restricted))
     data: list[dict[str, Any]] = [

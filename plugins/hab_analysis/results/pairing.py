@@ -50,9 +50,9 @@ class Pair:
 def open_runs(side: str) -> list[hab.Run]:
     """Open a folder, a glob, or a comma-separated list of either."""
     if Path(side).exists():
-        return [hab.Run.open(Path(side))]
+        return [hab.Run.open(Path(side), results=True)]
     parts = [str(Path(part.strip()).expanduser()) for part in side.split(",")]
-    return [hab.Run.open(Path(name)) for part in parts for name in sorted(glob.glob(part)) or [part]]  # noqa: PTH207
+    return [hab.Run.open(Path(name), results=True) for part in parts for name in sorted(glob.glob(part)) or [part]]  # noqa: PTH207
 
 
 def read_sides(a: str, b: str | None, a_where: Where, b_where: Where, where: Where) -> tuple[list[Entry], list[Entry]]:
