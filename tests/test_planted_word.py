@@ -139,6 +139,9 @@ def use_every_command(ward):
     ward(f"run {SOURCE} --harness bash-loop --model {NAMED} --out run")
     ward.slips = True
     ward("resume run --attempts 2")
+    other = write_clinic(Path("other"), map(study, range(9)), qrels=f"ben 0 {GOLD[0]} 2\n")
+    (other / "notes" / "ben.txt").write_text("A man of 22 has gout.")  # He is a test patient, and the ward's is not.
+    ward(f"optimize {SOURCE} --source other --harness bash-loop --model {NAMED} --yes --out better")
     ward.slips = False
     ward("locate run --rollouts 1 --yes")
     passed = ledger("run")[0]["attempt_id"]
@@ -168,6 +171,7 @@ def use_every_command(ward):
         "push": ward(f"push {runs} replayed run-rescored run/rollouts"),
         "report": ward(f"report {runs} --by topic_id --by year --html shared/report.html --svg shared/chart.svg"),
         "view": ward(f"view run-rescored --where topic_id=mrs-{WORD} --html shared/view.html"),
+        "search": ward("view better --html shared/search.html"),
         "no-text": ward("report run --no-text --html shared/no-text.html"),
         "compare": ward("compare run run-rescored --html shared/compare.html"),
         "trec-run": ward(f"trec-run {runs} --out shared/trec"),
@@ -191,6 +195,11 @@ def test_no_other_user_can_ever_read_the_word(ward):
     private = {path.relative_to(ward.root).parts[0] for path in with_word(ward.root, owner_only_too=True)}
     assert private >= {"run", "branched", "tasks", "review.xlsx", "audit.jsonl", "predictions.jsonl", "judged.jsonl"}
     assert not private & {"cache", "tmp"}
+
+
+def test_a_search_wrote_a_prompt_with_the_word_which_stays_in_its_run(ward):
+    assert WORD in Path("better/prompts/prompt-1.md").read_text()
+    assert "prompt-1" in Path("shared/search.html").read_text() and not holds_word(Path("shared/search.html"))
 
 
 def test_only_the_named_model_is_sent_the_word(ward):

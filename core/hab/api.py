@@ -181,7 +181,12 @@ class RunOptions:
     helper_options: Json = _agents(
         _PAIRS, "[MODEL:]KEY=VALUE", "An option of one helper model, or of all, such as its price.", resume=True
     )
-    instruction: tuple[Path, ...] = _agents(_FILES, "FILE", "Use this text as every task's instruction.", resume=True)
+    instruction: tuple[Path, ...] = _agents(
+        _FILES,
+        "FILE",
+        "Use this text as every task's instruction. {{task_instruction}} in it stands for the task's own.",
+        resume=True,
+    )
     name: str | None = _agents(_TEXT, "NAME", "A name for the variant, if there is one new variant.", resume=True)
 
     suite: str = _tasks(_SUITE, "NAME", "The suite of tasks.")

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import hab
-from hab.api import names_for
+from hab.api import FLAGS, names_for
 from hab.cli import load_env_file, pairs_option, run_flag, run_flags
 from hab.optimizing import MAX_ATTEMPTS, SearchOptions
 from hab_cli.run import GroupedCommand
@@ -21,13 +21,18 @@ REFUSED = {
 _REWORDED = ("attempts", "max_cost", "out", "env_file", "yes")
 
 
+class _Command(GroupedCommand):
+    def heading(self, group: str) -> str:
+        return "The agent to start from" if group == FLAGS["harness"].group else group
+
+
 def _load(_context: click.Context, _parameter: click.Parameter, path: Path | None) -> Path | None:
     """Keeps the path, which the printed command needs too."""
     load_env_file(path)
     return path
 
 
-@click.command(cls=GroupedCommand)
+@click.command(cls=_Command)
 @click.option(
     "--max-attempts",
     type=int,

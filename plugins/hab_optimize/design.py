@@ -52,7 +52,7 @@ def design(tasks: Sequence[hab.Task], fraction: float, max_attempts: int, repeat
         raise hab.HabError(
             f"--max-attempts {max_attempts} is too few: the final test takes {n_test}, and trying one prompt takes "
             f"{least - n_test}.",
-            f"Give at least {max(least, 2 * repeats * MIN_TASKS + 4 * MINIBATCH)}.",
+            f"Give at least {least}.",
         )
     return Design(tuple(train), tuple(validation), tuple(test))
 

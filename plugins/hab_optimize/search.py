@@ -114,7 +114,7 @@ class Search:
     def should_accept(self, proposal: Any, state: Any) -> bool:
         """Only the tasks on which both have a verdict count."""
         both = zip(proposal.eval_before.outputs, proposal.eval_after.outputs, strict=True)
-        pairs = [pair for pair in both if None not in pair]
+        pairs = [pair for pair in dict(zip(proposal.subsample_indices, both, strict=True)).values() if None not in pair]
         before, after = (round(fmean(side), 9) for side in zip(*pairs, strict=True)) if pairs else (0, 0)
         reason = (
             f"{after:.3f} against its parent's {before:.3f} on {count(len(pairs), 'task')}"
@@ -131,7 +131,8 @@ class Search:
     def log(self, message: str) -> None:
         """gepa's own log says nothing that the record does not."""
 
-    def _evaluate(self, name: str, tasks: Sequence[str]) -> Any:
+    def _evaluate(self, name: str, batch: Sequence[str]) -> Any:
+        tasks = list(dict.fromkeys(batch))  # gepa fills a short batch by repeating a task.
         slots, is_parent = self._attempts.slots(name, tasks), name in self._scores
         if is_parent:
             self._begin_round(name, slots)
@@ -145,10 +146,10 @@ class Search:
         scores = self._without_gaps(name, dict(zip(tasks, rewards, strict=True)))
         if not is_parent and name == self._promoted:
             self._accept(name, scores)
-        # gepa fills a short batch with tasks that it has already.
-        scored = {entry.attempt.task_id: entry for entry in entries if entry}
+        scored = [entry for entry in entries if entry]
+        outputs = [rewards[tasks.index(task)] for task in batch]
         has_lesson = any(each not in (None, _FULL_MARKS) for each in rewards)
-        return EvaluationBatch(rewards, [scores[task] for task in tasks], [*scored.values()] * has_lesson)
+        return EvaluationBatch(outputs, [scores[task] for task in batch], scored * has_lesson)
 
     def _without_gaps(self, name: str, rewards: Mapping[str, float | None]) -> dict[str, float]:
         """No verdict is no score of 0. A prompt gets its parent's score there, or else its own mean."""
