@@ -23,17 +23,21 @@ function storeDrafts() {
 
 /** Show the current marks and drafts without redrawing the view. */
 function updateMarks() {
-  for (const element of document.querySelectorAll(".marks")) element.dispatchEvent(new Event("update"));
+  for (const element of document.querySelectorAll(".marks, .unsaved")) element.dispatchEvent(new Event("update"));
 }
 
 /** Links to the unsaved notes on attempts other than the open ones. */
 function unsavedNotes() {
   const open = route().path.split("/").slice(1);
-  const links = unsaved()
+  const line = ({ id, step }) => {
+    const attempt = data.byId.get(id);
+    const to = h("a.text-link", { href: attemptLink(attempt, { step }) }, `${attempt.task}, step ${step}`);
+    const onupdate = ({ target }) => drafts.has(draftName(attempt, step)) || target.remove();
+    return h("p.warning.unsaved", { onupdate }, "Your note on ", to, " is not saved yet.");
+  };
+  return unsaved()
     .filter(({ id }) => !open.some((start) => encodeURIComponent(id).startsWith(start)))
-    .map(({ id, step }) => [data.byId.get(id), step])
-    .map(([attempt, step]) => h("a.text-link", { href: attemptLink(attempt, { step }) }, `${attempt.task}, step ${step}`));
-  return links.map((to) => h("p.warning.unsaved", null, "Your note on ", to, " is not saved yet."));
+    .map(line);
 }
 
 /** Store `note` for a draft. An empty one removes the note that it edits. Returns a warning, or else "". */
