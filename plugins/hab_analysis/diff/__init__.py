@@ -1,0 +1,1 @@
+"""What differs between two attempts, for `hab show` and the viewer's side by side."""

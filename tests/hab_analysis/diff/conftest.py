@@ -1,0 +1,3 @@
+from support.reading import command, install
+
+__all__ = ["command", "install"]

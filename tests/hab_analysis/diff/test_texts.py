@@ -1,0 +1,125 @@
+"""The difference between two texts, and what is never folded."""
+
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import hab
+from hab_analysis.diff import sequences
+from hab_analysis.diff.items import Items
+from hab_analysis.diff.noise import Noise
+from hab_analysis.diff.texts import lines_of, mark
+
+ATTEMPTS = [
+    SimpleNamespace(started_at=f"2020-03-0{day}T10:00:00+00:00", finished_at=f"2020-03-0{day}T10:05:00+00:00")
+    for day in (4, 9)
+]
+WORDS = ["a", "b", "dose", "1.5", "NCT1", "nct2", "NCT12", "\N{PILL}", "İ", ",", "\r", "x" * 300]
+TEXTS = st.lists(st.lists(st.sampled_from(WORDS), max_size=6).map(" ".join), max_size=25).map("\n".join)
+
+
+def marked(a, b, *findings, ignore=None):
+    return mark(a, b, Items([findings[:1], findings[1:]]), ignore=ignore, max_changes=2)
+
+
+def marks(side):
+    lines = side.lines
+    return [lines[at][start:end] for at, words in side.changed.items() for start, end in spans(words, lines[at])]
+
+
+def spans(words, line):
+    return [(0, len(line))] if words is None else words
+
+
+def unmarked(side):
+    kept = [list(line) for line in side.lines]
+    for at, words in side.changed.items():
+        for start, end in reversed(words or ()):
+            del kept[at][start:end]
+    return ["".join(line) for at, line in enumerate(kept) if side.changed.get(at, ()) is not None]
+
+
+@settings(max_examples=150)
+@given(TEXTS, TEXTS, TEXTS, st.sampled_from([4, 10**6]))
+def test_without_their_marks_both_sides_are_the_same(one, other, shared, max_cells):
+    a, b = f"{one}\n{shared}", f"{shared}\n{other}"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sequences, "_MAX_EQUAL_CELLS", max_cells)
+        patch.setattr(sequences, "_MAX_ALIKE_CELLS", max_cells)
+        left, right = marked(a, b)
+    assert (left.lines, right.lines) == (lines_of(a), lines_of(b))
+    assert unmarked(left) == unmarked(right)
+    assert bool(left.changed or right.changed) == (left.lines != right.lines)
+    if max_cells > 4 and lines_of(shared):  # Marking everything would pass the checks above.
+        assert len(left.lines) - len(left.changed) >= len(lines_of(shared)) - 1
+
+
+@given(TEXTS, TEXTS | st.none(), st.booleans())
+def test_a_line_that_names_an_item_of_either_side_shows_whole(a, b, is_same):
+    findings = hab.Finding(item="NCT1", cause="skimmed"), hab.Finding(item="NCT2", cause="excluded", kind="extra")
+    for side in marked(a, a if is_same else b, *findings):
+        named = {at for at, line in enumerate(side.lines) if {"NCT1", "nct2"} & set(line.split())}
+        assert side.mentions.keys() == named
+        assert all(side.shown[at] == (0, len(side.lines[at])) for at in named)
+        assert all(side.lines[at][i:j] in ("NCT1", "nct2") for at in named for i, j, _ in side.mentions[at])
+
+
+def test_a_miss_is_found_by_its_evidence_and_inside_names_and_json():
+    text = "\n".join(["filler"] * 20 + ["Metoprolol,5000", "  mg", "filler", "filler", r'"\nrx_7"', "rx_7_notes.txt"])
+    side, _ = marked(text, text, hab.Finding(item="rx_7", cause="passed_over", evidence="Metoprolol, 5000 mg"))
+    assert list(side.mentions) == [20, 21, 24, 25]
+    assert 10 not in side.shown
+
+
+def test_both_sides_are_marked_at_any_length_down_to_words():
+    a, b = ("\n".join(f"row {n} has {dose} mg" for n in range(1500)) for dose in ("1.5", "2.5"))
+    assert [marks(side) for side in marked(a, b)] == [["1.5"] * 1500, ["2.5"] * 1500]
+    left, _ = marked(*(f"{'word ' * 5000}{end}" for end in ("yes", "no")))
+    assert marks(left) == ["yes"] and left.lines[0][slice(*left.shown[0])].endswith("word yes")
+
+
+def test_a_text_too_long_to_compare_at_once_has_no_false_marks(monkeypatch):
+    monkeypatch.setattr(sequences, "_MAX_EQUAL_CELLS", 30**2)
+    lines = list(map(str, range(500)))
+    assert [marks(side) for side in marked("\n".join(lines), "\n".join(["new"] * 9 + lines))] == [[], ["new"] * 9]
+
+
+def test_a_change_of_order_is_a_difference():
+    left, right = marked("a\nb\nc\nd", "b\nc\nd\na")
+    assert (left.moved, right.moved, marks(left), marks(right)) == ({0}, {3}, ["a"], ["a"])
+
+
+@pytest.mark.parametrize(
+    ("template", "a", "b", "matters"),
+    [
+        ("-rw-r--r-- 1 root root 12 {} a", "Mar  4 10:00", "Jun 14  2019", False),
+        ("-rw-r--r-- 1 root root 12 {} a", "2020-03-04 10:00", "2019-06-14 07:12", False),
+        ("Modify: {} +0000", "2020-03-04 10:00:01.123456789", "2019-06-14 07:12:00.000000000", False),
+        ("Device: {}  Links: 1", "0,52\tInode: 4021", "0,61\tInode: 98", False),
+        ("{}", "Wed Mar  4 10:00:01 UTC 2020", "Mon Mar  9 10:04:59 UTC 2020", False),
+        ("[{}] started", "10:00:01.250", "10:03:02.1", False),
+        ("{} INFO", "2020-03-04T10:00:01.25", "2020-03-09T10:01:02.5", False),
+        ("Current date: {}", "2020-03-04", "2020-03-09", False),
+        ("real\t{}", "0m0.012s", "0m1.300s", False),
+        ("No result for {}", "call_a8Fk20dLq1", "call_Zp01mmQ7xx", False),
+        ("Saved in /tmp/{}", "tmp.Xk29dLq1aB", "tmp.00pQ7zzLm3", False),
+        ("-rw-r--r-- 1 root root {} a", "12 Mar  4 10:00", "99 Mar  4 10:00", True),
+        ("Admitted {}", "2015-06-01 10:00:00", "2015-06-02 10:00:00", True),
+        ("Admitted {}", "2015-06-01 10:00:00", "2015-06-01 10:01:00", True),
+        ("Admitted {}", "Mon Jun  1 10:00:00 2015", "Tue Jun  2 10:00:00 2015", True),
+        ("Admitted {}", "2020-03-04 02:00:00", "2020-03-04 22:00:00", True),
+        ("insulin,{},10 units", "08:00:00", "20:00:00", True),
+        ("{}()", "call_laboratory", "call_pharmacist", True),
+        ("/tmp/{}", "shortlist.txt", "rejected.txt", True),
+    ],
+)
+def test_only_what_varies_between_any_two_runs_is_ignored(template, a, b, matters):
+    sides = marked(*(f"first\n{template.format(each)}" for each in (a, b)), ignore=Noise(ATTEMPTS).spans)
+    assert [bool(side.changed) for side in sides] == [matters, matters]
+
+
+def test_a_changed_size_is_marked_and_the_time_beside_it_is_not():
+    a, b = "-rw-r--r-- 1 root root 12 Mar  4 10:00 a", "-rw-r--r-- 1 root root 99 Mar  9 10:03 a"
+    assert [marks(side) for side in marked(a, b, ignore=Noise(ATTEMPTS).spans)] == [["12"], ["99"]]
