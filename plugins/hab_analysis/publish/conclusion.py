@@ -19,6 +19,8 @@ from hab_analysis.results.by_task import mean_bounds
 type Outcome = Literal["failed", "verified", "partly_verified", "unchecked"]
 
 _MAX_SHOWN = 30
+#: A longer name would leave the table no room for its figures.
+_MAX_NAME_CHARS = 45
 _NEVER_CHECKED = (
     "How an answer was obtained: which agent and model wrote it, and whether they saw the gold.",
     "Costs, tokens, times, endings and the causes of misses.",
@@ -73,7 +75,7 @@ def _row(variant: str, places: Sequence[Place], check: Check) -> Row:
         n_no_verdict=fates["no verdict"],
         n_absent=fates["absent"],
         checked_mean=stats.mean(means) if means else None,
-        bounds=mean_bounds(bounds) if is_share and means else None,
+        bounds=mean_bounds(bounds) if is_share and check.scores else None,
     )
 
 
@@ -148,7 +150,7 @@ def blocks(check: Check) -> Iterator[Block]:
         f"The folder covers {len(check.covered):,} of the source's {count(len(check.source_tasks), 'task')}. "
         f"Planned: {'; '.join(card.plan_lines(check.header))}."
     )
-    yield _table(rows(check), is_rate=all(s.passed is not None or s.reward is None for s in check.scores.values()))
+    yield from _table(rows(check), is_rate=all(s.passed is not None or s.reward is None for s in check.scores.values()))
     if found := notes(check):
         yield Notes(found)
     yield Title("Cannot be checked")
@@ -161,7 +163,7 @@ def blocks(check: Check) -> Iterator[Block]:
     yield sentence(check)
 
 
-def _table(found: Sequence[Row], *, is_rate: bool) -> TextTable:
+def _table(found: Sequence[Row], *, is_rate: bool) -> Iterator[Block]:
     format = formatting.percent if is_rate else formatting.decimal
     counts = {"tasks": "n_tasks", "planned": "n_planned", "checked": "n_checked"}
     rest = {"unchecked": "n_unchecked", "no verdict": "n_no_verdict", "absent": "n_absent"}
@@ -171,4 +173,8 @@ def _table(found: Sequence[Row], *, is_rate: bool) -> TextTable:
         cells["pass rate" if is_rate else "mean reward"] = [format(row.checked_mean) for row in found]
         if rest:
             cells["bounds"] = [formatting.interval(row.bounds, format) for row in found]
-    return TextTable({"agent": [row.variant for row in found]}, cells)
+    names = [row.variant for row in found]
+    if max(map(len, names)) > _MAX_NAME_CHARS:
+        yield Notes([f"Agent {number}: {name}" for number, name in enumerate(names, 1)])
+        names = [str(number) for number in range(1, len(names) + 1)]
+    yield TextTable({"agent": names}, cells)

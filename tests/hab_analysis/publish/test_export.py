@@ -128,7 +128,7 @@ def test_an_unfinished_run_says_so_everywhere(study, tmp_path, export, command):
     found = command("verify", folder, "--source", study.source, "--json").json()
     assert found["outcome"] == "partly_verified"
     assert said in found["notes"][0]
-    assert [(row["n_absent"], row["bounds"]) for row in found["variants"]] == [(3, [0.25, 1]), (4, None)]
+    assert [(row["n_absent"], row["bounds"]) for row in found["variants"]] == [(3, [0.25, 1]), (4, [0, 1])]
     command("compare", folder, folder, "--fail-if-worse", "0.1", expect=3)
 
 
