@@ -61,6 +61,19 @@ def test_no_note_name_prompt_address_or_path_is_published(data, request):
     assert made.results.stat().st_mode & 0o044 == 0o044
 
 
+def test_names_that_a_harness_or_a_scorer_made_up_are_coded(ward, tmp_path, export):
+    text = f"Mrs {ward.word}"
+    with answered_run(tmp_path / "run", ward.source, limit=1) as run:
+        (slot,) = run.plan.slots()
+        run.add(slot, verdict=hab.Failure(ward.word, ""))
+        attempt = run.add(slot, verdict=hab.Failure("provider", ""))
+        labels = {**attempt.metadata, "padded": text, "cause_counts": {text: 1}}
+        changes = {"status": "scored", "error": None, "stop_reason": ward.word, "metrics": {text: 1}}
+        run.folder.run.append(attrs.evolve(attempt, attempt_id="last", metadata=labels, **changes))
+    assert ward.word.encode() not in b"".join(contents(export(tmp_path / "run")).values())
+    assert ledger(tmp_path / "results")[-1]["metadata"]["padded"] is True
+
+
 def test_the_card_has_the_figures_the_credit_and_a_command_that_works(study, command, monkeypatch):
     card = (study.results / "README.md").read_text()
     (row,) = (row for row in command("report", study.run, "--json").json()["groups"] if row["variant"] == "a")

@@ -171,6 +171,7 @@ def test_line_ends_marks_order_and_added_text_change_nothing(study, tmp_path, co
 def test_a_missing_or_wrong_source_or_folder_is_explained(study, ward, command):
     assert f"hab verify {study.results} --source SOURCE" in command("verify", study.results, expect=2).err
     assert "none of them is a task of" in command("verify", ward.results, "--source", "sample", expect=2).err
+    assert "not automd" in command("verify", study.results, "--suite", "automd", expect=2).err
     assert "not a folder of results" in command("verify", study.run, expect=2).err
 
 
