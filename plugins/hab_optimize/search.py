@@ -115,15 +115,13 @@ class Search:
         """Only the tasks on which both have a verdict count."""
         both = zip(proposal.eval_before.outputs, proposal.eval_after.outputs, strict=True)
         pairs = [pair for pair in dict(zip(proposal.subsample_indices, both, strict=True)).values() if None not in pair]
-        before, after = (round(fmean(side), 9) for side in zip(*pairs, strict=True)) if pairs else (0, 0)
-        reason = (
-            f"{after:.3f} against its parent's {before:.3f} on {count(len(pairs), 'task')}"
-            if pairs
-            else "it got no verdict"
-        )
-        self._change(
-            name := proposal.candidate[_NAME], status="pending" if after > before else "rejected", reason=reason
-        )
+        name = proposal.candidate[_NAME]
+        if not pairs:
+            self._change(name, status="rejected", reason="it got no verdict")
+            return False
+        before, after = (round(fmean(side), 9) for side in zip(*pairs, strict=True))
+        reason = f"{after:.3f} against its parent's {before:.3f} on {count(len(pairs), 'task')}"
+        self._change(name, status="pending" if after > before else "rejected", reason=reason)
         if after > before:
             self._promoted = name
         return after > before
@@ -136,9 +134,9 @@ class Search:
         slots, is_parent = self._attempts.slots(name, tasks), name in self._scores
         if is_parent:
             self._begin_round(name, slots)
-        if not self._used.issuperset(slots):
-            self._used.update(slots)
+        elif not self._used.issuperset(slots):
             self._n_idle = 0
+        self._used.update(slots)
         self._wait(self._attempts.make_for_search(slots, self._kept(name)))
         run = self._session.folder.run
         entries = [Entry(run, attempt) if (attempt := self._attempts.scored(slot)) else None for slot in slots]
@@ -173,7 +171,8 @@ class Search:
         n_new = len(set(slots) - self._used) + len({*(slot.task_id for slot in slots), *self._found.validation_tasks})
         if len(self._used) + n_new > self._allowed:
             raise Ended("--max-attempts left no room for another prompt")
-        needed = n_new * self._attempts.mean_cost(parent) + self._kept(parent)
+        reflection = (self._reflector.usage.cost_usd or 0.0) / max(len(self._reflector.replies), 1)
+        needed = reflection + n_new * self._attempts.mean_cost(parent) + self._kept(parent)
         if self._n_replies >= len(self._reflector.replies) and not (budget := self._session.budget).covers(needed):
             if not self._n_replies:
                 least = budget.spent + needed

@@ -68,7 +68,8 @@ def _summarise(session: Session, found: hab.Optimization, options: hab.RunOption
     lines = ["", f"Attempts: {session.progress.n_done:,}. Total cost: {cost}."]
     if not found.is_finished:
         say(f"The search stopped early. {session.stopped_by}")
-        lines.append(f"Next: the same command, with --out {out}. Nothing is paid for twice.")
+        more = " and a higher --max-cost" * ("--max-cost" in str(session.stopped_by))
+        lines.append(f"Next: the same command, with --out {out}{more}. No finished work is paid for twice.")
     else:
         lines += [f"The winning prompt is {path / PROMPT_FILE}. To use it:", f"  {_command(session, found, options)}"]
     if found.test:
