@@ -68,6 +68,9 @@ def check_plan(plan: Plan, tasks: Sequence[hab.Task] = (), *, needs_keys: bool =
     for agent, model in agents:
         harness = agent.new_harness()
         harness.check(sandbox.name, model)
+        if not harness.is_metered and model and model.token_ids:
+            cause = f"{agent.harness} calls its provider directly, so hab cannot ask for its token ids."
+            raise hab.HabError(cause, "Leave token_ids out, or use an agent that goes through the gateway.")
         if not harness.is_metered and (plan.max_cost or plan.attempt_max_cost or plan.attempt_max_tokens):
             raise hab.HabError(
                 f"{agent.harness} calls its provider directly, so no cost or token limit can stop it.",

@@ -78,13 +78,13 @@ def branch(entry: Entry, step: int | None, fix: Fix, options: hab.RunOptions, wa
 
 
 def no_error_step(run: hab.Run, subject: str) -> hab.HabError:
-    return hab.HabError(f"{subject} an error step.", f"Find a fail's with `hab locate {run.path}`, or give a --step.")
+    return hab.HabError(f"{subject} an error step.", f"Run `hab locate {run.path}` first, or give a --step.")
 
 
 def fork_with(planner: Planner, parent: Parent, step: int, fix: Fix) -> Branch:
     """The branch that makes the fix at that step. Its lineage names each change."""
     planner.live_agent(parent)
-    if step > len(parent.usages):
+    if not 1 <= step <= len(parent.usages):
         raise hab.HabError(f"The attempt has no step {step}.", f"Give a --step from 1 to {len(parent.usages)}.")
     edited = None if fix.reply is None else _read_reply(fix.reply, parent.trajectory().turns[step - 1].reply)
     _refuse_key(repr(edited))

@@ -70,7 +70,7 @@ class Locator:
             raise hab.HabError("It has no step.")
         if (step := parent.last_message_step()) > 1:
             raise hab.HabError(
-                f"It was sent a message or a new prompt at step {step}, which rollouts from earlier steps would lack."
+                f"It was sent a message at step {step}, or a new prompt, which rollouts from earlier steps would lack."
             )
         replay, earlier = self._planner.replay(parent), labels.location(self._run, parent.attempt)
         search = _FailSearch(parent, forks[0].slot(0).model, _first_guess(parent), replay, forks, earlier)

@@ -48,7 +48,8 @@ def describe_injection(planner: Planner, passes: Sequence[Parent]) -> str:
 def describe_rescue(planner: Planner, starts: Sequence[tuple[Parent, Branch]]) -> str:
     """`starts` has each fail twice: with the fix, and without."""
     attempts = planner.plan.attempts
-    size = f"{count(len(starts) // 2, 'fail')} to continue, each {count(attempts, 'time')} with the fix and without."
+    times = "once" if attempts == 1 else f"{attempts} times"
+    size = f"{count(len(starts) // 2, 'fail')} to continue, each {times} with the fix and without."
     prices = []
     for parent, branch in starts:
         costs = _step_costs(parent, planner.plan.agent(branch.slot(0)))

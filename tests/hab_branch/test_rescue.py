@@ -152,6 +152,18 @@ def test_a_strangers_price_cannot_defeat_the_cost_limit(run, server, tmp_path, m
     assert server.requests == []
 
 
+class Direct(hab.Harness):
+    name, is_metered = "direct", False
+
+    async def run(self, instruction, sandbox, model, recorder):
+        raise AssertionError
+
+
+def test_token_ids_are_refused_for_an_agent_that_passes_the_gateway_by(tmp_path):
+    with pytest.raises(hab.HabError, match="cannot ask for its token ids"):
+        hab.run(harness=Direct, model="local/m", options={"token_ids": True}, source="sample", out=tmp_path / "run")
+
+
 #: It has no system prompt, wraps the instruction in its own words, and speaks the responses protocol.
 AGENT = """
 import json, os, subprocess, sys, urllib.request
@@ -217,6 +229,11 @@ def check_edits_and_outputs(later, run, tmp_path):
     with pytest.raises(hab.HabError, match="token_ids=true"):
         exported(edited, tmp_path / "none")
     assert exported(later, tmp_path / "last")[1]["extra"]["step"] == [3]
+
+    ledger = shutil.copytree(run.path, tmp_path / "ward") / "attempts.jsonl"
+    ledger.write_text(json.dumps(parent.to_json() | {"metadata": {**parent.metadata, "restricted": True}}) + "\n")
+    with pytest.raises(hab.HabError, match="1 restricted"):
+        exported(hab.Run(ledger.parent), tmp_path / "none")
 
     commands.in_process("view", run.path, "--html", tmp_path / "page.html", "--no-text")
     with Laminar() as laminar, pytest.MonkeyPatch.context() as patch:

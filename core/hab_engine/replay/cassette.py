@@ -89,7 +89,7 @@ def read_journal(path: Path) -> list[RecordedCall]:
             messages += added.get("new", ())  # If this try failed, they belong to the next try.
             prompts += load_json(added.get("prompts", []), list[NewPrompt])
             # By position, the agent's own text where the model was sent another, or None if it had no such message.
-            own = dict.fromkeys(added.get("at", ())) | dict(added.get("was", ()))
+            own = dict(added.get("was", ())) | dict.fromkeys(added.get("at", ()))
             history = (
                 evolve(event, text=text) if at in own else event
                 for at, event in enumerate(request.history)
