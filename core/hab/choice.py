@@ -87,7 +87,7 @@ class Choice:
         """Apply `--where`, `--task` and `--limit`. Without `metadata`, the suite is asked for it if a key needs it."""
         if not listings:
             raise HabError(f"The suite {self.suite_name} has no tasks here.", "Check --source and --index.")
-        listed = {"task_id", "suite"}.union(*(each.facts for each in listings))
+        listed = {"task_id", "suite"}.union(*map(_known_facts, listings))
         unlisted = [key for key in self._wanted.patterns if key not in {*listed, "split", "subject"}]
         for key in unlisted:
             if key in _OF_ATTEMPTS_ONLY or key in self.suite.verdict_keys:
@@ -98,10 +98,8 @@ class Choice:
             if unlisted:
                 say(f"Looking for {unlisted[0]} in the metadata of {count(len(listings), 'task')}.")
             metadata = self.suite.metadata(self.selection, [each.id for each in listings])
-        pairs = zip(listings, metadata or [{}] * len(listings), strict=True)
-        return [item.listing for item in self._wanted.select([self._item(*pair) for pair in pairs], "task")][
-            : self.limit
-        ]
+        items = [self._item(*pair) for pair in zip(listings, metadata or [{}] * len(listings), strict=True)]
+        return [item.listing for item in self._wanted.select(items, "task")][: self.limit]
 
     def among(self, tasks: Sequence[Task]) -> list[Task]:
         """The chosen ones of tasks that are built already."""
@@ -111,5 +109,16 @@ class Choice:
 
     def _item(self, listing: Listing, metadata: Json) -> _Listed:
         subject = subject_of(listing.id, metadata or listing.facts)
-        columns = {**metadata, "suite": self.suite_name, **listing.facts, "task_id": listing.id, "subject": subject}
+        columns = {
+            **metadata,
+            "suite": self.suite_name,
+            **_known_facts(listing),
+            "task_id": listing.id,
+            "subject": subject,
+        }
         return _Listed(listing, columns)
+
+
+def _known_facts(listing: Listing) -> Json:
+    """Where a listing shows no value, the task's metadata may have one, and its attempts then have that."""
+    return {key: value for key, value in listing.facts.items() if value is not None}

@@ -151,7 +151,8 @@ def _missing(wanted: Iterable[str], keys: Collection[str]) -> list[str]:
 
 def _refuse_missing(wanted: Iterable[str], keys: Collection[str], noun: str) -> None:
     for key in _missing(wanted, keys):
-        raise HabError(f"No {noun} has the key {key!r}.", _advice(key, {*keys, "split"}, _MAX_KEYS))
+        hint = " Only attempts have metrics and other results." if noun == "task" else ""
+        raise HabError(f"No {noun} has the key {key!r}.", _advice(key, {*keys, "split"}, _MAX_KEYS) + hint)
 
 
 def fits(value: Value, pattern: str) -> bool:

@@ -134,7 +134,7 @@ def test_replay_branch_and_inject_take_a_class_and_work_inside_an_event_loop(fai
         ({"max_cots": 1}, "Did you mean max_cost"),
         ({"model": ["a/b", "a/c"]}, "one model"),
         ({"rollouts": 0}, "from 1 to 1,000"),
-        ({"where": "task_id=a"}, "Give a dict"),
+        ({"where": 7}, "Give a dict"),
         ({"where": {"task_id": "none"}}, "No task_id matches"),
     ],
 )
