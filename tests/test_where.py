@@ -66,9 +66,8 @@ def refusal(*arguments):
 def test_every_command_that_takes_tasks_or_attempts_has_the_one_flag():
     for name, command in hab.registry().commands().items():
         helps = {option.opts[0]: getattr(option, "help", None) for option in command.params}
-        if name in WITHOUT_WHERE:
-            assert "--where" not in helps, name
-        else:
+        assert ("--where KEY=VALUE" in in_process(name, "--help")) == (name not in WITHOUT_WHERE), name
+        if name not in WITHOUT_WHERE:
             assert helps.get("--where") == FLAGS["where"].for_click["help"], f"Give {name} hab.cli.where_option."
             assert "--test-fraction" in helps, name
 

@@ -13,7 +13,7 @@ from hab.cli import run_flags
 class GroupedCommand(click.Command):
     """Lists its flags under the headings that `RunOptions` gives them, and any others under "Options"."""
 
-    def heading(self, group: str) -> str:
+    def section_title(self, group: str) -> str:
         return group
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -21,7 +21,7 @@ class GroupedCommand(click.Command):
         for option in self.get_params(ctx):
             if isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
                 flag = FLAGS.get("yes" if option.name == "help" else option.name or "")
-                groups.setdefault(self.heading(flag.group) if flag else "Options", []).append(record)
+                groups.setdefault(self.section_title(flag.group) if flag else "Options", []).append(record)
         width = max(len(usage) for records in groups.values() for usage, _ in records)
         for heading, records in groups.items():
             with formatter.section(heading):

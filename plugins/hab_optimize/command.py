@@ -22,7 +22,7 @@ _REWORDED = ("attempts", "max_cost", "out", "env_file", "yes")
 
 
 class _Command(GroupedCommand):
-    def heading(self, group: str) -> str:
+    def section_title(self, group: str) -> str:
         return "The agent to start from" if group == FLAGS["harness"].group else group
 
 
