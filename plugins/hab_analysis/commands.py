@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
@@ -23,6 +24,21 @@ _FORMS = ("table", "json", "csv", "markdown", "latex")
 
 by_option = click.option(
     "--by", multiple=True, metavar="KEY", help="Break results down by this key of --where. Repeatable."
+)
+
+
+def finite(_context: click.Context, _parameter: click.Parameter, number: float | None) -> float | None:
+    if number is not None and not math.isfinite(number):
+        raise click.BadParameter(f"{number} is not a finite number.")
+    return number
+
+
+threshold_option = click.option(
+    "--threshold",
+    type=float,
+    callback=finite,
+    metavar="X",
+    help="A detector's score of at least this predicts a wrong answer. Default: the middle of the scores' scale.",
 )
 
 
@@ -50,12 +66,6 @@ def _page_options(command: Callable[..., Any]) -> Callable[..., Any]:
         return command(html=html, no_text=no_text, share_restricted=share_restricted, **others)
 
     return with_page
-
-
-def _require_trajectories(runs: Iterable[hab.Run]) -> None:
-    """The page cannot show published results."""
-    for run in runs:
-        hab.Run.open(run.path)
 
 
 def _print(
@@ -98,13 +108,19 @@ def report(
     form: str,
 ) -> None:
     """Show results by variant, with intervals."""
+    from hab.record import optimization
     from hab.record.query import read, with_values
+    from hab_analysis.report.optimization import optimization_blocks
     from hab_analysis.report.plot import write_plot
+    from hab_analysis.report.rescues import rescue_blocks
     from hab_analysis.report.tables import report_blocks
     from hab_analysis.results.notes import find_unfinished, revision_notes
+    from hab_analysis.results.plotting import agent_colours
+    from hab_analysis.results.rescues import rescues
     from hab_analysis.results.summary import summarise
 
-    entries = read(runs, where)
+    unfiltered = read(runs)
+    entries = where.select(unfiltered)
     if not entries:
         say("No attempt has finished yet.")
     summary = summarise(with_values(entries, by, where), by)
@@ -114,13 +130,15 @@ def report(
         from hab_analysis.viewer.contents import Scope
         from hab_analysis.viewer.page import write_page
 
-        _require_trajectories(runs)
         write_page(html, Scope(runs, where, by, has_text=not no_text, share_restricted=share_restricted))
     if svg:
-        write_plot(svg, summary)
-    ledger = [entry.attempt for entry in entries] if len(runs) == 1 and not where else None
+        write_plot(svg, summary, agent_colours(unfiltered))
+    ledger = [entry.attempt for entry in unfiltered] if len(runs) == 1 else None
     warnings = [*revision_notes(entries), *(run.note for run in find_unfinished(runs, ledger))]
-    _print(form, report_blocks(summary, where), data, [row for rows in data.values() for row in rows], warnings)
+    blocks = [*report_blocks(summary, where), *(b for run in runs for b in optimization_blocks(optimization.read(run)))]
+    # A fix's result is of the whole run, so a filtered report leaves it out.
+    blocks += [] if where else [block for found in rescues(entries) for block in rescue_blocks(found)]
+    _print(form, blocks, data, [row for rows in data.values() for row in rows], warnings)
 
 
 @click.command()
@@ -169,7 +187,7 @@ def compare(
       hab compare runs/prompts --factor instruction
     """
     from hab.record.query import Entry, read
-    from hab_analysis.report.comparison_tables import comparison_blocks, effect_blocks, gate_blocks
+    from hab_analysis.report.comparison_tables import comparison_blocks, effect_blocks, effect_outcome, gate_blocks
     from hab_analysis.report.tables import filter_blocks
     from hab_analysis.results import comparison, gate, pairing
     from hab_analysis.results.notes import find_unfinished
@@ -183,7 +201,8 @@ def compare(
     found: dict[str, object] = {}
     sides = {"A": attrs.evolve(where, patterns=a_where), "B": attrs.evolve(where, patterns=b_where)}
     filters = where.also(**{f"{side}'s {key}": text for side in sides for key, text in sides[side].shown().items()})
-    blocks = list(filter_blocks(filters))
+    blocks: list[Block] = [*filter_blocks(filters)]
+    outcome: list[Block] = []
     status = 0
     runs = [run for side in (a, b, *more) if side for run in pairing.open_runs(side)]
     # Before the attempts are read, or a run that ends in between would look complete with attempts missing.
@@ -194,6 +213,7 @@ def compare(
         comparisons = [result for effect in effects for result in effect.comparisons]
         found["effects"] = [effect.to_json() for effect in effects]
         blocks += [block for effect in effects for block in effect_blocks(effect)]
+        outcome += [block for effect in effects for block in effect_outcome(effect)]
     else:
         a_entries, b_entries = pairing.read_sides(a, b, sides["A"], sides["B"], where)
         if margin is None:
@@ -203,15 +223,16 @@ def compare(
             verdict = gate.gate(pairs, margin, has_untried=any(run.has_untried for run in unfinished))
             comparisons = comparison.compare_pairs(pairs)
             found["gate"], status = attrs.asdict(verdict), gate.STATUS[verdict.outcome]
-            blocks += gate_blocks(verdict, comparisons)
-        blocks += [block for result in comparisons for block in comparison_blocks(result)]
+            outcome += gate_blocks(verdict, comparisons)
+        blocks += [*outcome, *(block for result in comparisons for block in comparison_blocks(result))]
     if html:
-        from hab_analysis.viewer.contents import Scope
+        from hab_analysis.viewer.contents import Compared, Scope
         from hab_analysis.viewer.page import write_page
 
-        _require_trajectories(runs)
-        compared = (a_entries, b_entries, comparisons)
-        write_page(html, Scope([], filters, has_text=not no_text, compared=compared, share_restricted=share_restricted))
+        compared = Compared(a_entries, b_entries, comparisons, outcome)
+        write_page(
+            html, Scope(runs, filters, has_text=not no_text, compared=compared, share_restricted=share_restricted)
+        )
     data: list[dict[str, Any]] = [
         attrs.asdict(result) | {"ahead": result.ahead and result.ahead.name} for result in comparisons
     ]
@@ -260,10 +281,11 @@ def show(names: Sequence[str], where: Where, steps: Sequence[int], full: bool) -
 
     *folders, last = names
     is_run = not folders or "/" in last or (Path(last) / "attempts.jsonl").is_file()
-    entries = read((hab.Run.open(Path(name)) for name in (names if is_run else folders)), where)
+    runs = [hab.Run.open(Path(name)) for name in (names if is_run else folders)]
+    entries = read(runs, where)
     chosen = entries if is_run else showing.choose(entries, last)
     if len(chosen) == 1:
-        showing.print_attempt(chosen[0], steps=steps, full=full)
+        showing.print_attempt(chosen[0], runs, steps=steps, full=full)
     elif chosen:
         showing.print_list(chosen)
         say(f"To read one: hab show {chosen[0].run.path} {chosen[0].attempt.attempt_id[:8]}")
@@ -280,6 +302,7 @@ def show(names: Sequence[str], where: Where, steps: Sequence[int], full: bool) -
 @click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Write one page, and start no server.")
 @click.option("--no-text", is_flag=True, help="Show results and causes, but no task text or trajectory.")
 @share_option
+@threshold_option
 @click.option("--author", metavar="NAME", help="Sign your marks on steps with this. Default: your login name.")
 def view(
     runs: list[hab.Run],
@@ -290,6 +313,7 @@ def view(
     html: Path | None,
     no_text: bool,
     share_restricted: bool,
+    threshold: float | None,
     author: str | None,
 ) -> None:
     """Browse results and trajectories from a local server."""
@@ -297,7 +321,9 @@ def view(
     from hab_analysis.viewer.page import write_page
     from hab_analysis.viewer.server import open_viewer
 
-    scope = Scope(runs, where, by, has_text=not no_text, share_restricted=share_restricted or not html)
+    scope = Scope(
+        runs, where, by, has_text=not no_text, share_restricted=share_restricted or not html, threshold=threshold
+    )
     if html:
         write_page(html, scope)
         if launch:

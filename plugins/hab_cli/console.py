@@ -25,7 +25,9 @@ import hab
 from hab import terminal
 from hab.record.query import Entry, read, split
 from hab.terminal import count, dollars, print_table, printable, say
+from hab_analysis.results import attempt_words
 from hab_analysis.results.by_task import total
+from hab_analysis.results.notes import judge_notes
 from hab_analysis.results.rescues import rescue_of
 from hab_engine.agent import thread as harness_thread
 from hab_engine.plan import Agent, Plan, Slot
@@ -154,7 +156,7 @@ class _Display:
 
     def finished(self, attempt: hab.Attempt) -> None:
         agent = f" by {attempt.agent}" if len(self._session.folder.plan.agents) > 1 else ""
-        line = f"{_verdict(attempt):9} {attempt.task_id}{agent}"
+        line = f"{attempt_words.verdict(attempt):9} {attempt.task_id}{agent}"
         if attempt.status == "error" and attempt.error:
             line += f" ({attempt.error.kind})"
         elif attempt.stop_reason not in (None, "completed"):
@@ -195,12 +197,6 @@ class _Display:
 
 def _say_indented(message: str) -> None:
     say(textwrap.indent(message[:1500], " " * 10))
-
-
-def _verdict(attempt: hab.Attempt) -> str:
-    if attempt.status != "scored" or attempt.reward is None:
-        return attempt.status
-    return {True: "pass", False: "fail", None: f"{attempt.reward:.3f}"}[attempt.passed]
 
 
 def _duration(seconds: float) -> str:
@@ -286,7 +282,7 @@ def _print_results(run: hab.Run, agents: Sequence[Agent]) -> list[str]:
             for agent, name, entries in rows
         ),
     )
-    lines = []
+    lines = list(judge_notes(entry.attempt for _, _, entries in rows for entry in entries))
     if len(rows) > len(agents):
         lines.append("A harness's code, a model's address or the judge changed during this run, so each has a row.")
     for _, name, entries in rows:

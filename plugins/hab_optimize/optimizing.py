@@ -22,8 +22,7 @@ from hab.record.optimization import START, Candidate, FinalTest
 from hab.record.splits import TEST_FRACTION, subject_of
 from hab.record.variants import short_hash
 from hab.terminal import count, warn
-from hab_analysis.results.comparison import compare_pairs
-from hab_analysis.results.pairing import pair_up
+from hab_analysis.results.optimization import final_comparisons, final_sides
 from hab_engine import runs
 from hab_engine.building import build_tasks
 from hab_engine.plan import Plan, SearchPlan
@@ -175,14 +174,13 @@ class Optimizer:
             sides = (attempts.slots(name, self.found.test_tasks, session.plan.attempts) for name in (START, winner))
             # In pairs, so that a change in the model's server over time favours neither.
             await attempts.make_for_test(list(itertools.chain(*zip(*sides, strict=True))))
-            self._save(attrs.evolve(self.found, test=_compare(self._run, self.found.test_tasks, winner)))
+            self._save(attrs.evolve(self.found, test=_compare(self._run, self.found)))
 
 
-def _compare(run: hab.Run, tasks: Sequence[str], winner: str) -> FinalTest:
-    # Each side is one variant, even if its model's address changed between two sessions.
-    entries = [attrs.evolve(e, agent=e.attempt.agent) for e in query.read([run]) if e.attempt.task_id in tasks]
-    sides = [[entry for entry in entries if entry.agent.name == name] for name in (START, winner)]
-    if not (comparisons := compare_pairs(pair_up(sides[0], sides[1]), (START, winner), "variant")):
+def _compare(run: hab.Run, found: optimization.Optimization) -> FinalTest:
+    entries = query.read([run])
+    sides = final_sides(entries, found)
+    if not (comparisons := final_comparisons(entries, found)):
         raise Paused("No test task has a verdict for both prompts. `hab report` says why.")
     result = comparisons[0]
     outcome: Any = "no_better" if result.ahead is None else "better" if result.ahead is result.b else "worse"

@@ -1,6 +1,5 @@
 """The flags of `hab detect` and `hab score-detector`."""
 
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,21 +10,15 @@ import hab
 from hab.cli import env_file_option, pairs_option, runs_argument, where_option
 from hab.record import query
 from hab.where import Where
-from hab_analysis.commands import by_option
+from hab_analysis.commands import by_option, finite, threshold_option
 
 type _Command = Callable[..., Any]
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-def _finite(_context: click.Context, _parameter: click.Parameter, number: float) -> float:
-    if not math.isfinite(number):
-        raise click.BadParameter(f"{number} is not a finite number.")
-    return number
-
-
 def _number_option(flag: str, kind: Any, default: float, help: str) -> Callable[[_Command], _Command]:
-    return click.option(flag, type=kind, default=default, show_default=True, callback=_finite, metavar="X", help=help)
+    return click.option(flag, type=kind, default=default, show_default=True, callback=finite, metavar="X", help=help)
 
 
 _split = click.option("--split", type=click.Choice(["train", "test"]), help="Short for --where split=.")
@@ -72,7 +65,7 @@ def detect(runs: list[hab.Run], where: Where, split: str | None, **flags: Any) -
 @where_option
 @by_option
 @_split
-@_number_option("--threshold", float, 0.5, "A score of at least this predicts a wrong answer.")
+@threshold_option
 @_number_option(
     "--false-alarm-rate", click.FloatRange(0, 1), 0.05, "Report the recall with this share of passes flagged."
 )

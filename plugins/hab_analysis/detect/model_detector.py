@@ -8,9 +8,10 @@ from typing import Annotated, Literal
 import attrs
 
 import hab
-from hab_analysis.detect.predictions import THRESHOLD
 from hab_models.asking import objects_in
 
+#: Reading step by step stops at a score of at least this.
+_THRESHOLD = 0.5
 _PROMPT = """\
 You review the transcript of an AI agent at work on a task, to answer this question about it:
 
@@ -75,7 +76,7 @@ class ModelDetector(hab.Detector):
                 continue
             if self._by_step:
                 prediction = attrs.evolve(prediction, step=part[0].step)
-                if prediction.score >= THRESHOLD:
+                if prediction.score >= _THRESHOLD:
                     return prediction
             found.append(prediction)
             done, left = done + part, rest

@@ -1,23 +1,18 @@
-"""Reading files of predictions, and finding where they disagree with the ground truth."""
+"""Reading files of predictions."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Literal
 
 from attrs import frozen
 
 import hab
 from hab.files import json_objects, read_text, tables
 from hab.files.text import place
-from hab.record.query import Entry
-from hab_analysis.detect.targets import Target, has_target, target_of
 
 #: The folder of a run that holds a file for each detector.
 FOLDER = "predictions"
-#: A score of at least this predicts a wrong answer.
-THRESHOLD = 0.5
 
 _FIELDS = {"attempt_id": ("attemptid", "id"), **{name: (name,) for name in ("score", "step", "cause", "reason")}}
 _BLANKS = ("", "none", "null", "na", "n/a", "#n/a", "nan", "-")
@@ -33,15 +28,9 @@ class PredictionFile:
     ids: frozenset[str]
     repeated: tuple[str, ...]
 
-
-@frozen
-class Disagreement:
-    """A detector flagged a pass, missed a fail, or named a step that is not the fail's error step."""
-
-    kind: Literal["false_alarm", "missed", "other_step"]
-    entry: Entry
-    prediction: hab.Prediction
-    target: Target
+    def __add__(self, other: "PredictionFile") -> "PredictionFile":
+        by_id = {**self.by_id, **other.by_id}
+        return PredictionFile(self.path, by_id, self.ids | other.ids, (*self.repeated, *other.repeated))
 
 
 def read_predictions(path: Path) -> PredictionFile:
@@ -69,22 +58,6 @@ def stored_files(runs: Iterable[hab.Run]) -> list[Path]:
         for path in sorted((run.path / FOLDER).glob("[!.]*"))
         if path.suffix in (".jsonl", ".csv")
     ]
-
-
-def disagreements(
-    entries: Iterable[Entry], predictions: Mapping[str, hab.Prediction], threshold: float = THRESHOLD
-) -> list[Disagreement]:
-    """Disagreements about the verdict come first, ordered by the detector's confidence."""
-    found = []
-    for entry in entries:
-        if not (prediction := predictions.get(entry.attempt.attempt_id)) or not has_target(entry.attempt):
-            continue
-        target = target_of(entry)
-        if (prediction.score >= threshold) != target.wrong:
-            found.append(Disagreement("missed" if target.wrong else "false_alarm", entry, prediction, target))
-        elif target.step and prediction.step not in (None, target.step):
-            found.append(Disagreement("other_step", entry, prediction, target))
-    return sorted(found, key=lambda each: (each.kind == "other_step", -abs(each.prediction.score - threshold)))
 
 
 def _without_reason(prediction: hab.Prediction) -> object:

@@ -12,9 +12,9 @@ from attrs import frozen
 import hab
 from hab.api import default_suite
 from hab.record import query
-from hab.terminal import count, listed, print_table, printable, progress, say
+from hab.terminal import count, print_table, printable, progress, say
 from hab.where import Where, require_keys, spell
-from hab_analysis.detect import baselines
+from hab_analysis.detect import agreement, baselines
 from hab_analysis.detect.baselines import COMPARED_FIGURES, DetectionExample, Evaluator, PredictionSet
 from hab_analysis.detect.metrics import Estimate, reliability
 from hab_analysis.detect.predictions import PredictionFile, read_predictions
@@ -37,7 +37,7 @@ class ScoreOptions:
 
     where: Where
     by: Sequence[str]
-    threshold: float
+    threshold: float | None
     false_alarm_rate: float
 
 
@@ -57,7 +57,7 @@ class DetectorScorer:
     def __init__(self, entries: list[query.Entry], options: ScoreOptions) -> None:
         require_keys(entries, options.by)
         self._options = options
-        self._known = {entry.attempt.attempt_id for entry in entries}
+        self._all = entries
         self._entries = [entry for entry in entries if has_target(entry.attempt)]
         self._ids = [entry.attempt.attempt_id for entry in self._entries]
         chosen = {e.attempt.attempt_id for e in options.where.select(entries)}
@@ -81,19 +81,20 @@ class DetectorScorer:
             return rows
         if len(files) > 1:
             raise hab.HabError("The two files have no attempt in common.", "Score them one at a time.")
-        has = f"It has {listed(sorted(files[0].ids)) or 'no rows'}, and the run has {listed(self._ids)}."
-        raise hab.HabError(f"{files[0].path} has no score for any attempt. {has}", "Is it from this run?")
+        raise agreement.no_match(str(files[0].path), files[0], self._ids)
 
     def report(self, file: PredictionFile) -> hab.Json:
         options, rows = self._options, self.predicted_rows(file)
-        predicted = self._predicted(file, rows)
+        predicted, scale = self._predicted(file, rows), agreement.scale_of(file, options.threshold)
+        wrong = agreement.disagreements((self._entries[at] for at in rows), file.by_id, scale.threshold)
         # A breakdown often has a single part, which equals the whole.
-        part = functools.cache(lambda chosen: self._part(predicted, list(chosen)))
+        part = functools.cache(lambda chosen: self._part(predicted, list(chosen), scale.threshold))
         origins = query.split(rows, lambda at: self._examples[at].target.origin)
         passes = origins.pop(None, [])
         found = {
             "predictions": str(file.path),
-            "threshold": options.threshold,
+            "threshold": scale.threshold,
+            "summary": f"{agreement.disagreement_note(wrong, len(rows))} {scale.meaning()}",
             "false_alarm_rate": options.false_alarm_rate,
             **part(tuple(rows)),
             "by_origin": {name: part(tuple(sorted(origins[name] + passes))) for name in sorted(map(str, origins))},
@@ -101,10 +102,7 @@ class DetectorScorer:
                 key: {value: part(tuple(chosen)) for value, chosen in self._breakdown(key, rows)}
                 for key in dict.fromkeys([*options.by, *self._cautions(rows)])
             },
-            "missing": [self._ids[at] for at in self._chosen if self._ids[at] not in file.by_id],
-            "unknown": sorted(file.ids - self._known),
-            "repeated": list(file.repeated),
-            "unlabelled": sorted(file.ids & self._known - set(self._ids)),
+            **agreement.unscored_ids(file, self._all, [self._ids[at] for at in self._chosen]),
             "n_not_chosen": len(file.ids & set(self._ids) - {self._ids[at] for at in self._chosen}),
         }
         return {**found, "warnings": list(_warnings(found, predicted))}
@@ -113,7 +111,11 @@ class DetectorScorer:
         """The second file's figures minus the first's, on the attempts that both have."""
         rows = self.predicted_rows(*files)
         evaluator = self._evaluator(rows)
-        first, second = (self._measure(self._predicted(file, rows), rows, evaluator) for file in files)
+        thresholds = (agreement.scale_of(file, self._options.threshold).threshold for file in files)
+        first, second = (
+            self._measure(self._predicted(file, rows), rows, evaluator, threshold)
+            for file, threshold in zip(files, thresholds, strict=True)
+        )
         return {
             "n": len(rows),
             "n_patients": evaluator.bootstrap.count,
@@ -133,19 +135,21 @@ class DetectorScorer:
     def _evaluator(self, rows: Sequence[int]) -> Evaluator:
         return Evaluator([self._examples[at] for at in rows], self._options.false_alarm_rate)
 
-    def _measure(self, predicted: PredictionSet, rows: Sequence[int], evaluator: Evaluator) -> dict[str, Estimate]:
+    def _measure(
+        self, predicted: PredictionSet, rows: Sequence[int], evaluator: Evaluator, threshold: float
+    ) -> dict[str, Estimate]:
         assert predicted.scores is not None
         scores, bootstrap = predicted.scores[rows], evaluator.bootstrap
         found = evaluator.measure(predicted.subset(rows))
-        found["balanced_accuracy"] = bootstrap.balanced_accuracy(evaluator.wrong, scores >= self._options.threshold)
+        found["balanced_accuracy"] = bootstrap.balanced_accuracy(evaluator.wrong, scores >= threshold)
         if predicted.scores.min() >= 0 and predicted.scores.max() <= 1:
             found |= bootstrap.calibration(evaluator.wrong, scores)
         return found
 
-    def _part(self, predicted: PredictionSet, rows: Sequence[int]) -> dict[str, Any]:
+    def _part(self, predicted: PredictionSet, rows: Sequence[int], threshold: float) -> dict[str, Any]:
         assert predicted.scores is not None
         evaluator = self._evaluator(rows)
-        detector = self._measure(predicted, rows, evaluator)
+        detector = self._measure(predicted, rows, evaluator, threshold)
         return {
             "n": len(rows),
             "n_wrong": int(evaluator.wrong.sum()),
@@ -201,14 +205,7 @@ def _against_baseline(detector: Mapping[str, Estimate], baseline: Mapping[str, E
 
 
 def _warnings(found: hab.Json, predicted: PredictionSet) -> Iterator[str]:
-    for key, noun, problem in (
-        ("missing", "attempt", "with no usable prediction, and left out"),
-        ("unknown", "id", "not in the run"),
-        ("repeated", "id", "repeated, and counted once if the rows agree or else left out"),
-        ("unlabelled", "id", "of an error, a replay or an attempt with no verdict"),
-    ):
-        if ids := found[key]:
-            yield f"{count(len(ids), noun)} {problem} (`{key}` in --json): {listed(ids)}"
+    yield from agreement.id_warnings(found)
     if found["auroc"] is None:
         yield f"Every attempt is a {'fail' if found['n_wrong'] else 'pass'}, so most figures are undefined."
     if predicted.steps and not found["n_step_labels"]:
@@ -216,7 +213,7 @@ def _warnings(found: hab.Json, predicted: PredictionSet) -> Iterator[str]:
     if predicted.causes and not found["n_cause_labels"]:
         yield "No fail has a known cause, so causes are not scored."
     if found["calibration"] is None:
-        yield "The scores are not all from 0 to 1, so there is no calibration, and balanced accuracy needs --threshold."
+        yield "The scores are not all from 0 to 1, so there is no calibration."
     if not found["baselines"]:
         yield "With one patient there are no intervals, and no baseline can be fitted."
     elif found["n_patients"] < _FEW_PATIENTS:
@@ -244,7 +241,7 @@ def print_scores(scores: hab.Json, *, as_json: bool) -> None:
 
 def _print_report(report: hab.Json, gap: str) -> None:
     sizes = f"{count(report['n'], 'attempt')} ({report['n_wrong']:,} wrong) of {count(report['n_patients'], 'patient')}"
-    print(printable(f"{gap}{report['predictions']}: {sizes}\n"))
+    print(printable(f"{gap}{report['predictions']}: {sizes}\n{report['summary']}\n"))
     notes = {
         "balanced_accuracy": f"at a threshold of {report['threshold']:g}",
         "recall_at_false_alarm_rate": f"flagging at most {100 * report['false_alarm_rate']:g}% of passes",

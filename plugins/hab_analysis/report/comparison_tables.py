@@ -18,7 +18,7 @@ _HEADLINES = {
 
 
 def comparison_blocks(comparison: Comparison, title: str = "side") -> Iterator[Block]:
-    level, change = _formatters(comparison.measure)
+    level, _ = formatters(comparison.measure)
     a, b = sides = (comparison.a, comparison.b)
     names = {title: [side.name for side in sides]}
     if title == "side" or not comparison.parts:
@@ -26,7 +26,7 @@ def comparison_blocks(comparison: Comparison, title: str = "side") -> Iterator[B
         names["agent"] = [side.variants[0] + more for side in sides]
     if a.variants == b.variants or (title == "side" and a.runs != b.runs):
         names["run"] = [listed(side.runs) for side in sides]
-    yield Title(f"{comparison.suite}: {count(comparison.n_tasks, 'task')} in common")
+    yield Title(heading(comparison))
     yield TextTable(
         names,
         {
@@ -36,12 +36,9 @@ def comparison_blocks(comparison: Comparison, title: str = "side") -> Iterator[B
         },
     )
     yield f"{comparison.finding()} {comparison.sensitivity()}"
-    if parts := comparison.parts:
-        figures = {a.name: [level(part.a) for part in parts], b.name: [level(part.b) for part in parts]}
-        figures |= {"difference": [change(p.b - p.a) for p in parts], "tasks": [str(p.n_tasks) for p in parts]}
-        yield TextTable({"paired across": [part.shared for part in parts]}, figures)
+    if comparison.parts:
+        yield parts_table(comparison)
     if comparison.flipped:
-        gained = sum(flip.b > flip.a for flip in comparison.flipped)
         shown = comparison.flipped[:_MAX_FLIPS_SHOWN]
         yield TextTable(
             {"task": [flip.task_id for flip in shown]},
@@ -50,7 +47,7 @@ def comparison_blocks(comparison: Comparison, title: str = "side") -> Iterator[B
                 b.name: [level(flip.b) for flip in shown],
                 "attempts for hab show": [" ".join(name[:8] for name in flip.attempts) for flip in shown],
             },
-            f"Flipped: {b.name} did better on {gained}, {a.name} on {len(comparison.flipped) - gained}",
+            flips_title(comparison),
         )
         if len(comparison.flipped) > len(shown):
             yield f"These are the {len(shown)} largest changes. JSON has them all."
@@ -58,31 +55,58 @@ def comparison_blocks(comparison: Comparison, title: str = "side") -> Iterator[B
         yield Notes(comparison.notes)
 
 
+def heading(comparison: Comparison) -> str:
+    return f"{comparison.suite}: {count(comparison.n_tasks, 'task')} in common"
+
+
+def parts_table(comparison: Comparison) -> TextTable:
+    (level, change), parts = formatters(comparison.measure), comparison.parts
+    figures = {comparison.a.name: [level(p.a) for p in parts], comparison.b.name: [level(p.b) for p in parts]}
+    figures |= {"difference": [change(p.b - p.a) for p in parts], "tasks": [str(p.n_tasks) for p in parts]}
+    return TextTable({"paired across": [part.shared for part in parts]}, figures)
+
+
+def flips_title(comparison: Comparison) -> str:
+    gained = sum(flip.b > flip.a for flip in comparison.flipped)
+    lost = len(comparison.flipped) - gained
+    return f"Flipped: {comparison.b.name} did better on {gained}, {comparison.a.name} on {lost}"
+
+
 def effect_blocks(effect: Effect) -> Iterator[Block]:
-    rows = effect.comparisons
-    if len(rows) == 1:
-        yield from comparison_blocks(rows[0], effect.factor)
+    if len(effect.comparisons) == 1:
+        yield from comparison_blocks(effect.comparisons[0], effect.factor)
     else:
-        columns: dict[str, Callable[[Comparison], str]] = {
-            "mean of A": lambda row: _formatters(row.measure)[0](row.a.mean),
-            "mean of B": lambda row: _formatters(row.measure)[0](row.b.mean),
-            "B - A": lambda row: _formatters(row.measure)[1](row.difference),
-            "95% interval": lambda row: formatting.interval(row.difference_ci, _formatters(row.measure)[1]),
-            "adjusted p": lambda row: formatting.p_value(row.adjusted_p_value).removeprefix("p ").removeprefix("= "),
-            "ahead": lambda row: "-" if row.ahead is None else "A" if row.ahead is row.a else "B",
-            "tasks": lambda row: str(row.n_tasks),
-        }
-        if any(row.a.bounds for row in rows):
-            columns["bounds of A"] = lambda row: formatting.interval(row.a.bounds, formatting.percent)
-            columns["bounds of B"] = lambda row: formatting.interval(row.b.bounds, formatting.percent)
         yield Title(f"{effect.suite}: each {effect.factor} against each other")
-        yield TextTable(
-            {"A": [row.a.name for row in rows], "B": [row.b.name for row in rows]},
-            {title: [cell(row) for row in rows] for title, cell in columns.items()},
-        )
-        if notes := merge_notes({f"{row.a.name} and {row.b.name}": row.notes for row in rows}):
+        yield _levels_table(effect.comparisons)
+        if notes := merge_notes({f"{row.a.name} and {row.b.name}": row.notes for row in effect.comparisons}):
             yield Notes(notes)
     yield effect.conclusion()
+
+
+def effect_outcome(effect: Effect) -> Iterator[Block]:
+    """For a page, which shows each comparison in full below it."""
+    yield Title(f"{effect.suite}: {effect.conclusion()}")
+    if len(effect.comparisons) > 1:
+        yield _levels_table(effect.comparisons)
+
+
+def _levels_table(rows: Sequence[Comparison]) -> TextTable:
+    columns: dict[str, Callable[[Comparison], str]] = {
+        "mean of A": lambda row: formatters(row.measure)[0](row.a.mean),
+        "mean of B": lambda row: formatters(row.measure)[0](row.b.mean),
+        "B - A": lambda row: formatters(row.measure)[1](row.difference),
+        "95% interval": lambda row: formatting.interval(row.difference_ci, formatters(row.measure)[1]),
+        "adjusted p": lambda row: formatting.p_value(row.adjusted_p_value).removeprefix("p ").removeprefix("= "),
+        "ahead": lambda row: "-" if row.ahead is None else "A" if row.ahead is row.a else "B",
+        "tasks": lambda row: str(row.n_tasks),
+    }
+    if any(row.a.bounds for row in rows):
+        columns["bounds of A"] = lambda row: formatting.interval(row.a.bounds, formatting.percent)
+        columns["bounds of B"] = lambda row: formatting.interval(row.b.bounds, formatting.percent)
+    return TextTable(
+        {"A": [row.a.name for row in rows], "B": [row.b.name for row in rows]},
+        {title: [cell(row) for row in rows] for title, cell in columns.items()},
+    )
 
 
 def gate_blocks(gate: Gate, comparisons: Sequence[Comparison]) -> Iterator[Block]:
@@ -109,13 +133,13 @@ def gate_blocks(gate: Gate, comparisons: Sequence[Comparison]) -> Iterator[Block
 
 
 def _range(check: GateCheck) -> str:
-    change = _formatters(check.measure)[1]
+    change = formatters(check.measure)[1]
     if check.least is None or check.most is None:
         return "unknown"
     return formatting.interval((check.least, check.most), change) if check.missing else change(check.least)
 
 
-def _formatters(measure: Measure) -> tuple[Callable[[float], str], Callable[[float], str]]:
+def formatters(measure: Measure) -> tuple[Callable[[float], str], Callable[[float], str]]:
     """The functions that format a result and a difference."""
     is_rate = measure == "pass_rate"
     return (formatting.percent, formatting.points) if is_rate else (formatting.decimal, formatting.signed)

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 
 from hab.record.query import Entry, split
+from hab_analysis.results import attempt_words
 from hab_analysis.results.summary import Group, summarise
 
 #: Each attempt before and after.
@@ -39,9 +40,8 @@ def _verdict(entry: Entry) -> str:
     attempt = entry.attempt
     if attempt.reward is None:
         return "no verdict"
-    if attempt.passed is None:
-        return f"{attempt.reward:.3g}"
-    return entry.verdict if attempt.reward == attempt.passed else f"{entry.verdict} ({attempt.reward:.3g})"
+    has_own_reward = attempt.passed is not None and attempt.reward != attempt.passed
+    return attempt_words.verdict(attempt) + f" ({attempt.reward:.3g})" * has_own_reward
 
 
 def _ranked(entries: Sequence[Entry]) -> dict[str, Group]:

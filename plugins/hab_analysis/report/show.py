@@ -1,20 +1,22 @@
 """`hab show`: an attempt in the terminal."""
 
+import textwrap
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import click
 
 import hab
-from hab.record.query import Entry
+from hab.record.query import Entry, scan, with_related
 from hab.record.timeline import Timeline
-from hab.terminal import count, dollars, one_line, print_table, printable, say
+from hab.terminal import count, one_line, print_table, printable, say
 from hab.where import fits, spell
 from hab_analysis.report.explain import describe
-from hab_analysis.results import formatting, timelines
+from hab_analysis.results import attempt_words, timelines
 from hab_analysis.results.attempt_files import AttemptFiles, answer_text, read_attempt, reference, warnings
-from hab_analysis.results.by_task import is_own_time, seconds
+from hab_analysis.results.branches import branch_groups, parent_of
 from hab_analysis.results.search import event_texts, in_context, phrase_pattern, step_texts
+from hab_analysis.results.summary import short_names
 from hab_analysis.results.threads import (
     Thread,
     answered,
@@ -58,8 +60,13 @@ def print_list(entries: Sequence[Entry]) -> None:
     )
 
 
-def print_attempt(entry: Entry, *, steps: Sequence[int] = (), full: bool = False, search: str = "") -> None:
-    """With `steps`, print only those steps, unabridged, each after its latest input. With `search`, its matches."""
+def print_attempt(
+    entry: Entry, runs: Sequence[hab.Run], *, steps: Sequence[int] = (), full: bool = False, search: str = ""
+) -> None:
+    """With `steps`, print only those steps, unabridged, each after its latest input. With `search`, its matches.
+
+    Its branches are looked for in `runs`.
+    """
     files, timeline = read_attempt(entry), timelines.read_timeline(entry)
     for problem in files.problems:
         say(problem)
@@ -69,13 +76,13 @@ def print_attempt(entry: Entry, *, steps: Sequence[int] = (), full: bool = False
     if beyond := [step for step in steps if step not in by_number]:
         fix = "Its trajectory is damaged." if is_damaged else f"This attempt has {count(len(by_number), 'step')}."
         raise hab.HabError(f"There is no step {beyond[0]}.", fix)
-    lines = [*_header(entry, entry.attempt.metadata.get("num_steps", 0) if is_damaged else len(by_number))]
+    lines = [*_header(entry)]
     if search:
         unanswered = files.trajectory.unanswered if files.trajectory and not steps else ()
         click.echo("\n".join([*lines, *_matches(entry, tree, unanswered, set(steps or by_number), search, full)]))
         return
     lines += [click.style(one_line(note), fg="magenta") for note in files.label_notes]
-    lines += _answer_history(timeline)
+    lines += [*_branches(entry, runs), *_answer_history(timeline)]
     for step in (by_number[number] for number in sorted(set(steps))):
         latest = answered(step)
         rewritten = [event for event in step.added if event not in latest]
@@ -87,25 +94,24 @@ def print_attempt(entry: Entry, *, steps: Sequence[int] = (), full: bool = False
 
 
 def _verdict(entry: Entry) -> str:
-    reward, verdict = entry.attempt.reward, entry.verdict
-    if verdict == "scored":
-        verdict = "no verdict" if reward is None else f"reward {formatting.decimal(reward)}"
-    return f"{verdict} ({entry.attempt.lineage.kind})" if entry.attempt.lineage else verdict
+    kinds = attempt_words.kinds(entry.attempt)
+    return attempt_words.verdict(entry.attempt) + f" ({', '.join(kinds)})" * bool(kinds)
 
 
-def _header(entry: Entry, n_turns: int) -> Iterator[str]:
-    attempt, usage = entry.attempt, entry.attempt.usage
-    time = formatting.duration(seconds(attempt)) + ("" if is_own_time(attempt) else " with set-up")
+def _header(entry: Entry) -> Iterator[str]:
+    attempt = entry.attempt
     verdict = click.style(one_line(_verdict(entry)), fg=_COLOURS.get(entry.verdict), bold=True)
     yield f"{click.style(one_line(attempt.task_id), bold=True)}  {verdict}"
     yield one_line(f"{entry.agent}, attempt {attempt.attempt_id}")
-    yield one_line(
-        f"{count(n_turns, 'step')}, {time}, "
-        f"{formatting.tokens(usage.input_tokens)} tokens in, "
-        f"{formatting.tokens(usage.output_tokens)} out, cost {dollars(usage.cost_usd)}"
-        + (f", {attempt.stop_reason}" if attempt.stop_reason else "")
-    )
+    yield one_line(attempt_words.effort(attempt) + (f", {attempt.stop_reason}" if attempt.stop_reason else ""))
     yield from (click.style(one_line(warning), fg="yellow") for warning in warnings(attempt))
+    yield from map(one_line, attempt_words.verdict_notes(attempt))
+
+
+def _branches(entry: Entry, runs: Sequence[hab.Run]) -> Iterator[str]:
+    found = {e.attempt.attempt_id: e for e in scan(with_related(runs)) if parent_of(e) == entry.attempt.attempt_id}
+    names = short_names(list(dict.fromkeys(each.agent for each in found.values())))
+    return (one_line(group.sentence()) for group in branch_groups(found.values(), names))
 
 
 def _tree(entry: Entry, tree: Sequence[Thread], files: AttemptFiles, timeline: Timeline, full: bool) -> Iterator[str]:
@@ -211,10 +217,8 @@ def _changes(timeline: Timeline, number: int, full: bool) -> Iterator[str]:
     yield from (click.style(f"{verb:8}{_visible(text)}", fg="blue") for verb, text in shown)
     if len(shown) < len(lines):
         yield f"  ... {count(len(lines) - len(shown), 'more file')} (--full shows them)"
-    verdict, earlier = timelines.verdict(state), timelines.verdict(timeline.steps[max(number - 2, 0)])
-    if verdict and state.score and (state.answer_changed or verdict != earlier):
-        was = f" (was {earlier})" if earlier not in (None, verdict, "no answer") else ""
-        yield click.style(f"answer now: {verdict}{was}", fg=_PASS_COLOURS[state.score.passed], bold=True)
+    if now := timelines.answer_now(timeline, number):
+        yield click.style(now, fg=_PASS_COLOURS[state.score.passed if state.score else None], bold=True)
 
 
 def _turn(turn: hab.Turn, full: bool) -> Iterator[str]:
@@ -252,11 +256,16 @@ def _outcome(entry: Entry, files: AttemptFiles, full: bool) -> Iterator[str]:
     ]
     for title, lines, whole in (
         ("metrics", metrics, True),
-        ("wrongly included", [describe(f) for f in findings if f.kind == "extra"], full),
-        ("missed", [describe(f) for f in findings if f.kind == "miss"], True),
+        ("wrongly included", [_finding(f, full) for f in findings if f.kind == "extra"], full),
+        ("missed", [_finding(f, full) for f in findings if f.kind == "miss"], True),
     ):
         if lines:
             yield from (_rule(title), _quote("\n".join(lines), whole))
+
+
+def _finding(finding: hab.Finding, full: bool) -> str:
+    related = (textwrap.indent(f"{title}: {text}", "    ") for title, text in finding.context.items() if full)
+    return "\n".join([describe(finding), *related])
 
 
 def _rule(title: str, line: str = "-") -> str:

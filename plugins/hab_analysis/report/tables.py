@@ -1,7 +1,7 @@
 """The layout of `hab report`: its tables and notes."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from attrs import evolve
 
@@ -27,7 +27,7 @@ _MARKS = "*\u2020\u2021\u00a7"
 _BREAKDOWN_TITLES = ("tasks", "branches passed")
 
 
-def filter_blocks(where: Where) -> Iterator[Block]:
+def filter_blocks(where: Where) -> Iterator[str]:
     if where:
         yield f"Only attempts with {where} are counted."
 
@@ -37,15 +37,15 @@ def report_blocks(report: Report, where: Where) -> Iterator[Block]:
     for suite, groups in split(report.groups, lambda group: group.suite).items():
         names, tables = short_names([group.agent for group in groups]), table_cells(groups)
         yield Title(suite)
-        yield _table("", groups, names, _score_cells(groups) | tables["results"])
+        yield _table("", groups, names, score_cells(groups, _marks) | tables["results"])
         if legend := dict.fromkeys(" ".join(caution) for group in groups for caution in cautions(group)):
             yield f"({', '.join(legend)})"
         scored = [group for group in groups if group.n_scored]
         for title, rows, cells in (
-            ("Endings", groups, {name: cell("endings", name, _count) for name in shown_endings(groups)}),
+            ("Endings", groups, ending_cells(groups)),
             ("Reliability", scored, tables["reliability"]),
             ("Metrics (mean over tasks)", scored, tables["metrics"]),
-            ("Misses by cause", scored, {name: cell("causes", name, _count) for g in scored for name in g.causes}),
+            ("Misses by cause", scored, _cause_cells(scored)),
             ("Effort (per scored attempt, retries included)", groups, tables["effort"]),
         ):
             if rows and cells:
@@ -53,11 +53,12 @@ def report_blocks(report: Report, where: Where) -> Iterator[Block]:
         counts = {title: text for title, text in tables["results"].items() if title in _BREAKDOWN_TITLES}
         breakdowns = (group for group in report.breakdowns if group.suite == suite)
         for key, parts in split(breakdowns, lambda group: str(group.by)).items():
-            table = _table(f"By {key}", parts, names, _score_cells(parts) | counts)
+            table = _table(f"By {key}", parts, names, score_cells(parts, _marks) | counts)
             values = {"value" if key == "agent" else key: [spell(part.value) for part in parts]}
             yield evolve(table, names=values if len(groups) == 1 else values | dict(table.names))
         if notes := merged_notes(groups, names):
             yield Notes(notes)
+        yield report.totals[suite]
 
 
 def cautions(group: Group) -> list[tuple[str, str]]:
@@ -73,12 +74,21 @@ def _table(title: str, groups: Sequence[Group], names: Mapping[Variant, str], ce
     return TextTable({"agent": [names[group.agent] for group in groups]}, figures, title)
 
 
-def _score_cells(groups: Sequence[Group]) -> Cells:
-    """The pass rate, the mean reward where there is no pass mark, and their intervals."""
+def ending_cells(groups: Sequence[Group]) -> Cells:
+    return {name: cell("endings", name, _count) for name in shown_endings(groups)}
 
-    def marks(group: Group) -> str:
-        return "".join(mark for mark, _ in cautions(group))
 
+def _cause_cells(groups: Sequence[Group]) -> Cells:
+    cells = {name: cell("causes", name, _count) for group in groups for name in group.causes}
+    return cells and cells | {"all, per attempt": lambda group: formatting.tenths(group.misses_per_attempt)}
+
+
+def _marks(group: Group) -> str:
+    return "".join(mark for mark, _ in cautions(group))
+
+
+def score_cells(groups: Sequence[Group], marks: Callable[[Group], str] = lambda _: "") -> Cells:
+    """The pass rate, the mean reward where there is no pass mark, and their intervals. `marks` follow a figure."""
     cells: Cells = {}
     width = max(len(marks(group)) for group in groups)
     needs_reward = any(group.pass_rate is None and group.n_scored for group in groups)

@@ -8,6 +8,7 @@ import hab
 from hab.record import labels
 from hab.record.query import Entry, installed_suite
 
+_NOT_LOCATED = "Rollouts found no error step."
 _EVIDENCE_DETAIL = "This step was the first to be shown something that the answer missed."
 
 
@@ -38,7 +39,7 @@ class AttemptFiles:
 
 
 def step_badge(error_step: labels.ErrorStep | None, evidence_step: int | None, has_text: bool) -> hab.Json | None:
-    """The step that the viewer highlights: the error step, or else the evidence step."""
+    """The step to point a reader to: the error step, or else the evidence step."""
     if error_step and error_step.origin == "located" and not has_text:
         # A search's detail may quote the agent's commands and files.
         error_step = evolve(error_step, detail="Rollouts passed far less often after this step than before it.")
@@ -77,7 +78,7 @@ def read_attempt(entry: Entry) -> AttemptFiles:
         findings=findings,
         error_step=error_step,
         evidence_step=labels.evidence_step(attempt, findings or ()) if located else None,
-        search_note=found.detail if found and not found.decisive_step else None,
+        search_note=f"{_NOT_LOCATED} {found.detail}" if found and not found.decisive_step else None,
         problems=problems,
     )
 
@@ -107,6 +108,8 @@ def warnings(attempt: hab.Attempt) -> list[str]:
     lines = [f"{attempt.error.kind}: {attempt.error.message}"] if attempt.error else []
     if attempt.stop_reason not in (None, hab.Ending.COMPLETED) and not attempt.error:
         lines.append(f"Stopped early: {str(attempt.stop_reason).replace('_', ' ')}. What it had written was scored.")
+        if message := attempt.metadata.get("stop_message"):
+            lines.append(str(message))
     if reason := attempt.metadata.get("incomplete"):
         lines.append(f"The trajectory is incomplete: {reason}")
     if lineage := attempt.lineage:

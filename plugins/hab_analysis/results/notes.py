@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
 
 from attrs import frozen
 
@@ -11,6 +12,7 @@ from hab.record.variants import UNRECORDED
 from hab.terminal import count, dollars, listed
 from hab_analysis.publish.folder import is_results, read_header
 from hab_analysis.results import suite_columns
+from hab_analysis.results.attempt_words import judge_of
 from hab_analysis.results.by_task import TaskResult, total
 from hab_engine.run_folder import UNFINISHED, has_untried, read_progress
 
@@ -28,6 +30,7 @@ def group_notes(tasks: Sequence[TaskResult], *, with_metrics: bool = True) -> li
     scored = [attempt for task in tasks for attempt in task.scored]
     if quotas := sorted({kind for task in tasks for kind in task.sampling} - {"fixed"}):
         notes.append(f"Biased sampling ({listed(quotas)}), so the figures do not estimate the true rate.")
+    notes += judge_notes(scored)
     columns = [
         c for c in suite_columns.columns_of(tasks[0].entries[0].attempt.suite) if with_metrics or c.kind != "mean"
     ]
@@ -67,6 +70,11 @@ def group_notes(tasks: Sequence[TaskResult], *, with_metrics: bool = True) -> li
     if any(len({attempt.instruction_sha256 for attempt in task.scored}) > 1 for task in tasks):
         notes.append("A task's instructions changed within a run; `--by instruction_sha256` separates them.")
     return notes
+
+
+def judge_notes(attempts: Iterable[hab.Attempt]) -> Iterator[str]:
+    if judges := sorted(set(filter(None, map(judge_of, attempts)))):
+        yield f"The verdicts are a judge's: the model {listed(judges)} gave them, and may be wrong."
 
 
 def suite_notes(variants: Sequence[Sequence[TaskResult]]) -> list[str]:
@@ -119,10 +127,14 @@ def merge_notes(notes: Mapping[str, Sequence[str]]) -> list[str]:
     ]
 
 
-def revision_notes(entries: Sequence[Entry]) -> Iterator[str]:
+def _path(run: hab.Run) -> str:
+    return str(run.path)
+
+
+def revision_notes(entries: Sequence[Entry], name: Callable[[hab.Run], str] = _path) -> Iterator[str]:
     """For each hash in a variant's name, the runs that have it, since a hash alone means nothing to a reader."""
     for suffix, part in split((entry for entry in entries if entry.agent.suffix), lambda e: e.agent.suffix).items():
-        runs = list(dict.fromkeys(str(entry.run.path) for entry in part))
+        runs = list(map(name, dict.fromkeys(entry.run for entry in part)))
         yield f"{suffix} is in {listed(runs)}, from {min(entry.attempt.started_at for entry in part)[:19]} UTC."
 
 
@@ -134,16 +146,24 @@ class Unfinished:
     has_untried: bool
 
 
-def find_unfinished(runs: Iterable[hab.Run], ledger: list[hab.Attempt] | None = None) -> Iterator[Unfinished]:
-    """With a single run, `ledger` can give its attempts, which are then not read again."""
+def find_unfinished(
+    runs: Iterable[hab.Run],
+    ledger: list[hab.Attempt] | None = None,
+    name: Callable[[hab.Run], str] = _path,
+    describe: Callable[[hab.HabError], str] = attrgetter("cause"),
+) -> Iterator[Unfinished]:
+    """With a single run, `ledger` can give its attempts, which are then not read again.
+
+    A page that may be shared has its own ways to `name` a run and to `describe` a damaged file.
+    """
     for run in {run.path: run for run in runs}.values():
         if is_results(run):
             header = read_header(run)
             if note := header.unfinished_note(list(run.attempts())):
-                yield Unfinished(f"{run.path}: {note}", header.has_untried)
+                yield Unfinished(f"{name(run)}: {note}", header.has_untried)
             continue
         if (run.path / UNFINISHED).exists():
-            note = f"{run.path} was rescored from an unfinished run. Finish that, and rescore it again."
+            note = f"{name(run)} was rescored from an unfinished run. Finish that, and rescore it again."
             yield Unfinished(note, has_untried=True)
         if not (run.path / "run.json").is_file():
             continue
@@ -151,12 +171,13 @@ def find_unfinished(runs: Iterable[hab.Run], ledger: list[hab.Attempt] | None = 
         try:
             done, planned, is_running = read_progress(run.path, attempts) or (0, 0, False)
         except hab.HabError as error:
-            yield Unfinished(f"Whether {run.path} has finished is unknown. {error.cause}", has_untried=True)
+            yield Unfinished(f"Whether {name(run)} has finished is unknown. {describe(error)}", has_untried=True)
             continue
         if done < planned:
-            state = "It is still running." if is_running else "`hab resume` continues it."
-            note = f"{run.path} is unfinished, with {done:,} of {planned:,} attempts scored. {state}"
-            yield Unfinished(note, has_untried(run.path, attempts))
+            untried = has_untried(run.path, attempts)
+            state = f"{'' if untried else 'Every attempt was tried. '}`hab resume` continues it."
+            note = f"{name(run)} is unfinished, with {done:,} of {planned:,} attempts scored."
+            yield Unfinished(f"{note} {'It is still running.' if is_running else state}", untried)
 
 
 def _ids(tasks: Iterable[TaskResult]) -> set[str]:

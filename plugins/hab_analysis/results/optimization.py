@@ -1,12 +1,15 @@
 """What the terminal and the viewer say of a run of `hab optimize`. It holds no prompt, and no task's name or text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from hab.record.optimization import START, Optimization
+from hab.record.query import Entry
 from hab.terminal import count, dollars
 from hab_analysis.results import formatting
+from hab_analysis.results.comparison import Comparison, compare_pairs
+from hab_analysis.results.pairing import pair_up
 
 _HEADLINES = {"better": "Better", "no_better": "No better", "worse": "No better, but worse"}
 
@@ -34,6 +37,18 @@ def describe(found: Optimization) -> Description:
         },
         notes=list(_notes(found)),
     )
+
+
+def final_sides(entries: Iterable[Entry], found: Optimization) -> list[list[Entry]]:
+    """The start's and the winner's attempts on the test patients."""
+    # Each side is one variant, even if its model's address changed between two sessions.
+    tested = [evolve(e, agent=e.attempt.agent) for e in entries if e.attempt.task_id in found.test_tasks]
+    return [[entry for entry in tested if entry.agent.name == name] for name in (START, found.winner)]
+
+
+def final_comparisons(entries: Iterable[Entry], found: Optimization) -> list[Comparison]:
+    start, winner = final_sides(entries, found)
+    return compare_pairs(pair_up(start, winner), (START, str(found.winner)), "variant")
 
 
 def _conclusion(found: Optimization) -> str:

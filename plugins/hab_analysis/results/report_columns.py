@@ -87,6 +87,11 @@ def _total_cost(tasks: Tasks) -> float | None:
     return _cost(usage for task in tasks for usage in (task.usage, task.judge_usage))
 
 
+def _total_cost_text(tasks: Tasks) -> str:
+    """Branches are left out, and a row that has only those was not free."""
+    return dollars(_total_cost(tasks)) if any(task.fresh for task in tasks) else "-"
+
+
 def _cost_per_attempt(tasks: Tasks) -> str:
     cost, n = _total_cost(tasks), _n_scored(tasks)
     return dollars(cost and cost / n) if n else "-"
@@ -127,7 +132,8 @@ COLUMNS = (
     ReportColumn("cached_tokens", lambda tasks: _usage(tasks).cached_tokens),
     ReportColumn("tokens_per_attempt", _tokens_per_attempt, "tokens in/out", "effort", str, in_json=False),
     ReportColumn("cost_per_attempt", _cost_per_attempt, "cost", "effort", str, in_json=False),
-    ReportColumn("cost_usd", _total_cost, "total cost", "effort", dollars),
+    ReportColumn("cost_usd", _total_cost),
+    ReportColumn("total_cost", _total_cost_text, "total cost", "effort", str, in_json=False),
     ReportColumn(
         "judge_cost_usd",
         lambda tasks: _cost(task.judge_usage for task in tasks),

@@ -17,16 +17,11 @@ from hab.record.lineage import Edit
 from hab.record.upgrade import check_format
 from hab.terminal import count, dollars
 from hab_analysis.results import stats
+from hab_analysis.results.attempt_words import EDITS
 from hab_analysis.results.by_task import total
 from hab_analysis.results.formatting import interval, p_value, percent, points
 
 _FILE, _FORMAT = "fails.json", 1
-_EDITS: dict[Edit, str] = {
-    "message": "a message",
-    "system_prompt": "another system prompt",
-    "instruction": "another instruction",
-    "model": "another model or setting",
-}
 
 
 @frozen(kw_only=True)
@@ -98,7 +93,7 @@ class Rescue:
 
     def lines(self) -> list[str]:
         """The result in sentences, which name no task."""
-        fix = " and ".join(_EDITS.get(edit, edit) for edit in self.edits) or "a fix"
+        fix = " and ".join(EDITS[edit] for edit in self.edits) or "a fix"
         cost = "" if self.cost_usd is None else f", for {dollars(self.cost_usd)}"
         lines = [f"Tried {fix} on {count(len(self.fails), 'fail')} at {count(self.n_tasks, 'task')}{cost}."]
         if self.difference is not None and self.p_value is not None:

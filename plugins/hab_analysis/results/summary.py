@@ -9,9 +9,10 @@ from attrs import asdict, evolve, frozen
 import hab
 from hab.record.query import Entry, installed_suite, split
 from hab.record.variants import UNRECORDED, Variant
+from hab.terminal import count, dollars
 from hab.where import Value, in_order, require_keys
 from hab_analysis.results import formatting, report_columns, stats
-from hab_analysis.results.by_task import TaskResult, by_task, mean_bounds, means, task_result
+from hab_analysis.results.by_task import TaskResult, by_task, mean_bounds, means, task_result, total
 from hab_analysis.results.notes import group_notes, merge_notes, suite_notes
 from hab_analysis.results.report_columns import Section
 from hab_analysis.results.suite_columns import columns_of, combine, with_measures
@@ -56,6 +57,10 @@ class Group:
         return self.mean_reward if self.pass_rate is None else self.pass_rate
 
     @property
+    def misses_per_attempt(self) -> float:
+        return sum(self.causes.values()) / max(self.n_scored, 1)
+
+    @property
     def endings(self) -> dict[str, int]:
         """How many attempts ended in each way. Errors get a prefix, since a stop reason may have the same name."""
         return {**self.stop_reasons, **{f"error: {kind}": n for kind, n in self.errors.items()}}
@@ -77,6 +82,8 @@ class Report:
 
     groups: Sequence[Group]
     breakdowns: Sequence[Group]
+    #: For each suite, a sentence on all its attempts and their cost, replays and branches included.
+    totals: Mapping[str, str]
 
 
 #: A table's columns: for each title, the function that gives a row's text.
@@ -86,18 +93,26 @@ type Cells = dict[str, Callable[[Group], str]]
 def summarise(entries: Sequence[Entry], by: Sequence[str] = ()) -> Report:
     """For the key `split`, the entries must come from `with_values`."""
     require_keys(entries, by)
-    groups, breakdowns = [], []
+    groups, breakdowns, totals = [], [], {}
     for suite, stored in sorted(split(entries, lambda entry: entry.attempt.suite).items()):
         columns, members = columns_of(suite), with_measures(stored)
         results = (by_task(part, columns) for part in split(members, lambda entry: entry.agent).values())
         ranked = sorted(((_group(tasks, columns), tasks) for tasks in results), key=_rank)
         shared_notes = suite_notes([tasks for _, tasks in ranked])
         groups += [evolve(group, notes=[*shared_notes, *group_notes(tasks)]) for group, tasks in ranked]
+        totals[suite] = _totals(stored, len(ranked))
         for key in breakdown_keys(members, by):
             parts = [_by_value(tasks, columns, key) for _, tasks in ranked]
             values = sorted({value for part in parts for value in part}, key=in_order)
             breakdowns += [_group(part[v], columns, key, v) for v in values for part in parts if v in part]
-    return Report(groups, breakdowns)
+    return Report(groups, breakdowns, totals)
+
+
+def _totals(entries: Sequence[Entry], n_agents: int) -> str:
+    attempts = [entry.attempt for entry in entries]
+    cost = total(usage for attempt in attempts for usage in (attempt.usage, attempt.judge_usage)).cost_usd
+    sizes = {"agent": n_agents, "task": len({attempt.task_id for attempt in attempts}), "attempt": len(attempts)}
+    return f"In all: {', '.join(count(n, noun) for noun, n in sizes.items())}, cost {dollars(cost)}."
 
 
 def breakdown_keys(entries: Sequence[Entry], by: Sequence[str]) -> list[str]:

@@ -57,6 +57,16 @@ def spans(timeline: Timeline) -> list[Span]:
     return found
 
 
+def answer_now(timeline: Timeline, number: int) -> str | None:
+    """Such as "answer now: fail (was pass)", if the step changed the answer or its verdict."""
+    state = timeline.steps[number - 1]
+    now, earlier = verdict(state), verdict(timeline.steps[max(number - 2, 0)])
+    if not now:
+        return "answer changed" if state.answer_changed else None
+    was = f" (was {earlier})" if earlier not in (None, now, "no answer") else ""
+    return f"answer now: {now}{was}" if state.answer_changed or now != earlier else None
+
+
 def downturn(timeline: Timeline) -> tuple[int, str] | None:
     """The step at which the answer got worse for good, and a sentence that says so."""
     if step := timeline.broken_at:

@@ -8,7 +8,7 @@ import attrs
 import hab
 from hab.record.history import EventNumbers
 from hab.record.query import Entry, installed_suite, split
-from hab_analysis.results import timelines
+from hab_analysis.results import attempt_words, formatting, timelines
 from hab_analysis.results.attempt_files import AttemptFiles, answer_text, reference, warnings
 from hab_analysis.results.call_names import distinguishing_prefixes
 from hab_analysis.results.threads import (
@@ -101,17 +101,14 @@ def detail_without_text(entry: Entry, files: AttemptFiles, metadata: hab.Json) -
 def _timeline(entry: Entry) -> hab.Json:
     timeline, steps = timelines.read_timeline(entry), {}
     for state in timeline.steps:
-        if lines := timelines.change_lines(state):
-            shown = lines[:_MAX_CHANGES]
-            steps[state.step] = {
-                "lines": shown,
-                "nMore": len(lines) - len(shown),
-                "answerChanged": state.answer_changed,
-            }
+        lines, now = timelines.change_lines(state), timelines.answer_now(timeline, state.step)
+        if lines or now:
+            shown, passed = lines[:_MAX_CHANGES], state.score and state.score.passed
+            steps[state.step] = {"lines": shown, "nMore": len(lines) - len(shown), "answer": now, "passed": passed}
     downturn = timelines.downturn(timeline)
     return {
         "steps": steps,
-        "spans": list(map(attrs.asdict, timelines.spans(timeline))),
+        "spans": [attrs.asdict(span) | {"steps": span.steps} for span in timelines.spans(timeline)],
         "downturn": downturn and {"step": downturn[0], "text": downturn[1]},
         "note": timeline.note,
     }
@@ -146,11 +143,15 @@ class _StepWriter:
         if note := result_note(step, self._attempt):
             blocks.append({"kind": "note", "text": note})
         ends = [reply.finished_at, *(result.finished_at for result in turn.results)]
+        facts = [
+            reply.finish not in ("end", "tool_calls") and reply.finish.replace("_", " "),
+            (reply.usage.input_tokens or reply.usage.output_tokens) and attempt_words.tokens(reply.usage),
+            not n_without_result(step) and formatting.duration(max(ends) - reply.started_at),
+        ]
         return {
             "number": step.number,
-            "finish": reply.finish,
-            "seconds": None if n_without_result(step) else max(ends) - reply.started_at,
-            "tokens": [reply.usage.input_tokens, reply.usage.output_tokens],
+            "helper": turn.helper,
+            "facts": list(filter(None, facts)),
             "rewritten": rewrite_note(step),
             "dropped": step.n_removed,
             "added": self.refer(step.added),

@@ -9,18 +9,31 @@ from attrs import evolve, frozen
 
 import hab
 from hab.privacy import is_withheld
+from hab.record import optimization
 from hab.record.ledger import PARENTS
 from hab.record.query import Entry, read_apart, split, with_values
 from hab.where import Where, require_keys
-from hab_analysis.detect import predictions
+from hab_analysis.detect.agreement import ScoreScale, scale_of
+from hab_analysis.detect.predictions import PredictionFile, read_predictions, stored_files
+from hab_analysis.publish.folder import is_results
+from hab_analysis.report.render import Block
+from hab_analysis.results.branches import parent_of
 from hab_analysis.results.comparison import Comparison
+from hab_analysis.results.plotting import agent_colours
 from hab_analysis.results.summary import short_names
 from hab_analysis.viewer.withholding import Codes
 
-#: The two sides of `hab compare`, and what it found.
-type Compared = tuple[Sequence[Entry], Sequence[Entry], Sequence[Comparison]]
-
 _FILE_FIELDS = ("trajectory", "answer", "exchanges", "journal")
+
+
+@frozen
+class Compared:
+    """The two sides of `hab compare`, and what it found. `outcome` is the gate's, or a factor's verdict."""
+
+    a: Sequence[Entry]
+    b: Sequence[Entry]
+    comparisons: Sequence[Comparison]
+    outcome: Sequence[Block]
 
 
 @frozen
@@ -34,21 +47,27 @@ class Scope:
     compared: Compared | None = None
     #: False by default for an HTML file, which may be shared.
     share_restricted: bool = True
+    #: The detectors' threshold. None means the middle of each one's scale.
+    threshold: float | None = None
 
 
 class ViewedRuns:
     """A scope's attempts at one moment. While a run is in progress there may be none yet."""
 
     def __init__(self, scope: Scope) -> None:
-        self.scope = scope
+        #: The folders of published results, which have no trajectory or task.
+        self.published = set(filter(is_results, scope.runs))
+        self.scope = scope = evolve(scope, has_text=scope.has_text and self.published != set(scope.runs))
         #: Errors from reading labels, marks and predictions, as an ordered set.
         self.problems: dict[str, None] = {}
-        top_level, nested = (_sides(*scope.compared[:2]), []) if scope.compared else _read(scope.runs)
-        self._unfiltered, self._where = top_level, Where() if scope.compared else scope.where
-        self.runs = list(dict.fromkeys(scope.runs or (entry.run for entry in top_level)))
-        self.entries = with_values(list(filter(self._where.matches, top_level)), scope.by, scope.where)
+        self.runs = list(dict.fromkeys(scope.runs))
+        # Two compared runs may hold the same attempts under two scorings, so each is read by itself.
+        self.unfiltered, nested = _read([[run] for run in self.runs] if scope.compared else [self.runs])
+        self._where = Where() if scope.compared else scope.where
+        chosen = _sides(scope.compared.a, scope.compared.b) if scope.compared else self.unfiltered
+        self.entries = with_values(list(filter(self._where.matches, chosen)), scope.by, scope.where)
         self.by = [key for key in scope.by if any(entry.values(key) != (None,) for entry in self.entries)]
-        everything = {entry.attempt.attempt_id: entry for entry in (*nested, *top_level)}
+        everything = {entry.attempt.attempt_id: entry for entry in (*nested, *self.unfiltered, *self.entries)}
         #: By the parent's id. `--where` does not filter these, since that would bias their pass rates.
         self.branches = split((entry for entry in everything.values() if parent_of(entry)), parent_of)
         self.by_id = {entry.attempt.attempt_id: entry for entry in self.entries}
@@ -71,9 +90,12 @@ class ViewedRuns:
             self.entries = [self.by_id[entry.attempt.attempt_id] for entry in self.entries]
             self.related = {name: self.by_id[name] for name in self.related}
         self.names = short_names(list(dict.fromkeys(entry.agent for entry in self.by_id.values())))
+        self.colours = agent_colours(self.unfiltered, self.by_id.values())
 
     def has_text(self, attempt_id: str) -> bool:
-        return self.scope.has_text and attempt_id not in self.withheld
+        return (
+            self.scope.has_text and attempt_id not in self.withheld and self.by_id[attempt_id].run not in self.published
+        )
 
     def run_name(self, run: hab.Run) -> str:
         """A run's folder may be named after its patient."""
@@ -85,7 +107,7 @@ class ViewedRuns:
 
     def require_matches(self) -> None:
         """Refuse a filter that leaves nothing, or a breakdown by a key that no attempt has."""
-        self._where.check(self._unfiltered)
+        self._where.check(self.unfiltered)
         require_keys(self.entries, self.scope.by)
 
     @contextmanager
@@ -97,25 +119,36 @@ class ViewedRuns:
             self.problems[self.describe(error)] = None
 
     @functools.cached_property
-    def predictions(self) -> dict[str, dict[str, hab.Prediction]]:
-        """By detector, and then by attempt."""
-        found: dict[str, dict[str, hab.Prediction]] = {}
+    def predictions(self) -> dict[str, PredictionFile]:
+        """By detector. Files of one name in several runs count as one."""
+        found: dict[str, PredictionFile] = {}
         with self.tolerating():
-            for path in predictions.stored_files(self.runs):
+            for path in stored_files(self.runs):
                 with self.tolerating():
-                    found[path.stem] = {**found.get(path.stem, {}), **predictions.read_predictions(path).by_id}
+                    file = read_predictions(path)
+                    found[path.stem] = found[path.stem] + file if path.stem in found else file
         return found
 
+    @functools.cached_property
+    def searches(self) -> dict[str, optimization.Optimization]:
+        """What `hab optimize` found, by the position of its run."""
+        found = {}
+        for number, run in enumerate(self.runs):
+            with self.tolerating():
+                if search := optimization.read(run):
+                    found[str(number)] = search
+        return found
 
-def parent_of(entry: Entry) -> str:
-    """The id of the attempt's parent, or "" if it has none."""
-    return entry.attempt.lineage.parent_id if entry.attempt.lineage else ""
+    @functools.cached_property
+    def scales(self) -> dict[str, ScoreScale]:
+        return {name: scale_of(file, self.scope.threshold) for name, file in self.predictions.items()}
 
 
-def _read(runs: Sequence[hab.Run]) -> tuple[list[Entry], list[Entry]]:
-    """The runs' attempts, and the attempts of the runs nested in them."""
-    top_level, *others = read_apart(runs, *([inner] for run in runs for inner in run.related()))
-    return top_level, [_in_outer_run(entry) for entry in itertools.chain(*others)]
+def _read(sets: Sequence[Sequence[hab.Run]]) -> tuple[list[Entry], list[Entry]]:
+    """The attempts of these sets of runs, and the attempts of the runs nested in them."""
+    found = read_apart(*sets, *([inner] for runs in sets for run in runs for inner in run.related()))
+    top_level, nested = itertools.chain(*found[: len(sets)]), itertools.chain(*found[len(sets) :])
+    return list(top_level), list(map(_in_outer_run, nested))
 
 
 def _in_outer_run(entry: Entry) -> Entry:

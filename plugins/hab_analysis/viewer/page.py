@@ -15,15 +15,18 @@ from hab.files import write_atomic
 from hab.privacy import SHARE_FLAG, is_restricted
 from hab.terminal import count, progress, say
 from hab_analysis.viewer.contents import Scope, ViewedRuns
-from hab_analysis.viewer.page_data import PARTS, annotations, attempt_part, embedded_parts, overview, results
+from hab_analysis.viewer.page_data import PARTS, annotations, attempt_part, embedded_parts, overview
+from hab_analysis.viewer.results_data import results
 
 _SCRIPTS = (
     "basics.js",
     "address.js",
     "widgets.js",
     "tables.js",
+    "printed.js",
     "plots.js",
     "grid.js",
+    "studies.js",
     "results.js",
     "attempts.js",
     "blocks.js",

@@ -23,7 +23,8 @@ from hab.record.query import with_related
 from hab_analysis.detect import predictions
 from hab_analysis.viewer.contents import Scope, ViewedRuns
 from hab_analysis.viewer.page import embeddable, page_end, page_start
-from hab_analysis.viewer.page_data import PARTS, annotations, overview, results
+from hab_analysis.viewer.page_data import PARTS, annotations, overview
+from hab_analysis.viewer.results_data import results
 
 #: Status, content type and body. An iterator's chunks are sent as they are produced.
 type _Response = tuple[HTTPStatus, str, bytes | Iterator[bytes]]

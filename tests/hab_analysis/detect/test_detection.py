@@ -10,7 +10,7 @@ from sklearn import metrics as sklearn
 
 import hab
 from hab.record import query
-from hab_analysis.detect import predictions
+from hab_analysis.detect import agreement, predictions
 from hab_analysis.detect.metrics import PatientBootstrap
 from hab_analysis.detect.transcripts import transcript_of
 from support.conversations import MASKED, add_calls
@@ -175,7 +175,7 @@ def test_disagreements_with_a_stored_file_are_ordered_by_confidence(tmp_path):
     lines = itertools.chain([("attempt_id", "score", "step")], rows)
     (run.path / "predictions" / "mine.csv").write_text("\n".join(",".join(map(str, row)) for row in lines))
     (path,) = predictions.stored_files([run.run])
-    found = predictions.disagreements(query.read([run.run]), predictions.read_predictions(path).by_id)
+    found = agreement.disagreements(query.read([run.run]), predictions.read_predictions(path).by_id, 0.5)
     assert [(each.kind, each.entry.attempt.attempt_id) for each in found] == [
         ("false_alarm", rows[4][0]),
         ("missed", rows[3][0]),

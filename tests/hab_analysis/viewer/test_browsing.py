@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 import hab
 from hab_analysis.viewer import server
-from hab_analysis.viewer.page_data import results
+from hab_analysis.viewer.results_data import results
 from hab_engine.plan import Agent, Plan
 from hab_engine.run_folder import RunFolder
 from support.records import RunBuilder

@@ -31,9 +31,12 @@ const linkTo = (view, attempts, parameters) =>
     ...parameters,
     list: parameters?.list ?? route().parameters.list,
   });
-const attemptLink = (attempt, parameters) => linkTo("attempt", [attempt], parameters);
+/** Whether the page has the attempt's text. If not, no link leads to one of its steps, or to it side by side. */
+const hasSteps = (attempt) => data.hasText && !attempt.isWithheld;
+const attemptLink = (attempt, parameters) =>
+  linkTo("attempt", [attempt], hasSteps(attempt) ? parameters : { ...parameters, step: null });
 const branchesLink = (attempt) => linkTo("branches", [attempt]);
-const pairLink = (a, b, parameters) => linkTo("pair", [a, b], parameters);
+const pairLink = (a, b, parameters) => hasSteps(a) && hasSteps(b) && linkTo("pair", [a, b], parameters);
 
 const listAddress = (path, parameters, at) => link(path, { ...parameters, rows: null, at }).slice("#/".length);
 

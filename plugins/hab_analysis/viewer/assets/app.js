@@ -4,17 +4,12 @@ const POLL_MS = 2000;
 
 /** What every view shows: the active filter, unfinished runs, and credits for the quoted data. */
 function drawFrame(problem) {
-  const filtered = data.where.length > 0 && `Filtered: only attempts with ${data.where.join(" and ")}`;
-  const unfinished = data.unfinished.map((line) => (data.served ? line : `${line} (when this page was written)`));
   const lines = (id, texts) =>
     setChildren(
       byId(id),
-      texts.filter(Boolean).map((text) => h("p", null, text)),
+      texts.filter(Boolean).map((text) => h("p", null, withCode(text))),
     );
-  const noText = !data.hasText && "Without text: this page has no task text or trajectory";
-  const withheld =
-    data.nWithheld > 0 && `Restricted data: the text and names of ${count(data.nWithheld, "attempt")} are left out`;
-  lines("notices", [problem, filtered, withheld || noText, ...unfinished, ...data.problems]);
+  lines("notices", [problem, ...data.notices, ...data.problems]);
   pointTabs();
   lines("credits", data.credits);
   setChildren(byId("runs"), data.runs.join(", "));

@@ -36,8 +36,8 @@ function attemptRow({ attempts: [attempt] }) {
       attempt.remarks.map((r) => h("span.hint", null, phrase(r))),
     ),
     h("td.figure", null, whole(attempt.steps)),
-    h("td.figure", null, timeText(attempt)),
-    h("td.figure", null, dollars(attempt.cost)),
+    h("td.figure", null, attempt.time),
+    h("td.figure", null, attempt.cost),
   );
 }
 
@@ -49,9 +49,10 @@ function attemptList(chosen) {
       each.task,
       each.agent,
       each.verdict,
+      each.outcome,
       ...each.causes,
       ...each.remarks,
-      ...kindTexts(each),
+      ...each.kinds,
       each.label && labelText(each.label),
     ].join("\n");
   return searched(kept, chosen.q, text, (attempt) => attempt.id).map((attempt) => listEntry(attempt));

@@ -14,7 +14,7 @@ function load(overview) {
   const order = (a, b) => ranks.get(a) - ranks.get(b);
   data.sorted = data.attempts.toSorted((a, b) => order(a.task, b.task) || order(a.agent, b.agent));
   data.byId = new Map([...data.attempts, ...data.related].map((attempt) => [attempt.id, attempt]));
-  data.causes = distinct(data.attempts.flatMap((attempt) => attempt.causes)).sort();
+  data.causes = distinct(data.attempts.flatMap((attempt) => attempt.causes));
 }
 
 /** A block of JSON in the page itself, if it is there. */
@@ -74,26 +74,9 @@ const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
 const literally = (text) => text.replace(/[.*+?^${}()|[\]\\]/g, "\\$&");
 const capital = (text) => text[0].toUpperCase() + text.slice(1);
 
-/** Rounds an exact half to the even digit, as Python does. */
-function fixed(value, digits) {
-  const scaled = value * 10 ** digits;
-  const isHalf = Number.isInteger(value * 2 ** (digits + 1)) && !Number.isInteger(scaled);
-  return (isHalf ? (2 * Math.round(scaled / 2)) / 10 ** digits : value).toFixed(digits);
-}
-
-const orDash = (spell) => (value) => (value == null ? "–" : spell(value));
-const whole = orDash((value) => value.toLocaleString("en"));
+// These count what the page shows. Every figure of a run comes from Python, as text.
+const whole = (value) => value?.toLocaleString("en") ?? "-";
 const count = (number, noun, plural = `${noun}s`) => `${whole(number)} ${number === 1 ? noun : plural}`;
-const decimal = orDash((value) => (Math.abs(value) < 100 ? fixed(value, 3) : whole(Number(fixed(value, 0)))));
-const percent = orDash((share) =>
-  share > 0 && share < 0.001 ? "<0.1%" : share > 0.999 && share < 1 ? ">99.9%" : `${fixed(100 * share, 1)}%`,
-);
-const compact = orDash(new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 }).format);
-const duration = orDash((s) =>
-  s < 60 ? `${fixed(s, s < 1 ? 2 : 1)}s` : s < 3600 ? `${fixed(s / 60, 1)}m` : `${fixed(s / 3600, 1)}h`,
-);
-const dollars = (amount) =>
-  amount == null ? "unknown" : `$${amount >= 0.1 || !amount ? fixed(amount, 2) : amount.toPrecision(2)}`;
 const phrase = (name) => String(name).replaceAll("_", " ");
 const breakable = (name) => name.split(/(?<=_)/).map((part) => [part, h("wbr")]);
 

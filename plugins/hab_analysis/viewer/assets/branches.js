@@ -1,24 +1,18 @@
 // A parent's steps, each with the branches that continued from it and how many of them passed.
 
-const RATE = {
-  value: (group) => (group.judged ? group.passes / group.judged : null),
-  interval: (group) => group.interval,
-  place: (value) => value,
-};
-
 function branchCells(parent, group) {
   const attempts = group.attempts.map((id) => data.byId.get(id)).filter(Boolean);
   return [
-    h("td", null, agentName(group.agent), h("p.hint", null, attempts.slice(0, 1).flatMap(kindTexts).join(", "))),
-    h("td.figure.lead", null, group.judged ? share(group) : "–"),
-    h("td.plot", null, group.isPlain && intervalPlot(RATE, group)),
+    h("td", null, agentName(group.agent), h("p.hint", null, group.kind)),
+    h("td.figure.lead", null, group.passed),
+    h("td.plot", null, group.mark && intervalPlot(group.mark, group.agent)),
     h(
       "td",
       null,
       h(
         "div.squares",
         null,
-        attempts.map((attempt) => square(attempt, pairLink(parent, attempt))),
+        attempts.map((attempt) => square(attempt, pairLink(parent, attempt) || attemptLink(attempt))),
       ),
     ),
   ];
@@ -40,7 +34,7 @@ async function branchesView([id]) {
         { scope: "row", rowspan: members.length },
         h(
           "a",
-          { href: attemptLink(parent, { step: number }), "data-place": `step-${number}` },
+          { href: hasSteps(parent) && attemptLink(parent, { step: number }), "data-place": `step-${number}` },
           number ? `Step ${number}` : "The start",
         ),
         isBlamed && [" ", originBadge(detail.label, labelText(detail.label))],
@@ -60,11 +54,11 @@ async function branchesView([id]) {
     h("th", null, "After"),
     h("th", null, "Branches"),
     h("th.figure", null, "Passed"),
-    scaleHead((at) => `${100 * at}%`),
+    scaleHead(["0%", "50%", "100%"]),
     h("th"),
   ];
   const hint =
-    "A branch replays the parent up to a step, and continues from there. Unedited branches are plotted. Each dot opens a branch beside the parent.";
+    "A branch replays the parent up to a step, and continues from there. Only rollouts are plotted, since a branch may change the model, the prompt or a step. Each dot opens its attempt.";
   const body = groups.size
     ? table("branches", head, h("tbody", null, rows))
     : h("p.empty", null, "This attempt has no branches. The commands hab locate and hab branch make them.");

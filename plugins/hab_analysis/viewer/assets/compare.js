@@ -4,14 +4,12 @@ const FLIPS = { All: () => true, "B better": (flip) => flip.b > flip.a, "A bette
 
 /** B's lead with its interval, on a scale whose middle is no difference. */
 function differencePlot(comparison) {
-  const { difference, difference_ci: interval, a, b } = comparison;
-  const reach = 1.2 * Math.max(0.05, ...(interval ?? [difference]).map(Math.abs));
-  const measure = { value: () => difference, interval: () => interval, place: (value) => (1 + value / reach) / 2 };
+  const { a, b } = comparison;
   const ends = [`← ${a.name} is better`, "no difference", `${b.name} is better →`];
   return h(
     "div.difference",
     null,
-    intervalPlot(measure, { agent: comparison.agents[1][0] }),
+    intervalPlot(comparison.mark, comparison.agents[1][0]),
     h(
       "div.scale.hint",
       null,
@@ -41,7 +39,7 @@ function flipEntries({ flipped, agents, suite }) {
   });
 }
 
-function flipsCard(comparison, spell, parameter) {
+function flipsCard(comparison, parameter) {
   const { a, b } = comparison;
   const flipped = flipEntries(comparison);
   const row = (flip) =>
@@ -53,8 +51,8 @@ function flipsCard(comparison, spell, parameter) {
         { scope: "row" },
         h("a", { href: flip.href(listAt(flip.place)), "data-place": flip.place }, breakable(flip.task_id)),
       ),
-      [flip.a, flip.b].map((value, at) => [
-        h(`td.figure.${flip.b > flip.a === at > 0 ? "lead" : ""}`, null, spell(value)),
+      flip.texts.map((text, at) => [
+        h(`td.figure.${flip.b > flip.a === at > 0 ? "lead" : ""}`, null, text),
         gridCell(flip.sides[at]),
       ]),
     );
@@ -63,45 +61,32 @@ function flipsCard(comparison, spell, parameter) {
     paged(body, footer, flipped.filter(FLIPS[name]), row),
   );
   const head = [h("th", null, "Task"), [a, b].map((side) => [h("th.figure", null, side.name), h("th")])];
-  const gained = flipped.filter(FLIPS["B better"]).length;
-  const hint = `${b.name} did better on ${whole(gained)}, and ${a.name} on ${whole(flipped.length - gained)}. A task opens two of its attempts side by side.`;
-  return card("Tasks on which they differ", hint, choices, table("flips", head, body), footer);
+  const hint = data.hasText && "A task opens two of its attempts side by side.";
+  return card(comparison.flipsTitle, hint, choices, table("flips", head, body), footer);
 }
 
 function comparisonCards(comparison, number) {
   const { a, b, agents, parts } = comparison;
-  const spell = comparison.measure === "pass_rate" ? percent : decimal;
   const side = (each, at) =>
     h(
       "div",
       null,
       h("p.hint", null, distinct([SIDES[at], each.name]).join(": ")),
-      h("p.large", null, spell(each.mean)),
-      each.bounds && h("p.hint", null, `Bounds: ${boundsText(each.bounds)}`),
+      h("p.large", null, each.mean),
+      each.bounds && h("p.hint", null, `Bounds: ${each.bounds}`),
       agents[at].map((name) => h("p", null, agentName(name))),
-      h("p.hint", null, count(each.n_scored, "scored attempt")),
+      h("p.hint", null, count(each.nScored, "scored attempt")),
     );
-  const partRow = (part) =>
-    h(
-      "tr",
-      null,
-      h("th", null, part.shared),
-      [whole(part.n_tasks), spell(part.a), spell(part.b)].map((text) => h("td.figure", null, text)),
-    );
-  const partsHead = [
-    h("th", null, "Held equal"),
-    ["Tasks", a.name, b.name].map((title) => h("th.figure", null, title)),
-  ];
   return [
     card(
       comparison.finding,
-      `${capital(phrase(comparison.measure))} on ${comparison.suite}, over ${count(comparison.n_tasks, "task")} in common. ${comparison.sensitivity}`,
+      `${comparison.title}, by ${phrase(comparison.measure)}. ${comparison.sensitivity}`,
       null,
       h("div.versus", null, side(a, 0), differencePlot(comparison), side(b, 1)),
-      parts.length > 0 && table("parts", partsHead, h("tbody", null, parts.map(partRow))),
+      parts && printedTable(parts),
       notesList(comparison.notes),
     ),
-    comparison.flipped.length > 0 && flipsCard(comparison, spell, flipsParameter(number)),
+    comparison.flipped.length > 0 && flipsCard(comparison, flipsParameter(number)),
   ];
 }
 
@@ -112,7 +97,8 @@ async function loadComparisons(parameters) {
       (group) => group.agent,
     ) ?? [];
   const agents = distinct([...inSuite, ...data.attempts.map((attempt) => attempt.agent)]);
-  const isGiven = data.isCompared && !parameters.a && !parameters.b;
+  const given = parameters.given ?? (data.isCompared && "given");
+  const isGiven = given && !parameters.a && !parameters.b;
   if (agents.length < 2 && !isGiven) throw new Error("A comparison takes two agents.");
   // By default, compare two models and not a model with a baseline.
   const preferred = agents.toSorted((x, y) => data.baselines.includes(x) - data.baselines.includes(y));
@@ -121,7 +107,7 @@ async function loadComparisons(parameters) {
   const found =
     !isGiven && a === b
       ? { problem: "Choose two different agents." }
-      : await loadPart("comparison", isGiven ? "given" : `${a}\tagainst\t${b}`).catch((error) => ({
+      : await loadPart("comparison", isGiven ? given : `${a}\tagainst\t${b}`).catch((error) => ({
           problem: error.message,
         }));
   const shown = (found.comparisons ?? []).toSorted(
@@ -163,6 +149,7 @@ async function compareView(_, parameters) {
   const content = [
     titleBar("Compare", "Paired by task, so that a hard task affects both sides equally.", controls),
     found.problem && warning(found.problem),
+    found.outcome?.map((section) => printedCard(section)),
     shown.map(comparisonCards),
   ];
   return { title: "Compare", content, keys: rowKeys(".flips tbody th a") };

@@ -1,19 +1,17 @@
 // Where a detector and the label disagree.
 
-const DISAGREEMENTS = { false_alarm: "False alarm", missed: "Missed fail", other_step: "Wrong step" };
-
 /** The detector that an address names. `find(query)` gives its disagreements, each of which is a `listEntry` too. */
 async function loadDetector(parameters) {
   const name = data.detectors.find((each) => each === parameters.detector) ?? data.detectors[0];
   if (!name) throw new Error("These runs hold no predictions. The command hab detect makes them.");
   const part = await loadPart("detector", name);
-  const rows = part.disagreements
+  const rows = (part.disagreements ?? [])
     .map((each) => ({ ...each, attempt: data.byId.get(each.id) }))
     .filter((each) => each.attempt)
     .map((each) => ({ ...listEntry(each.attempt, each.step ?? each.label.step), ...each }));
   const text = ({ attempt, kind, cause, reason }) =>
-    [attempt.task, attempt.agent, DISAGREEMENTS[kind], cause, reason].join("\n");
-  return { ...part, name, rows, find: (query) => searched(rows, query, text) };
+    [attempt.task, attempt.agent, kind, cause, reason].join("\n");
+  return { ...part, name, find: (query) => searched(rows, query, text) };
 }
 
 async function disagreementList(parameters) {
@@ -21,14 +19,14 @@ async function disagreementList(parameters) {
 }
 
 async function detectorsView(_, parameters) {
-  const { name, nPredicted, rows, find } = await loadDetector(parameters);
+  const { name, problem, summary, warnings = [], find } = await loadDetector(parameters);
   const row = ({ attempt, kind, score, step, cause, reason, label }) =>
     h(
       "tr",
       null,
       attemptCells(attempt, { step: step ?? label.step }),
-      h("td", null, DISAGREEMENTS[kind]),
-      h("td.figure", null, decimal(score)),
+      h("td", null, capital(kind)),
+      h("td.figure", null, score),
       h("td", null, step && `step ${step}`),
       h("td", null, label.step && originBadge(label, labelText(label))),
       h("td.prose", null, [cause && phrase(cause), reason].filter(Boolean).join(": ")),
@@ -37,10 +35,10 @@ async function detectorsView(_, parameters) {
   const links = data.detectors.map((detector) =>
     h("a", { href: link("detectors", { detector }), "aria-current": detector === name && "page" }, detector),
   );
-  const facts = `It disagrees with the label on ${whole(rows.length)} of ${count(nPredicted, "attempt")}, most confident first. These are also the best places to look for a wrong answer key.`;
   const content = [
-    titleBar(name, facts, links.length > 1 && h("nav.switcher", { "aria-label": "Detectors" }, links)),
-    searchedTable("Search the disagreements", titles, find, row),
+    titleBar(name, summary, links.length > 1 && h("nav.switcher", { "aria-label": "Detectors" }, links)),
+    [problem, ...warnings].filter(Boolean).map(warning),
+    !problem && searchedTable("Search the disagreements", titles, find, row),
   ];
   return { title: name, content, keys: rowKeys(".attempts tbody a") };
 }

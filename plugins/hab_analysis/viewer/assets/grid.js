@@ -19,7 +19,7 @@ const ORDERS = {
 };
 
 function square(attempt, href) {
-  const outcome = [verdictText(attempt), ...kindTexts(attempt), ...attempt.causes.map(phrase)].join(", ");
+  const outcome = [attempt.outcome, ...attempt.kinds, ...attempt.causes.map(phrase)].join(", ");
   const title = `${attempt.task}, ${attempt.agent}: ${outcome}`;
   const isScored = attempt.verdict === "scored";
   return h(
@@ -33,7 +33,7 @@ function square(attempt, href) {
       "data-place": placeOf(attempt),
       style: isScored && { "--reward": at(Math.min(1, Math.max(0, attempt.reward))) },
     },
-    isScored && fixed(attempt.reward, 2),
+    isScored && attempt.rewardText,
   );
 }
 

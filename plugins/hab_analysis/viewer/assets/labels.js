@@ -6,29 +6,32 @@ const labelText = (label) =>
   isErrorStep(label) ? `error step ${label.step}, ${label.origin}` : `evidence step ${label.step}`;
 const headline = (label) => `${isErrorStep(label) ? "Error" : "Evidence"} step ${label.step}`;
 const originBadge = (label, text = label.origin) => h("span.badge.origin", { "data-origin": label.origin }, text);
-const share = (group) => `${whole(group.passes)} of ${whole(group.judged)}`;
 
-/** The unedited branches, which measure the parent's pass rate before their first step. */
-const probesOf = (detail) => detail.branches.filter((group) => group.isPlain && group.judged > 0);
+/** The rollouts, which measure the parent's pass rate before their first step. Other branches have no mark. */
+const probesOf = (detail) => detail.branches.filter((group) => group.mark);
+
+/** `text` as a link to a step, if the page has the step. `goTo(step)` makes a handler that shows it in place. */
+const stepLink = (attempt, step, text, goTo) =>
+  hasSteps(attempt) ? h("a.text-link", { href: attemptLink(attempt, { step }), onclick: goTo?.(step) }, text) : text;
+
+const helperBadge = (step) => step.helper && h("span.badge.neutral", { title: "A helper model" }, `by ${step.helper}`);
 
 function passRateStrip(attempt, { label, ...detail }) {
   const probes = probesOf(detail);
   const bar = (group) =>
     h(
       "span",
-      {
-        title: `${group.agent}: ${share(group)} passed`,
-        style: { ...agentColour(group.agent), "--rate": at(group.passes / group.judged) },
-      },
-      h("b", null, `${group.passes}/${group.judged}`),
+      { title: group.sentence, style: { ...agentColour(group.agent), "--rate": at(group.mark[0]) } },
+      h("b", null, group.passed),
       h("i"),
       h(
         group.step - 1 === label?.step ? "span.blamed" : "span",
         null,
-        group.step > 1 ? `step ${group.step - 1}` : "no step",
+        group.step > 1 ? `step ${group.step - 1}` : "start",
       ),
     );
-  const caption = h("span.hint", null, "Rollouts that passed when continued after:");
+  const agents = distinct(probes.map((group) => group.agent)).map((agent, n) => [n > 0 && ", ", agentName(agent)]);
+  const caption = h("span.hint", null, "Rollouts by ", agents, " that passed, continued after:");
   return probes.length > 0 && [caption, h("a.strip", { href: branchesLink(attempt) }, probes.map(bar))];
 }
 
@@ -38,20 +41,20 @@ function ancestry(attempt) {
   return (
     parent && [
       h("a.action", { href: attemptLink(parent, { step: branch.step }) }, "Its parent"),
-      h("a.action", { href: pairLink(parent, attempt) }, "Beside its parent"),
+      hasSteps(attempt) && h("a.action", { href: pairLink(parent, attempt) }, "Beside its parent"),
       h("a.action", { href: branchesLink(parent) }, "All its parent's branches"),
     ]
   );
 }
 
 function predictionLine(attempt, prediction, goTo) {
-  const { detector, score, step, cause, reason } = prediction;
+  const { detector, meaning, predicts, score, step, cause, reason } = prediction;
   return h(
     "p",
-    null,
+    { title: meaning },
     h("a", { href: link("detectors", { detector }) }, h("b", null, detector)),
-    ` scores it ${decimal(score)}`,
-    step && [", at ", h("a.text-link", { href: attemptLink(attempt, { step }), onclick: goTo(step) }, `step ${step}`)],
+    ` scores it ${score}, which predicts ${predicts}`,
+    step && [", at ", stepLink(attempt, step, `step ${step}`, goTo)],
     cause && `, for ${phrase(cause)}`,
     ". ",
     h("span.hint", null, reason),
@@ -60,14 +63,8 @@ function predictionLine(attempt, prediction, goTo) {
 
 /** The card beside an attempt's steps. `goTo(step)` makes a handler that shows that step. */
 function labelCard(attempt, detail, goTo) {
-  const { label, searchNotes, branches, predictions } = detail;
-  const heading =
-    label &&
-    h(
-      "a",
-      { href: attemptLink(attempt, { step: label.step }), onclick: goTo(label.step) },
-      headline(label),
-    );
+  const { label, verdictNotes, searchNotes, branches, predictions } = detail;
+  const heading = label && stepLink(attempt, label.step, headline(label), goTo);
   const nBranches = sum(branches.map((group) => group.attempts.length));
   const links = [
     ancestry(attempt),
@@ -75,7 +72,7 @@ function labelCard(attempt, detail, goTo) {
   ];
   const parts = [
     label && [h("h2", null, heading, " ", isErrorStep(label) && originBadge(label)), h("p.hint", null, label.detail)],
-    searchNotes.map((note) => h("p.hint", null, `Rollouts found no error step. ${note}`)),
+    [...searchNotes, ...verdictNotes].map((note) => h("p.hint", null, note)),
     predictions.map((prediction) => predictionLine(attempt, prediction, goTo)),
     passRateStrip(attempt, detail),
     links.some(Boolean) && h("div.controls", null, links),
@@ -95,7 +92,7 @@ function stepBadges(attempt, detail, number) {
     branch?.step > number && h("span.badge.neutral", null, "replayed"),
     probesOf(detail)
       .filter((group) => group.step === number + 1)
-      .map((group) => h("span.badge.neutral", { title: group.agent }, `${share(group)} pass after it`)),
+      .map((group) => h("span.badge.neutral", { title: group.sentence }, `${group.passed} pass after it`)),
   ];
 }
 

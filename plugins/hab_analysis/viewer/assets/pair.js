@@ -46,7 +46,7 @@ function noDivergence(sides, rows) {
   const steps = rows.some((row) => row.state === "differs") ? "Only replayed steps differ" : "They took the same steps";
   const areRead = sides.every(({ detail }) => !detail.hasAnswer || detail.answer != null);
   if (areRead && a.detail.answer !== b.detail.answer) return `${steps}, but their answers differ.`;
-  return verdictText(a.attempt) === verdictText(b.attempt) ? `${steps}.` : `${steps}, but their verdicts differ.`;
+  return a.attempt.outcome === b.attempt.outcome ? `${steps}.` : `${steps}, but their verdicts differ.`;
 }
 
 class PairRow {
@@ -126,7 +126,7 @@ function sideHead(attempts, at) {
   const choices = distinct([attempt, ...partnersOf(other)]);
   const onchange = ({ target }) => go(pairLink(...attempts.with(at, choices[target.selectedIndex])));
   const options = choices.map((each) =>
-    h("option", null, [each.agent, verdictText(each), each.id.slice(0, 8)].join(" · ")),
+    h("option", null, [each.agent, each.outcome, each.id.slice(0, 8)].join(" · ")),
   );
   return h(
     "div.side",

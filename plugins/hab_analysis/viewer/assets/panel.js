@@ -60,7 +60,9 @@ function sidePanel(attempt, detail, views) {
   const [misses, extras] = [of("miss"), of("extra")];
   const isLostByExtras = attempt.verdict === "fail" && !misses.length && extras.length > 0;
   const noMiss = attempt.verdict === "pass" || extras.length ? "Nothing was missed." : "No misses are recorded.";
-  const none = detail.hasFindings ? noMiss : "The misses are unknown. See the warning above.";
+  const recorded = ["Only the causes are known: ", attempt.causes.map((cause) => [causeName(cause), " "])];
+  const unknown = attempt.causes.length ? recorded : "The misses are unknown.";
+  const none = detail.hasFindings ? noMiss : unknown;
   const noAnswer = detail.hasAnswer ? "An answer was stored, but it cannot be read." : "The agent wrote no answer.";
   const panels = {
     Misses: () => [
@@ -69,8 +71,7 @@ function sidePanel(attempt, detail, views) {
         h("details.extras", { open: isLostByExtras }, h("summary", null, `${whole(extras.length)} wrongly included`), extras),
     ],
     Answer: () => [
-      data.hasText &&
-        !detail.isWithheld &&
+      hasSteps(attempt) &&
         titled("Answer", detail.answer == null ? h("p.hint", null, noAnswer) : h("pre.answer", null, detail.answer)),
       detail.reference.map(([title, text]) => titled(title, h("pre.answer", null, text))),
       detail.metrics.length > 0 && titled("Metrics", pairs(detail.metrics)),
@@ -89,7 +90,7 @@ function sidePanel(attempt, detail, views) {
     ],
   };
   const body = h("div.panel");
-  const first = misses.length || isLostByExtras ? "Misses" : "Answer";
+  const first = misses.length || isLostByExtras || (!detail.hasFindings && !hasSteps(attempt)) ? "Misses" : "Answer";
   const tabs = switcher("Panels", "panel", Object.keys(panels), first, (name) => setChildren(body, panels[name]()));
   return { element: h("aside.card", null, h("header", null, tabs), body), showMisses: () => tabs.firstChild.click() };
 }

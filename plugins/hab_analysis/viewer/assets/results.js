@@ -1,26 +1,28 @@
 // The first view: how each agent did on one suite.
 
-const cautionBadges = (suite, applies) =>
-  [["biased", "biased sampling"], ...suite.cautions].map(
-    ([field, title]) => applies(field) && [" ", h("span.badge.caution", null, title)],
-  );
+const TABLES = { Overview: ["results", "reliability"], Metrics: ["metrics"], Effort: ["effort"] };
 
-/** A table with one row per group: its names, its result as a figure and a plot, and then `columns`. */
-function resultsTable(suite, groups, columns, by) {
-  const measure = measureOf(suite);
-  const hasBounds = groups.some((group) => group.pass_rate_bounds);
+const cautionBadges = (titles) => titles.map((title) => [" ", h("span.badge.caution", null, title)]);
+const sharedCautions = ({ groups }) =>
+  groups[0].cautions.filter((title) => groups.every((group) => group.cautions.includes(title)));
+
+/** A table with one row per group: its names, its result as a figure and a plot, and the columns of `sections`. */
+function resultsTable(suite, groups, sections, by) {
+  const shared = sharedCautions(suite);
+  const [lead, ...beside] = suite.titles.score.map(columnTitle);
+  // A metric's name is shown as the suite spells it.
+  const titles = sections.flatMap((name) => suite.titles[name].map(name === "metrics" ? phrase : columnTitle));
   const head = [
     by && h("th.key", null, phrase(by)),
     h("th", null, "Agent"),
-    h("th.figure", null, measure.name),
-    hasBounds && h("th.figure", null, "Bounds"),
-    scaleHead(measure.tick),
-    h("th.figure", null, "95% interval"),
-    columns.map(([title]) => h("th.figure", null, title)),
+    h("th.figure", null, lead),
+    scaleHead(suite.ticks),
+    [...beside, ...titles].map((title) => h("th.figure", null, title)),
   ];
   const rows = groups.map((group, index) => {
     const href = link("attempts", { suite: suite.name, agent: group.agent, by: by && `${by}=${group.value}` });
     const startsValue = by && groups[index - 1]?.value !== group.value;
+    const [score, ...ranges] = group.cells.score;
     return h(
       by && !startsValue ? "tr.continues" : "tr",
       null,
@@ -29,45 +31,30 @@ function resultsTable(suite, groups, columns, by) {
         "th",
         { scope: "row" },
         h("a", { href }, agentName(group.agent)),
-        cautionBadges(suite, (caution) => group[caution] && !suite.groups.every((each) => each[caution])),
+        cautionBadges(group.cautions.filter((title) => !shared.includes(title))),
       ),
-      h("td.figure.lead", null, measure.spell(measure.value(group))),
-      hasBounds && h("td.figure", null, boundsText(group.pass_rate_bounds)),
-      h("td.plot", null, intervalPlot(measure, group)),
-      h("td.figure.hint", null, intervalText(measure, group)),
-      columns.map(([, cell]) => h("td.figure", null, cell(group))),
+      h("td.figure.lead", null, score),
+      h("td.plot", null, group.mark ? intervalPlot(group.mark, group.agent) : h("span.hint", null, group.noMark)),
+      ranges.map((text) => h("td.figure.hint", null, text)),
+      sections.flatMap((name) => group.cells[name]).map((text) => h("td.figure", null, text)),
     );
   });
   return table("results", head, h("tbody", null, rows));
 }
 
-/** The columns of each tab, and of the breakdowns, as [title, cell]. results/report_columns.py declares them. */
-function columnSets(suite) {
-  const section = (name) => suite.titles[name].map((title, at) => [phrase(title), (group) => group.cells[name][at]]);
-  const capitalized = (columns) =>
-    columns.map(([title, cell]) => [/^pass[@^]/.test(title) ? title : capital(title), cell]);
-  const rewardsDiffer =
-    suite.groups.some((g) => g.pass_rate != null) &&
-    [...suite.groups, ...suite.breakdowns].some((g) => g.pass_rate !== g.mean_reward);
-  const reward = rewardsDiffer ? [["mean reward", (group) => decimal(group.mean_reward)]] : [];
-  const counts = capitalized([...reward, ...section("results")]);
-  const sets = {
-    Overview: [...counts, ...capitalized(section("reliability"))],
-    Metrics: section("metrics"),
-    Effort: capitalized(section("effort")),
-  };
-  return { sets: Object.fromEntries(Object.entries(sets).filter(([, columns]) => columns.length)), counts };
-}
-
-function endingsCard({ groups, endings }) {
+function endingsCard({ name: suite, groups, titles: { endings } }) {
   if (!endings.length) return null;
-  const head = [h("th", null, "Agent"), endings.map((name) => h("th.figure", null, capital(phrase(name))))];
-  const row = (group) =>
+  const head = [h("th", null, "Agent"), endings.map((name) => h("th.figure", null, columnTitle(name)))];
+  const cell = (agent, text, ending) => {
+    const href = text !== "0" && ending !== "completed" && link("attempts", { suite, agent, q: ending.split(" ").at(-1) });
+    return h("td.figure", null, href ? h("a.text-link", { href }, text) : text);
+  };
+  const row = ({ agent, cells }) =>
     h(
       "tr",
       null,
-      h("th", { scope: "row" }, agentName(group.agent)),
-      group.endings.map((n) => h("td.figure", null, whole(n))),
+      h("th", { scope: "row" }, agentName(agent)),
+      cells.endings.map((text, at) => cell(agent, text, endings[at])),
     );
   const hint = "How each agent's attempts ended. All but the errors were scored.";
   return card("Endings", hint, null, table("endings", head, h("tbody", null, groups.map(row))));
@@ -82,41 +69,34 @@ function switchedCard(parameter, title, hint, names, first, draw, ...after) {
 
 function resultsView(_, parameters) {
   const suite = data.suites.find((each) => each.name === parameters.suite) ?? data.suites[0];
-  const nothing = data.where.length ? "No attempt matches the filter yet." : "No attempt has finished yet.";
+  const nothing = data.isFiltered ? "No attempt matches the filter yet." : "No attempt has finished yet.";
   if (!suite) return { title: "Results", content: h("p.empty", null, nothing) };
   const attempts = data.attempts.filter((attempt) => attempt.suite === suite.name);
   const { groups, breakdowns } = suite;
-  const measure = measureOf(suite);
-  const { sets, counts } = columnSets(suite);
-  const costs = groups.map((group) => group.cost_usd);
-  const facts = [
-    count(groups.length, "agent"),
-    count(distinct(attempts.map((attempt) => attempt.task)).length, "task"),
-    count(attempts.length, "attempt"),
-    costs.includes(null) ? "cost unknown" : `${dollars(sum(costs))} in all`,
-  ];
+  const measure = capital(suite.measure);
+  const tables = Object.keys(TABLES).filter((tab) => TABLES[tab].some((section) => suite.titles[section].length));
   const suiteLinks = data.suites.map(({ name }) =>
     h("a", { href: link("results", { suite: name }), "aria-current": name === suite.name && "page" }, name),
   );
-  const heading = [suite.name, cautionBadges(suite, (caution) => groups.every((group) => group[caution]))];
+  const heading = [suite.name, cautionBadges(sharedCautions(suite))];
   const keys = distinct(breakdowns.map((group) => group.by));
-  const firstEffort = Object.keys(EFFORTS).find((name) => groups.some((g) => EFFORTS[name].of(g) > 0)) ?? "Cost";
+  const efforts = Object.keys(suite.efforts);
+  const firstEffort = efforts.find((name) => !suite.efforts[name].isZero) ?? efforts[0];
   const content = [
     titleBar(
       heading,
-      facts.join(" · "),
+      suite.totals,
       suiteLinks.length > 1 && h("nav.switcher", { "aria-label": "Suites" }, suiteLinks),
     ),
+    studyCards(),
     errorStepsCard(suite, attempts),
     switchedCard(
       "tab",
-      measure.name,
-      data.where.length
-        ? `Among the attempts with ${data.where.join(" and ")}, and not over the whole run.`
-        : "Each task counts once, however many attempts it had.",
-      Object.keys(sets),
+      measure,
+      "Each task counts once, however many attempts it had.",
+      tables,
       "Overview",
-      (name) => resultsTable(suite, groups, sets[name]),
+      (name) => resultsTable(suite, groups, TABLES[name]),
       notesList(suite.notes),
     ),
     endingsCard(suite),
@@ -125,11 +105,11 @@ function resultsView(_, parameters) {
       null,
       switchedCard(
         "effort",
-        `${measure.name} against effort`,
+        `${measure} against effort`,
         "Per scored attempt.",
-        Object.keys(EFFORTS),
-        firstEffort,
-        (name) => scatter(measure, groups, EFFORTS[name]),
+        efforts.map(capital),
+        capital(firstEffort),
+        (name) => scatter(suite, suite.efforts[name.toLowerCase()]),
       ),
       causesCard(suite),
     ),
@@ -139,7 +119,7 @@ function resultsView(_, parameters) {
         resultsTable(
           suite,
           breakdowns.filter((group) => group.by === key),
-          counts,
+          ["results"],
           key,
         ),
       ),

@@ -70,11 +70,6 @@ function shownView(step, detail, isOpen) {
 function stepCard(thread, step, attempt, detail, title, misses, shown) {
   const marks = stepMarks(attempt, step.number);
   const blocks = blockViews(step.blocks, detail);
-  const facts = [
-    !["end", "tool_calls"].includes(step.finish) && phrase(step.finish),
-    sum(step.tokens) && `${compact(step.tokens[0])} in, ${compact(step.tokens[1])} out`,
-    step.seconds != null && duration(step.seconds),
-  ];
   const element = h(
     "article.step",
     { tabindex: -1, id: `step-${step.number}` },
@@ -82,10 +77,11 @@ function stepCard(thread, step, attempt, detail, title, misses, shown) {
       "header",
       null,
       h("h3", null, title),
+      helperBadge(step),
       stepBadges(attempt, detail, step.number),
       answerBadge(detail, step.number),
       misses,
-      h("span.hint", null, facts.filter(Boolean).join(" · ")),
+      h("span.hint", null, step.facts.join(" · ")),
       marks.button,
     ),
     marks.element,

@@ -2,7 +2,6 @@
 
 const CHANGES_IN_VIEW = 6;
 const outcomeOf = (span) => ({ true: "pass", false: "fail" })[span.passed] ?? "none";
-const stepRange = ({ first, last }) => (first === last ? `step ${first}` : `steps ${first}–${last}`);
 
 /** The card beside the steps. `goTo(step)` makes a handler that shows that step. */
 function timelineCard(attempt, { timeline }, goTo) {
@@ -15,11 +14,11 @@ function timelineCard(attempt, { timeline }, goTo) {
       {
         ...to(span.first),
         "data-outcome": outcomeOf(span),
-        title: `After ${stepRange(span)}: ${span.verdict}`,
+        title: `After ${span.steps}: ${span.verdict}`,
         style: { "flex-grow": span.last - span.first + 1 },
       },
       h("b", null, span.verdict),
-      h("span", null, stepRange(span)),
+      h("span", null, span.steps),
     );
   return h(
     "section.card.known.timeline",
@@ -32,11 +31,8 @@ function timelineCard(attempt, { timeline }, goTo) {
 
 /** A badge on a step that changed the answer or its verdict. */
 function answerBadge({ timeline }, number) {
-  const span = timeline?.spans.find(({ first, last }) => first <= number && number <= last);
-  const isNew = timeline?.steps[number]?.answerChanged || (span?.first === number && number > 1);
-  const text = timeline?.downturn?.step === number ? "answer got worse" : "answer now";
-  const outcome = span ? outcomeOf(span) : "none";
-  return isNew && h("span.badge", { "data-outcome": outcome }, span ? `${text}: ${span.verdict}` : "answer changed");
+  const step = timeline?.steps[number];
+  return step?.answer && h("span.badge", { "data-outcome": outcomeOf(step) }, step.answer);
 }
 
 function changesView({ timeline }, number) {

@@ -37,20 +37,13 @@ function findAttempt(id) {
 }
 
 function attemptFacts(attempt) {
-  const facts = [
-    attempt.steps != null && count(attempt.steps, "step"),
-    timeText(attempt),
-    attempt.tokens && `${compact(attempt.tokens)} tokens`,
-    attempt.cost == null ? "cost unknown" : dollars(attempt.cost),
-    ...attempt.remarks.map(phrase),
-    attempt.id.slice(0, 8),
-  ];
-  return [agentName(attempt.agent), ["", ...facts.filter(Boolean)].join(" · ")];
+  const facts = [attempt.effort, ...attempt.remarks.map(phrase), attempt.id.slice(0, 8)];
+  return [agentName(attempt.agent), ["", ...facts].join(" · ")];
 }
 
 async function attemptTitle(attempt) {
   const arrows = await listArrows([attempt]);
-  const [partner] = data.hasText ? partnersOf(attempt) : [];
+  const [partner] = hasSteps(attempt) ? partnersOf(attempt) : [];
   const beside =
     partner &&
     h(

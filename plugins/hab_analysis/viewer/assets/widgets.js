@@ -1,29 +1,15 @@
 // Components that several views share.
 
-const COLOURS = 8;
-const colour = (palette, index) => ({
-  "--colour": index < 0 ? "var(--faint)" : `var(--${palette}-${index % COLOURS})`,
+const CAUSE_COLOURS = 8;
+const agentColour = (agent) => ({ "--colour": `light-dark(${data.colours[agent]})` });
+const causeColour = (cause, index = data.causes.indexOf(cause)) => ({
+  "--colour": index < 0 ? "var(--faint)" : `var(--cause-${index % CAUSE_COLOURS})`,
 });
-const agentColour = (agent) => colour("agent", data.agents.indexOf(agent));
-const causeColour = (cause) => colour("cause", data.causes.indexOf(cause));
 const agentName = (agent) => h("span.agent", { style: agentColour(agent) }, agent);
 const causeName = (cause) => h("span.cause", { style: causeColour(cause) }, phrase(cause));
 
-const timeText = (attempt) => `${duration(attempt.seconds)}${attempt.withSetup ? " with set-up" : ""}`;
-const verdictText = (attempt) => (attempt.verdict === "scored" ? decimal(attempt.reward) : attempt.verdict);
-const verdictBadge = (attempt) => h("span.badge", { "data-verdict": attempt.verdict }, verdictText(attempt));
-
-/** The attempt's kind of branch and its injected slip, if any. */
-function kindTexts({ branch, slip }) {
-  const edits = branch?.edits.length > 0 ? ` with an edited ${branch.edits.join(" and ")}` : "";
-  return [
-    branch && branch.kind !== "injection" && `${branch.kind}${edits}`,
-    slip && `injected: ${phrase(slip.kind)}`,
-  ].filter(Boolean);
-}
-
-const kindBadges = (attempt) =>
-  kindTexts(attempt).map((text) => [" ", originBadge({ origin: text.split(":")[0] }, text)]);
+const verdictBadge = (attempt) => h("span.badge", { "data-verdict": attempt.verdict }, attempt.outcome);
+const kindBadges = (attempt) => attempt.kinds.map((text) => [" ", originBadge({ origin: text.split(":")[0] }, text)]);
 const badges = (attempt) => [verdictBadge(attempt), kindBadges(attempt)];
 const warning = (text) => h("p.warning", null, text);
 const withCode = (text) => text.split("`").map((part, index) => (index % 2 ? h("code", null, part) : part));
