@@ -63,7 +63,11 @@ def test_differing_tasks_and_versions_get_a_note(tmp_path, compare):
 def test_differing_judges_get_a_note(tmp_path, compare, command):
     a, b = (make(tmp_path / name, [1], metadata={"judge": f"openai/gpt-5-{name}"}).path for name in ("mini", "nano"))
     other = make(tmp_path / "other", [1], harness="pi", metadata={"judge": "openai/gpt-5-nano"}).path
-    assert compare(a, b)["notes"] == ["The sides differ in judge: openai/gpt-5-mini and openai/gpt-5-nano."]
+    assert compare(a, b)["notes"] == [
+        "The sides differ in judge: openai/gpt-5-mini and openai/gpt-5-nano.",
+        "A: The verdicts are a judge's: the model openai/gpt-5-mini gave them, and may be wrong.",
+        "B: The verdicts are a judge's: the model openai/gpt-5-nano gave them, and may be wrong.",
+    ]
     rows = [group["variant"].split()[-1] for group in command("report", a, b, "--json").json()["groups"]]
     assert rows == ["judge=openai/gpt-5-mini", "judge=openai/gpt-5-nano"]
     assert ["different judges" in command("report", run, other).out for run in (a, b)] == [True, False]

@@ -43,7 +43,7 @@ def test_the_plot_places_each_result_on_its_axis(run, command, tmp_path):
     texts = {each.text: each for each in reversed(plot.findall("{*}text"))}
     best, worst, by_cost = plot.findall("{*}circle")
     assert (best.get("cx"), worst.get("cx")) == (texts["75%"].get("x"), texts["0%"].get("x"))
-    assert by_cost.get("cx") == texts["$0.01"].get("x")
+    assert by_cost.get("cx") == texts["$0.010"].get("x")
     assert {ODD.replace("\x1b", r"\x1b"), "75.0%* (19.4% to 99.4%)", "* unaudited gold"} <= texts.keys()
 
 

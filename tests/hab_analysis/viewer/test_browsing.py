@@ -183,7 +183,7 @@ def test_a_filtered_page_says_so(page, run, command, tmp_path, arguments, more):
     done = command(*arguments, run.path, "--where", "verdict=fail", "--html", tmp_path / "page.html")
     assert f"Only attempts with verdict=fail{more} are counted." in " ".join(done.out.split())
     page.goto(f"{(tmp_path / 'page.html').as_uri()}#/results")
-    expect(page.locator("#notices")).to_have_text(f"Filtered: only attempts with verdict=fail{more}")
+    expect(page.locator("#notices")).to_have_text(f"Only attempts with verdict=fail{more} are counted.")
     expect(page.get_by_text("not over the whole run")).to_be_visible()
 
 
@@ -195,17 +195,17 @@ def test_a_live_run_updates_with_errors_and_retries_and_ends_as_stopped(page, tm
     with RunFolder.create(run.path, plan):
         run.add("task_1")
         page.goto(f"{serve(run.run, task_id='task_2')}#/attempts")
-        expect(notices).to_contain_text("live: 1 of 3, running")
+        expect(notices).to_contain_text("live is unfinished, with 1 of 3 attempts scored. It is still running.")
         page.get_by_role("searchbox").fill("task ")
         run.add("task_2", error="provider")
         run.add("task_2", passed=False)
         expect(page.locator(".attempts .badge")).to_have_text(["error", "fail"])
-        expect(notices).to_contain_text("2 of 3, running")
+        expect(notices).to_contain_text("2 of 3 attempts scored. It is still running.")
         expect(page.get_by_role("searchbox")).to_be_focused()
         expect(page.get_by_role("searchbox")).to_have_value("task ")
-    expect(notices).to_contain_text("2 of 3, stopped early")
+    expect(notices).to_contain_text("2 of 3 attempts scored. hab resume continues it.")
     page.goto(serve(run.run))
-    expect(notices).to_have_text("live: 2 of 3, stopped early")
+    expect(notices).to_have_text("live is unfinished, with 2 of 3 attempts scored. hab resume continues it.")
 
 
 def test_open_brings_a_browser_to_the_page_with_no_token_in_its_command_line(page, run, command, monkeypatch):

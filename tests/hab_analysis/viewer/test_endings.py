@@ -15,10 +15,10 @@ def test_results_and_compare_show_endings_and_bounds_for_each_address(page, tmp_
     run.add(metadata={"model_address": "a2"})
     run.add(error="filtered", metadata={"model_address": "a2"})
     page.goto(write(run))
-    expect(page.locator("table.results tbody tr").nth(1)).to_contain_text("model_address=a250.0%33.3% \u2013 66.7%")
+    expect(page.locator("table.results tbody tr").nth(1)).to_contain_text("model_address=a250.0%33.3% to 66.7%")
     expect(page.locator("table.endings thead th")).to_have_text(
         ["Agent", "Completed", "Exit status", "Error: filtered"]
     )
     expect(page.locator("table.endings td")).to_have_text(["1", "0", "0", "1", "1", "1"])
     page.get_by_role("link", name="Compare").click()
-    expect(page.locator(".versus")).to_contain_text("Bounds: 33.3% \u2013 66.7%")
+    expect(page.locator(".versus")).to_contain_text("Bounds: 33.3% to 66.7%")

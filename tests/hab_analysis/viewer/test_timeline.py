@@ -113,7 +113,7 @@ def test_the_viewer_leads_to_that_step(run, page, write, command, tmp_path):
     expect(page.locator(".spans b")).to_have_text(["no answer", "pass", "fail"])
     page.get_by_text("The answer passed until step 4 made it fail.").click()
     expect(page.locator("#step-4")).to_be_focused()
-    expect(page.locator("#step-4 .badge")).to_have_text("answer got worse: fail")
+    expect(page.locator("#step-4 .badge")).to_have_text("answer now: fail (was pass)")
     expect(page.locator("#step-1 .changes")).to_contain_text("<i> (0 bytes)")
     page.get_by_text("15 more files").click()
     expect(page.locator("#step-3 dd").last).to_be_visible()

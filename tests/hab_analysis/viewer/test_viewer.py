@@ -31,7 +31,7 @@ def run(tmp_path, install):
 
 def test_one_click_leads_from_the_results_to_a_miss_and_its_evidence(page, run, write):
     page.goto(write(run))
-    expect(page.locator(".results tbody tr").last).to_contain_text("50.0%1.3% – 98.7%")  # noqa: RUF001
+    expect(page.locator(".results tbody tr").last).to_contain_text("50.0%-1.3% to 98.7%")
     expect(page.locator(".scatter circle")).to_have_count(1)
     expect(page.get_by_text("price unknown")).to_be_visible()
     expect(page.locator(".stack a")).to_have_attribute("title", "bash-loop model-a: 2 misses, never opened")
@@ -49,7 +49,7 @@ def test_one_click_leads_from_the_results_to_a_miss_and_its_evidence(page, run, 
     page.go_back()
     page.get_by_role("link", name="survival", exact=True).click()
     expect(page.locator(".results thead")).to_contain_text("Mean reward")
-    expect(page.locator(".grid .square")).to_have_text("0.25")
+    expect(page.locator(".grid .square")).to_have_text("0.250")
 
 
 def test_steps_fold_search_and_filter_when_served(page, run, serve):

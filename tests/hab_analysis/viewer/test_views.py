@@ -75,12 +75,12 @@ def test_an_error_step_links_to_its_step_and_its_branches(page, studied, serve):
     page.goto(serve(studied.run, verdict="fail"))
     page.get_by_role("link", name="Error step 3").click()
     expect(page.locator("#step-3:focus .badge")).to_have_text(["error step, located", "0 of 2 pass after it"])
-    expect(page.locator(".strip b")).to_have_text(["2/3", "0/2"])
+    expect(page.locator(".strip b")).to_have_text(["2 of 3", "0 of 2"])
     page.get_by_role("link", name="7 branches").click()
     rates = page.locator(".branches .lead")
     expect(rates).to_have_text(["2 of 3", "1 of 1", "0 of 2"])
     expect(page.locator(".branches .interval")).to_have_count(2)
-    expect(page.locator("tr.blamed").first).to_contain_text("branch with an edited message")
+    expect(page.locator("tr.blamed").first).to_contain_text("branch with a message")
     assert fits_a_phone(page)
 
     studied.rollouts.add(error="rate_limit", metadata=branch_of(studied.fail, 3))
@@ -100,7 +100,7 @@ def test_an_injection_is_marked_everywhere_and_its_parent_opens_from_the_runs_co
     shutil.copytree(studied.path / "attempts", new.path / "parents" / "attempts")
     (new.path / "parents" / "attempts.jsonl").write_text(json.dumps(studied.right.to_json()) + "\n")
     page.goto(write(new))
-    expect(page.locator(".results .lead")).to_have_text("–")  # noqa: RUF001
+    expect(page.locator(".results .lead")).to_have_text("-")
     expect(page.locator(".grid .branched")).to_have_accessible_name(
         "task_1, bash-loop model-a: fail, injected: cut output, never opened"
     )
@@ -151,13 +151,15 @@ def test_where_a_detector_and_the_label_disagree(page, studied, write):
     page.get_by_role("link", name="Detectors").click()
     expect(page.locator(".facts")).to_contain_text("on 2 of 3 attempts")
     rows = page.locator(".attempts tbody tr")
-    expect(rows).to_contain_text(["False alarm0.800<b>Too long.</b>", "Wrong step0.900step 2error step 3, located"])
+    expect(rows).to_contain_text(["False alarm0.8<b>Too long.</b>", "Wrong step0.9step 2error step 3, located"])
     assert fits_a_phone(page)
     page.get_by_role("searchbox").fill("early")
     page.reload()
     rows.get_by_role("link").click()
     expect(page.locator("#step-2")).to_be_focused()
-    expect(page.locator(".known")).to_contain_text("mine scores it 0.900, at step 2. It lists too early.")
+    expect(page.locator(".known")).to_contain_text(
+        "mine scores it 0.9, which predicts a fail, at step 2. It lists too early."
+    )
 
 
 def test_marks_stay_beside_the_record_and_are_exported_with_their_authors(page, studied, serve, command, tmp_path):

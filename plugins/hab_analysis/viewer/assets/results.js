@@ -93,7 +93,9 @@ function resultsView(_, parameters) {
     switchedCard(
       "tab",
       measure,
-      "Each task counts once, however many attempts it had.",
+      data.isFiltered
+        ? "Among the attempts that match the filter, and not over the whole run."
+        : "Each task counts once, however many attempts it had.",
       tables,
       "Overview",
       (name) => resultsTable(suite, groups, TABLES[name]),
