@@ -62,6 +62,7 @@ function noteEditor(name, draft, close) {
   const save = async (text) => {
     if (saving.has(name)) return;
     saving.add(name);
+    saveWarnings.delete(name);
     updateMarks();
     try {
       saveWarnings.set(name, await postNote(draft, text.trimEnd()));
@@ -103,9 +104,9 @@ function noteEditor(name, draft, close) {
 /** One step's marks. `button` and `edit` edit this reader's last mark, if there is a server to store it. */
 function stepMarks(attempt, step) {
   const name = draftName(attempt, step);
-  const [notes, alert] = [h("div.remarks"), h("p.warning", { role: "alert" })];
-  const element = h("div.marks", { onupdate: () => draw() }, notes, alert);
-  let editor;
+  const notes = h("div.remarks");
+  const element = h("div.marks", { onupdate: () => draw() }, notes);
+  let editor, alert;
   const close = () => {
     drafts.delete(name);
     storeDrafts();
@@ -134,14 +135,16 @@ function stepMarks(attempt, step) {
         !draft && isMine(mark) && h("button.edit", { onclick: () => edit(mark), "aria-label": "Edit this note" }),
       );
     setChildren(notes, marks.filter((mark) => mark !== edited).map(remark));
-    setChildren(alert, saveWarnings.get(name) || null);
+    alert?.remove();
+    alert = saveWarnings.get(name) ? h("p.warning", { role: "alert" }, saveWarnings.get(name)) : null;
+    if (alert) element.append(alert);
     if (editor?.draft !== draft) {
       editor?.element.remove();
       editor = draft && noteEditor(name, draft, close);
       if (editor) notes.after(editor.element);
     }
     editor?.update(Boolean(edited));
-    element.hidden = !draft && !marks.length && !alert.firstChild;
+    element.hidden = !draft && !marks.length && !alert;
   };
   draw();
   const onclick = () => edit();
