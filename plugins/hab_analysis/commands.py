@@ -68,6 +68,10 @@ def _page_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return with_page
 
 
+def _is_run(name: str) -> bool:
+    return "/" in name or Path(name, "attempts.jsonl").is_file()
+
+
 def _print(
     form: str, blocks: "Iterable[Block]", as_json: object, rows: Iterable[hab.Json], warnings: Sequence[str] = ()
 ) -> None:
@@ -261,7 +265,7 @@ def explain(runs: list[hab.Run], where: Where, false_positives: bool, form: str)
 
 
 @click.command()
-@click.argument("names", nargs=-1, required=True, metavar="RUN... [ATTEMPT]")
+@click.argument("names", nargs=-1, required=True, metavar="RUN... [ATTEMPT [OTHER]]")
 @where_option
 @click.option(
     "--step",
@@ -272,18 +276,27 @@ def explain(runs: list[hab.Run], where: Where, false_positives: bool, form: str)
 )
 @click.option("--full", is_flag=True, help="Abridge nothing. With --step, show the step's whole input.")
 def show(names: Sequence[str], where: Where, steps: Sequence[int], full: bool) -> None:
-    """Read a trajectory in the terminal.
+    """Read a trajectory in the terminal, or compare two.
 
     ATTEMPT is the start of an attempt's id, or a task's name or glob. If several attempts match, they are listed.
+    With OTHER, it shows what differs between the two attempts, as the viewer's side by side does.
     """
     from hab.record.query import read
     from hab_analysis.report import show as showing
 
-    *folders, last = names
-    is_run = not folders or "/" in last or (Path(last) / "attempts.jsonl").is_file()
-    runs = [hab.Run.open(Path(name)) for name in (names if is_run else folders)]
+    folders, wanted = list(names), list[str]()
+    while len(folders) > 1 and len(wanted) < 2 and not _is_run(folders[-1]):
+        wanted.insert(0, folders.pop())
+    runs = [hab.Run.open(Path(name)) for name in folders]
     entries = read(runs, where)
-    chosen = entries if is_run else showing.choose(entries, last)
+    if len(wanted) == 2:
+        from hab_analysis.report.show_pair import print_pair
+
+        print_pair(
+            showing.choose_one(entries, wanted[0]), showing.choose_one(entries, wanted[1]), steps=steps, full=full
+        )
+        return
+    chosen = showing.choose(entries, wanted[0]) if wanted else entries
     if len(chosen) == 1:
         showing.print_attempt(chosen[0], runs, steps=steps, full=full)
     elif chosen:

@@ -50,6 +50,12 @@ def choose(entries: Sequence[Entry], name: str) -> list[Entry]:
     return chosen
 
 
+def choose_one(entries: Sequence[Entry], name: str) -> Entry:
+    if len(chosen := choose(entries, name)) > 1:
+        raise hab.HabError(f"{name} matches {count(len(chosen), 'attempt')}.", "Give the start of one attempt's id.")
+    return chosen[0]
+
+
 def print_list(entries: Sequence[Entry]) -> None:
     print_table(
         ("attempt", "task", "agent", "verdict", "steps"),
@@ -76,7 +82,7 @@ def print_attempt(
     if beyond := [step for step in steps if step not in by_number]:
         fix = "Its trajectory is damaged." if is_damaged else f"This attempt has {count(len(by_number), 'step')}."
         raise hab.HabError(f"There is no step {beyond[0]}.", fix)
-    lines = [*_header(entry)]
+    lines = [*header(entry)]
     if search:
         unanswered = files.trajectory.unanswered if files.trajectory and not steps else ()
         click.echo("\n".join([*lines, *_matches(entry, tree, unanswered, set(steps or by_number), search, full)]))
@@ -98,7 +104,7 @@ def _verdict(entry: Entry) -> str:
     return attempt_words.verdict(entry.attempt) + f" ({', '.join(kinds)})" * bool(kinds)
 
 
-def _header(entry: Entry) -> Iterator[str]:
+def header(entry: Entry) -> Iterator[str]:
     attempt = entry.attempt
     verdict = click.style(one_line(_verdict(entry)), fg=_COLOURS.get(entry.verdict), bold=True)
     yield f"{click.style(one_line(attempt.task_id), bold=True)}  {verdict}"
@@ -119,13 +125,13 @@ def _tree(entry: Entry, tree: Sequence[Thread], files: AttemptFiles, timeline: T
     is_brief = not full and len(tree) > _MAX_THREADS
     printed = [thread for thread in tree if not is_brief or len(thread.steps) > 1 or thread.steps[0].number in missed]
     if len(tree) > 1:
-        yield _rule(count(len(tree), "conversation"))
+        yield rule(count(len(tree), "conversation"))
         yield from (one_line(f"{'  ' * (t.depth + 1)}{_title(t)}: {_name(t)}") for t in tree)
     if len(printed) < len(tree):
         yield f"  ... {count(len(tree) - len(printed), 'single call')} not printed (--step N shows one, --full all)"
     for thread in printed:
         if len(tree) > 1:
-            yield _rule(_title(thread), "=")
+            yield rule(_title(thread), "=")
         for step in thread.steps:
             yield from _input(step, step.added, full)
             yield from _step(entry, step, files, timeline, full)
@@ -151,9 +157,9 @@ def _matches(
         if not (found := [(kind, match) for kind, text in texts for match in pattern.finditer(text)]):
             continue
         n_matches, n_steps = n_matches + len(found), n_steps + bool(step)
-        yield _rule(title)
+        yield rule(title)
         for kind, match in found if full else found[:_FOLD_MATCHES]:
-            before, words, after = map(_visible, in_context(match))
+            before, words, after = map(visible, in_context(match))
             yield f"  {kind:10}{before}{click.style(words, fg='yellow', bold=True)}{after}"
         if not full and (more := found[_FOLD_MATCHES:]):
             yield f"  ... {len(more):,} more (--full shows them)"
@@ -177,16 +183,16 @@ def _input(step: hab.Step, events: Iterable[hab.Event], full: bool) -> Iterator[
 def _events(events: Iterable[hab.Event], full: bool) -> Iterator[str]:
     for event in events:
         if isinstance(event, hab.Reply):
-            yield _rule("shown as the model's reply")
+            yield rule("shown as the model's reply")
             yield from _turn(hab.Turn(event), full)
         elif isinstance(event, hab.ToolResult):
-            yield from (_rule(f"shown as the result of {event.call_id}"), *_result(event, full))
+            yield from (rule(f"shown as the result of {event.call_id}"), *_result(event, full))
         else:
-            yield from (_rule(event.role), _quote(event.text, full), *_images(event.images))
+            yield from (rule(event.role), _quote(event.text, full), *_images(event.images))
 
 
 def _step(entry: Entry, step: hab.Step, files: AttemptFiles, timeline: Timeline, full: bool) -> Iterator[str]:
-    yield _rule(f"step {step.number}" + (f", by {one_line(step.turn.helper)}" if step.turn.helper else ""))
+    yield rule(f"step {step.number}" + (f", by {one_line(step.turn.helper)}" if step.turn.helper else ""))
     if entry.attempt.lineage and step.number in entry.attempt.lineage.edited_steps:
         yield click.style("Edited: this reply was given with `hab branch --reply`, not by the model.", fg="yellow")
     yield from _turn(step.turn, full)
@@ -214,7 +220,7 @@ def _changes(timeline: Timeline, number: int, full: bool) -> Iterator[str]:
     state = timeline.steps[number - 1]
     lines = timelines.change_lines(state)
     shown = lines if full else lines[:_FOLD_LINES]
-    yield from (click.style(f"{verb:8}{_visible(text)}", fg="blue") for verb, text in shown)
+    yield from (click.style(f"{verb:8}{visible(text)}", fg="blue") for verb, text in shown)
     if len(shown) < len(lines):
         yield f"  ... {count(len(lines) - len(shown), 'more file')} (--full shows them)"
     if now := timelines.answer_now(timeline, number):
@@ -245,10 +251,10 @@ def _images(images: Iterable[hab.Image]) -> Iterator[str]:
 def _outcome(entry: Entry, files: AttemptFiles, full: bool) -> Iterator[str]:
     findings = files.findings or ()
     absent = "(stored, but it cannot be read)" if entry.attempt.answer else "(none)"
-    yield _rule("answer")
+    yield rule("answer")
     yield _quote(absent if files.answer is None else answer_text(entry, files.answer), full)
     for title, text in reference(entry).items():
-        yield from (_rule(title.lower()), _quote(text, full))
+        yield from (rule(title.lower()), _quote(text, full))
     metrics = [
         f"{name}: {value:.6g}" if isinstance(value, float) else f"{name}: {spell(value)}"
         for name, value in entry.attempt.metrics.items()
@@ -260,7 +266,7 @@ def _outcome(entry: Entry, files: AttemptFiles, full: bool) -> Iterator[str]:
         ("missed", [_finding(f, full) for f in findings if f.kind == "miss"], True),
     ):
         if lines:
-            yield from (_rule(title), _quote("\n".join(lines), whole))
+            yield from (rule(title), _quote("\n".join(lines), whole))
 
 
 def _finding(finding: hab.Finding, full: bool) -> str:
@@ -268,7 +274,7 @@ def _finding(finding: hab.Finding, full: bool) -> str:
     return "\n".join([describe(finding), *related])
 
 
-def _rule(title: str, line: str = "-") -> str:
+def rule(title: str, line: str = "-") -> str:
     return "\n" + click.style(f"{line * 2} {one_line(title)} ".ljust(60, line), bold=True)
 
 
@@ -276,13 +282,13 @@ def _quote(text: str, full: bool, margin: str = "  ") -> str:
     """Every line gets a margin, so that quoted text cannot be mistaken for hab's own output."""
     text = text.replace("\r\n", "\n").rstrip("\n")
     shown = text if full else "\n".join(text[:_FOLD_CHARS].split("\n")[:_FOLD_LINES])
-    lines = [margin + _visible(line) for line in shown.split("\n")]
+    lines = [margin + visible(line) for line in shown.split("\n")]
     if len(shown) < len(text):
         lines.append(f"  ... {len(text) - len(shown):,} more characters (--full shows them)")
     return "\n".join(lines)
 
 
-def _visible(line: str) -> str:
+def visible(line: str) -> str:
     """Escapes invisible characters, which may be why a command failed. Emoji and some scripts need the two joiners."""
     hidden = {c for c in set(line) - {"\u200c", "\u200d"} if unicodedata.category(c) in ("Cf", "Zl", "Zp")}
     return printable(line.translate({ord(c): ascii(c)[1:-1] for c in hidden}))

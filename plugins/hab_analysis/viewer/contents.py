@@ -15,6 +15,7 @@ from hab.record.query import Entry, read_apart, split, with_values
 from hab.where import Where, require_keys
 from hab_analysis.detect.agreement import ScoreScale, scale_of
 from hab_analysis.detect.predictions import PredictionFile, read_predictions, stored_files
+from hab_analysis.diff.partners import partner
 from hab_analysis.publish.folder import is_results
 from hab_analysis.report.render import Block
 from hab_analysis.results.branches import parent_of
@@ -97,6 +98,18 @@ class ViewedRuns:
             self.scope.has_text and attempt_id not in self.withheld and self.by_id[attempt_id].run not in self.published
         )
 
+    @functools.cached_property
+    def by_task(self) -> dict[tuple[str, str], list[Entry]]:
+        """The attempts that have text to compare, by suite and task."""
+        return split((entry for entry in self.entries if self.has_text(entry.attempt.attempt_id)), _task)
+
+    def partner_of(self, attempt_id: str) -> str | None:
+        """The id of the attempt that opens beside this one: its parent, or else another on its task."""
+        entry = self.by_id[attempt_id]
+        parents = [self.by_id[name] for name in [parent_of(entry)] if name in self.by_id and self.has_text(name)]
+        found = self.has_text(attempt_id) and partner(entry, parents or self.by_task.get(_task(entry), ()))
+        return found.attempt.attempt_id if found else None
+
     def run_name(self, run: hab.Run) -> str:
         """A run's folder may be named after its patient."""
         return f"run {self.runs.index(run) + 1}" if self.withheld else run.path.resolve().name
@@ -142,6 +155,10 @@ class ViewedRuns:
     @functools.cached_property
     def scales(self) -> dict[str, ScoreScale]:
         return {name: scale_of(file, self.scope.threshold) for name, file in self.predictions.items()}
+
+
+def _task(entry: Entry) -> tuple[str, str]:
+    return entry.attempt.suite, entry.attempt.task_id
 
 
 def _read(sets: Sequence[Sequence[hab.Run]]) -> tuple[list[Entry], list[Entry]]:

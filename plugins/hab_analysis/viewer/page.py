@@ -15,6 +15,7 @@ from hab.files import write_atomic
 from hab.privacy import SHARE_FLAG, is_restricted
 from hab.terminal import count, progress, say
 from hab_analysis.viewer.contents import Scope, ViewedRuns
+from hab_analysis.viewer.embedded_pairs import embedded_pairs
 from hab_analysis.viewer.page_data import PARTS, annotations, attempt_part, embedded_parts, overview
 from hab_analysis.viewer.results_data import results
 
@@ -39,14 +40,15 @@ _SCRIPTS = (
     "timeline.js",
     "trajectory.js",
     "branches.js",
-    "align.js",
+    "diff.js",
+    "answers.js",
     "pair.js",
     "compare.js",
     "detectors.js",
     "navigation.js",
     "app.js",
 )
-_STYLES = ("base.css", "tables.css", "results.css", "trajectory.css", "marks.css", "contrasts.css")
+_STYLES = ("base.css", "tables.css", "results.css", "trajectory.css", "marks.css", "contrasts.css", "diff.css")
 #: A browser takes several seconds to load a page of this size.
 MAX_EMBEDDED_BYTES = 100 << 20
 
@@ -90,7 +92,11 @@ def write_page(path: Path, scope: Scope) -> None:
             advance(1)
     left_out = len(names) - len(parts)
     rename = contents.codes.rename
-    parts |= {f"{kind}-{key}": embeddable(rename(PARTS[kind](contents, key))) for kind, key in embedded_parts(contents)}
+    others = {f"{kind}-{key}": PARTS[kind](contents, key) or {} for kind, key in embedded_parts(contents)}
+    details = {name.removeprefix("attempt-"): text for name, text in parts.items()}
+    pairs, has_all_pairs = embedded_pairs(contents, details, others.values())
+    parts |= {name: embeddable(rename(part)) for name, part in others.items()}
+    parts |= {f"pair-{key}": embeddable(pair) for key, pair in pairs.items()}
     start = page_start(rename({**overview(contents), **annotations(contents)}), served=False)
     shared = [entry.attempt.metadata for name, entry in contents.by_id.items() if name not in contents.withheld]
     try:
@@ -100,6 +106,8 @@ def write_page(path: Path, scope: Scope) -> None:
     say(f"Wrote {path}. Open it in a browser.")
     if left_out:
         say(f"The page is full, so it lacks the steps of {count(left_out, 'attempt')}. `hab view` shows all.")
+    if not has_all_pairs:
+        say(f"The page can show {count(len(pairs), 'pair')} of attempts side by side. `hab view` shows any pair.")
     if contents.withheld:
         held = count(len(contents.withheld), "attempt")
         say(f"The page has the results of {held} on restricted data, and no text or name. {SHARE_FLAG} adds those.")

@@ -14,6 +14,8 @@ from hab.record import labels, marks
 from hab.record.query import Entry, split
 from hab.terminal import count
 from hab.where import Where, spell
+from hab_analysis.diff.attempts import AttemptDiff
+from hab_analysis.diff.sides import read_side
 from hab_analysis.report.tables import filter_blocks
 from hab_analysis.results import attempt_words, formatting, plotting
 from hab_analysis.results.attempt_files import read_attempt, step_badge
@@ -25,6 +27,7 @@ from hab_analysis.viewer.attempt_data import detail, detail_without_text
 from hab_analysis.viewer.comparison_data import comparison_keys, comparison_part
 from hab_analysis.viewer.contents import ViewedRuns
 from hab_analysis.viewer.detector_data import detector_part, predictions_of
+from hab_analysis.viewer.pair_data import BESIDE, pair_json
 from hab_analysis.viewer.results_data import mark
 
 
@@ -147,6 +150,7 @@ def attempt_part(contents: ViewedRuns, key: str) -> hab.Json | None:
         # Even a number in a restricted task's metadata may identify the patient.
         **(detail if has_text else detail_without_text)(entry, files, {} if key in contents.withheld else metadata),
         "isWithheld": not has_text,
+        "partner": contents.partner_of(key),
         "label": step_badge(files.error_step, files.evidence_step, has_text),
         "verdictNotes": attempt_words.verdict_notes(entry.attempt, has_text=has_text),
         "branches": _branch_groups(contents, contents.branches.get(key, ())),
@@ -154,15 +158,27 @@ def attempt_part(contents: ViewedRuns, key: str) -> hab.Json | None:
     }
 
 
+def pair_part(contents: ViewedRuns, key: str) -> hab.Json | None:
+    """With both attempts' details, which a server would otherwise read twice."""
+    names = key.partition(BESIDE)[::2]
+    if not (a := attempt_part(contents, names[0])) or not (b := attempt_part(contents, names[1])):
+        return None
+    if not all(map(contents.has_text, names)):
+        return {"rows": None}
+    sides = (read_side(contents.by_id[name].attempt, part) for name, part in zip(names, (a, b), strict=True))
+    return {**pair_json(AttemptDiff(*sides)), "details": [a, b]}
+
+
 PARTS: Mapping[str, Callable[[ViewedRuns, str], hab.Json | None]] = {
     "attempt": attempt_part,
+    "pair": pair_part,
     "comparison": comparison_part,
     "detector": detector_part,
 }
 
 
 def embedded_parts(contents: ViewedRuns) -> Iterator[tuple[str, str]]:
-    """The kind and key of every part that an HTML file holds, apart from the attempts."""
+    """The kind and key of every part that an HTML file holds, apart from the attempts and their pairs."""
     yield from (("comparison", key) for key in comparison_keys(contents))
     yield from (("detector", name) for name in contents.predictions)
 

@@ -28,13 +28,7 @@ function flipEntries({ flipped, agents, suite }) {
   );
   return flipped.map((flip) => {
     const sides = agents.map((names) => (byTask.get(flip.task_id) ?? []).filter((each) => names.includes(each.agent)));
-    // The best attempt of the side that won, and the worst of the other.
-    const sign = Math.sign(flip.b - flip.a);
-    const examples = sides.map(
-      (members, at) =>
-        members.filter((each) => each.reward != null).sort((x, y) => (at ? -sign : sign) * (x.reward - y.reward))[0],
-    );
-    const href = (list) => examples.every(Boolean) && pairLink(...examples, { list });
+    const href = (list) => pairLink(...flip.attempts.map((id) => data.byId.get(id)), { list });
     return { ...flip, sides, place: flip.task_id, attempts: sides.flat(), href };
   });
 }

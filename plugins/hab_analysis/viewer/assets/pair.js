@@ -1,235 +1,235 @@
 // Two attempts on one task side by side, opened where they diverge.
 
 const SIDES = ["A", "B"];
-const MAX_FOLDED_DIFFERENCES = 3;
 
-/** The other attempts on the task, the most informative comparison first. */
-function partnersOf(attempt) {
-  const worth = (other) =>
-    8 * (other.id === attempt.branch?.parent) +
-    4 * (other.steps > 1) +
-    2 * (other.verdict !== attempt.verdict && other.reward != null) +
-    (other.agent === attempt.agent);
-  const parent = data.byId.get(attempt.branch?.parent);
-  const others = data.sorted.filter(
-    (each) => each.task === attempt.task && each.suite === attempt.suite && each.id !== attempt.id,
-  );
-  return distinct([parent ?? [], others].flat()).sort((a, b) => worth(b) - worth(a));
-}
+const pairKey = (a, b) => `${a.id}+${b.id}`;
+const hasPair = (a, b) => data.served || [pairKey(a, b), pairKey(b, a)].some((key) => byId(`pair-${key}`));
 
-/** Mark in each block what the other side's blocks of that kind lack. */
-function markDifferences(sides) {
-  sides.forEach((blocks, at) => {
-    for (const block of blocks.filter((each) => each.kind !== "reasoning")) {
-      const other = sides[1 - at]
-        .filter((each) => each.kind === block.kind)
-        .map((each) => each.text)
-        .join("\n");
-      block.foldedHits = MAX_FOLDED_DIFFERENCES;
-      block.show({ pattern: differences(block.text, other, ["output", "prompt"].includes(block.kind)) });
-    }
+/** Both attempts' details, and their difference if the page has it. A file holds each pair in one order only. */
+async function loadPair([a, b]) {
+  const isSwapped = !data.served && !byId(`pair-${pairKey(a, b)}`);
+  const part = hasPair(a, b) && (await loadPart("pair", isSwapped ? pairKey(b, a) : pairKey(a, b)));
+  if (!part?.rows) return {};
+  const ordered = (both) => (isSwapped ? both.toReversed() : both);
+  const { summary, answers, items, noSteps, states } = part.wording[Number(isSwapped)];
+  const details = part.details ?? (await Promise.all([a, b].map(loadDetail)));
+  const diff = {
+    ...part,
+    summary,
+    states,
+    answerSummary: answers,
+    noSteps: ordered(noSteps),
+    items: part.items.map(([having, at], n) => ({
+      ...ordered(details)[having[0]].findings[at],
+      remark: items[n],
+      isShared: having.length > 1,
+    })),
+    rows: part.rows.map((row) => ({ ...row, steps: ordered(row.steps), blocks: ordered(row.blocks) })),
+    answers: ordered(part.answers),
+  };
+  const sides = [a, b].map((attempt, at) => {
+    const side = { attempt, detail: details[at], steps: stepsOf(details[at]) };
+    return { ...side, own: ownFindings(side, ordered(part.findings)[at]) };
   });
+  return { diff, sides };
 }
 
-/** Why a side has no steps to compare, if it has none. */
-function noSteps(detail, letter) {
-  if (detail.isUnreadable) return `${letter}'s steps cannot be read.`;
-  return detail.threads.length ? null : `No steps of ${letter} were recorded.`;
-}
-
-/** The summary for two attempts that diverge at no step. */
-function noDivergence(sides, rows) {
-  if (!data.hasText || sides.some(({ detail }) => detail.isWithheld)) return "There are no steps to show.";
-  const lacks = sides.map(({ detail }, at) => noSteps(detail, SIDES[at])).filter(Boolean);
-  if (lacks.length) return lacks.join(" ");
-  const [a, b] = sides;
-  const steps = rows.some((row) => row.state === "differs") ? "Only replayed steps differ" : "They took the same steps";
-  const areRead = sides.every(({ detail }) => !detail.hasAnswer || detail.answer != null);
-  if (areRead && a.detail.answer !== b.detail.answer) return `${steps}, but their answers differ.`;
-  return a.attempt.outcome === b.attempt.outcome ? `${steps}.` : `${steps}, but their verdicts differ.`;
+/** A step's input, reply and results, in the order of diff/sides.py. */
+function stepBlocks(step, { detail, steps }) {
+  const { events, unanswered } = detail;
+  const inputs = (indexes) =>
+    indexes.flatMap((at) => events[at].blocks.map((block) => ({ ...block, role: events[at].role })));
+  const own = step.blocks.map((block) => ({ ...events[block.event]?.blocks[0], ...block }));
+  return [...inputs(step.added), ...own, ...inputs(step === steps.at(-1) ? unanswered : [])];
 }
 
 class PairRow {
-  /** A row whose sides did the same is one line until it is opened. `sides` are `{attempt, detail}`. */
-  constructor({ steps, state }, number, sides) {
-    Object.assign(this, { steps, state, number, sides, blocks: [], body: h("div.both") });
-    const [a, b] = steps.map((step) => step?.number);
-    const summary = () =>
-      h(
-        "summary",
-        null,
-        h("b", null, a === b ? `Step ${a}` : `Steps ${a} and ${b}`),
-        gist(steps[0]),
-        steps.some((step, at) => marksOn(sides[at].attempt, step.number).length) &&
-          h("span.badge.neutral", null, "marked"),
-        h("span.hint", null, state === "same" ? "the same" : "the same, worded differently"),
-      );
+  /** A row whose sides did the same is one line until it is opened, above any of its lines that name an item. */
+  constructor(row, number, sides, diff) {
+    const steps = row.steps.map((step, at) => sides[at].steps[step - 1]);
+    Object.assign(this, { steps, marks: row.blocks, state: row.state, number, sides, diff, blocks: [] });
+    const numbers = distinct(row.steps.filter(Boolean));
+    this.name = `${numbers.length > 1 ? "Steps" : "Step"} ${numbers.join(" and ")}`;
+    this.body = h("div.both");
+    const shared = { tabindex: -1, id: `row-${number}`, "data-state": row.state };
+    if (row.state === "differs") {
+      this.element = h("div.row", shared, this.body);
+      this.draw();
+      return;
+    }
+    const summary = h(
+      "summary",
+      null,
+      h("b", null, this.name),
+      gist(steps[0]),
+      row.steps.some((step, at) => marksOn(sides[at].attempt, step).length) && h("span.badge.neutral", null, "marked"),
+      h("span.hint", null, diff.states[row.state]),
+    );
     const ontoggle = () => {
       this.draw();
       this.element.dispatchEvent(new Event("fold", { bubbles: true }));
     };
-    const shared = { tabindex: -1, id: `row-${number}`, "data-state": state };
-    this.element =
-      state === "differs"
-        ? h("div.row", shared, this.body)
-        : h("details.row", { ...shared, ontoggle }, summary(), this.body);
-    if (state === "differs") this.draw();
+    this.element = h("details.row", { ...shared, ontoggle }, summary, this.body);
+  }
+
+  /** What a closed row still shows. */
+  namedLines() {
+    if (this.state === "differs") return null;
+    const lines = this.steps.flatMap((step, at) =>
+      stepBlocks(step, this.sides[at]).flatMap(({ text }, n) =>
+        this.marks[at][n].mentions ? new DiffText(text, this.marks[at][n], this.diff.items).namedLines() : [],
+      ),
+    );
+    const once = new Map(lines.map((line) => [`${line.dataset.line} ${line.textContent}`, line]));
+    return once.size > 0 && h("div.lines.kept", null, [...once.values()]);
   }
 
   draw() {
     if (this.body.firstChild) return;
-    const halves = this.steps.map((step, at) => this.half(step, SIDES[at], this.sides[at]));
-    markDifferences(halves.map((half) => half.blocks));
-    this.blocks = halves.flatMap((half) => half.blocks);
     setChildren(
       this.body,
-      halves.map((half) => half.element),
+      this.steps.map((step, at) => this.half(step, at)),
     );
   }
 
-  half(step, letter, { attempt, detail }) {
-    if (!step)
-      return {
-        blocks: [],
-        element: h("p.step.absent", null, noSteps(detail, letter) ?? `${letter} has no such step.`),
-      };
+  half(step, at) {
+    if (!step) return h("p.step.absent", null, this.diff.noSteps[at] ?? `${SIDES[at]} has no such step.`);
+    const { attempt, detail } = this.sides[at];
     const marks = stepMarks(attempt, step.number);
-    const [inputs, outputs] = [eventViews(step.added, detail), blockViews(step.blocks, detail)];
-    const title = h("a", { href: attemptLink(attempt, { step: step.number }) }, `${letter}, step ${step.number}`);
-    const header = h("header", null, h("h3", null, title), stepBadges(attempt, detail, step.number), marks.button);
-    const parts = [marks.element, inputs.parts, outputs.map((block) => block.element)];
-    return { blocks: [...inputs.blocks, ...outputs], element: h("article.step", null, header, parts) };
-  }
-}
-
-function answersRow(sides) {
-  const blocks = sides.map(({ detail }) => [new BlockView({ kind: "output", text: detail.answer ?? "" }, {})]);
-  markDifferences(blocks);
-  const half = ({ attempt, detail }, at) => {
-    const misses = detail.findings.filter((finding) => finding.kind === "miss");
-    const missed = misses.map((f) =>
-      h("a.seen", { style: causeColour(f.cause), href: attemptLink(attempt, { item: f.item }) }, f.item),
+    const blocks = stepBlocks(step, this.sides[at]).map(
+      (block, n) => new DiffBlock(block, this.marks[at][n], this.diff.items, detail.images),
     );
-    const header = h("header", null, h("h3", null, `${SIDES[at]}, the answer`), verdictBadge(attempt), missed);
+    this.blocks.push(...blocks);
+    const title = h("a", { href: attemptLink(attempt, { step: step.number }) }, `${SIDES[at]}, step ${step.number}`);
+    const header = h("header", null, h("h3", null, title), stepBadges(attempt, detail, step.number), marks.button);
     return h(
       "article.step",
       null,
       header,
-      detail.answer == null ? h("p.hint", null, "There is none to show.") : blocks[at][0].element,
+      marks.element,
+      blocks.map((block) => block.element),
     );
-  };
-  return { blocks: blocks.flat(), element: h("div.row", { tabindex: -1 }, h("div.both", null, sides.map(half))) };
+  }
 }
 
-function sideHead(attempts, at) {
+function sideHead(attempts, at, note) {
   const [attempt, other] = [attempts[at], attempts[1 - at]];
-  const choices = distinct([attempt, ...partnersOf(other)]);
+  const isOffered = (each) => each.task === other.task && each.suite === other.suite && each.id !== other.id;
+  const parent = data.byId.get(other.branch?.parent) ?? [];
+  const choices = distinct([attempt, parent, data.sorted.filter(isOffered)].flat());
   const onchange = ({ target }) => go(pairLink(...attempts.with(at, choices[target.selectedIndex])));
-  const options = choices.map((each) =>
-    h("option", null, [each.agent, each.outcome, each.id.slice(0, 8)].join(" · ")),
-  );
+  const option = (each) => {
+    const parts = [each.agent, each.outcome, each.id.slice(0, 8), !hasPair(each, other) && "not in this file"];
+    return h("option", null, parts.filter(Boolean).join(" · "));
+  };
   return h(
     "div.side",
     null,
     h("a", { href: attemptLink(attempt) }, h("b", null, SIDES[at])),
     badges(attempt),
-    h("select", { "aria-label": `Attempt ${SIDES[at]}`, onchange }, options),
+    h("select", { "aria-label": `Attempt ${SIDES[at]}`, onchange }, choices.map(option)),
+    note,
   );
 }
 
-/** Before a branch's first own step, what differs is only drift, such as a time in an output. */
-function divergenceOf(rows, attempts) {
-  const from = attempts.map(
-    (attempt, at) => (attempt.branch?.parent === attempts[1 - at].id && attempt.branch.step) || 0,
-  );
-  const isOwn = (row) => row.steps.every((step, at) => !step || step.number >= from[at]);
-  return rows.find((row) => row.state === "differs" && isOwn(row));
+/** Why there is no difference to show. */
+function noPair(attempts) {
+  if (!attempts.every(hasSteps)) return "There are no steps to show.";
+  const ids = attempts.map((attempt) => attempt.id.slice(0, 8)).join(" ");
+  return `This file does not hold this pair. To see it, open the run with hab view, or run: hab show RUN ${ids}`;
+}
+
+/** Rows and texts open as the address says, and the address follows them. Returns the handler for a change. */
+function keepFolds(rows, all, open) {
+  const folds = () => all.flatMap((row) => row.blocks.map((block, at) => [`${row.number}.${at}`, block]));
+  const hasDraft = (row) => row.steps.some((step, at) => drafts.has(draftName(row.sides[at].attempt, step?.number)));
+  const closable = rows.filter((row) => row.state !== "differs");
+  for (const row of closable.filter((each) => open.has(String(each.number)) || hasDraft(each))) {
+    row.draw();
+    row.element.open = true;
+  }
+  for (const [name, block] of folds()) block.show(open.has(name));
+  return () => {
+    const texts = folds().filter(([, block]) => block.isOpen);
+    const names = [...closable.filter((row) => row.element.open).map((row) => row.number), ...texts.map(([name]) => name)];
+    remember({ open: names.join() });
+  };
 }
 
 async function pairView(ids, parameters) {
   const attempts = [findAttempt(ids[0]), findAttempt(ids[1])];
-  const details = await Promise.all(attempts.map(loadDetail));
-  const arrows = await listArrows(attempts);
-  const sides = attempts.map((attempt, at) => ({ attempt, detail: details[at] }));
-  const rows = aligned(details).map((row, at) => new PairRow(row, at + 1, sides));
-  const divergence = details.every((detail) => detail.threads.length) ? divergenceOf(rows, attempts) : null;
-  divergence?.element.prepend(h("p.parting", null, "They diverge here"));
-  const all = [...rows, answersRow(sides)];
-
-  const open = new Set(parameters.open?.split(","));
-  const folds = () => all.flatMap((row, n) => row.blocks.map((block, at) => [`${n + 1}.${at}`, block]));
-  const hasDraft = (row) => row.steps.some((step, at) => drafts.has(draftName(attempts[at], step?.number)));
-  for (const row of rows.filter((each) => open.has(String(each.number)) || hasDraft(each)))
-    (row.draw(), (row.element.open = true));
-  for (const [name, block] of folds()) block.show({ isOpen: open.has(name) });
-  const onfold = () =>
-    remember({
-      open: [
-        ...rows.filter((row) => row.element.open).map((row) => row.number),
-        ...folds()
-          .filter(([, block]) => block.isOpen)
-          .map(([name]) => name),
-      ].join(),
-    });
-
-  const focus = (element) => {
-    if (!element) return;
-    remember({ row: all.findIndex((row) => row.element === element) + 1 });
-    element.focus({ preventScroll: true });
-    element.scrollIntoView();
-  };
-  const move = (by, among) => {
-    const from = neighbour(
-      all.map((row) => row.element),
-      0,
-    );
-    const at = all.findIndex((row) => row.element === from);
-    const isHere = from.contains(document.activeElement);
-    focus((by > 0 ? all.slice(at + isHere) : all.slice(0, at).reverse()).find(among)?.element);
-  };
-  const [any, differing] = [() => true, (row) => row.state === "differs"];
-  const where = distinct(
-    divergence?.steps.map((step, at) => step && `step ${step.number} of ${SIDES[at]}`).filter(Boolean) ?? [],
-  ).join(" and ");
-  const facts = divergence
-    ? [
-        h(
-          "a.text-link",
-          { href: location.hash, onclick: inPlace(() => focus(divergence.element)) },
-          `They diverge at ${where}`,
-        ),
-        ` · ${whole(rows.filter(differing).length)} of ${count(rows.length, "row")} differ`,
-      ]
-    : noDivergence(sides, rows);
-  const problems = sides.flatMap(({ detail }, at) =>
-    [...detail.warnings, ...detail.problems].map((text) => warning(`${SIDES[at]}: ${text}`)),
-  );
-  const heads = h("div.toolbar.both", null, sideHead(attempts, 0), sideHead(attempts, 1));
-  return {
+  const [{ diff, sides }, arrows] = await Promise.all([loadPair(attempts), listArrows(attempts)]);
+  const frame = (facts, ...content) => ({
     title: `Two attempts at ${attempts[0].task}`,
     isFinished: true,
+    keys: arrows.keys,
     content: [
       titleBar(
         breakable(distinct(attempts.map((attempt) => attempt.task)).join(" and ")),
         facts,
         h("div.controls", null, h("a.action", { href: pairLink(attempts[1], attempts[0]) }, "Swap"), arrows.element),
       ),
-      problems,
-      h(
-        "div.steps",
-        { onfold },
-        heads,
-        all.map((row) => row.element),
-      ),
+      content,
     ],
+  });
+  const heads = (note) =>
+    h(
+      "div.toolbar.both",
+      null,
+      SIDES.map((_, at) => sideHead(attempts, at, note?.(at))),
+    );
+  if (!diff) return frame(noPair(attempts), h("div.steps", null, heads()));
+
+  const focus = (row) => {
+    if (!row) return;
+    remember({ row: String(row.number) });
+    row.element.focus({ preventScroll: true });
+    row.element.scrollIntoView();
+  };
+  // The answers are row 0.
+  const linkToRow = (number, text) => {
+    const href = pairLink(...attempts, { row: String(number) });
+    return h("a.text-link", { href, onclick: inPlace(() => focus(all[number])) }, text);
+  };
+  const rows = diff.rows.map((row, at) => new PairRow(row, at + 1, sides, diff));
+  const rowLink = (at) => linkToRow(at + 1, rows[at].name.toLowerCase());
+  const all = [answersRow(sides, diff, rowLink), ...rows];
+  const parting = rows[diff.parting];
+  parting?.element.prepend(h("p.parting", null, "They diverge here"));
+  const onfold = keepFolds(rows, all, new Set(parameters.open?.split(",")));
+
+  const move = (by, among) => {
+    const elements = all.map((row) => row.element);
+    const from = neighbour(elements, 0);
+    const at = elements.indexOf(from);
+    focus((by > 0 ? all.slice(at + from.contains(document.activeElement)) : all.slice(0, at).reverse()).find(among));
+  };
+  const [any, differing] = [() => true, (row) => row === all[0] || row.state === "differs"];
+  const problems = sides.flatMap(({ detail }, at) =>
+    [...detail.warnings, ...detail.problems].map((text) => warning(`${SIDES[at]}: ${text}`)),
+  );
+  const steps = h(
+    "div.steps.paired",
+    { onfold },
+    heads((at) => ownSummary(sides[at].own, (text) => linkToRow(0, text), rowLink)),
+    all.map((row) => [row.element, row.namedLines?.()]),
+  );
+  return {
+    ...frame(parting ? [linkToRow(parting.number, diff.summary)] : diff.summary, problems, steps),
     keys: {
       ...arrows.keys,
       j: () => move(1, any),
       k: () => move(-1, any),
       n: () => move(1, differing),
       N: () => move(-1, differing),
+      m: () => move(1, (row) => sides.some(({ own }) => own.some((f) => f.mayDecide && f.row === row.number - 1))),
       o: () => document.activeElement.closest("details.row")?.toggleAttribute("open"),
     },
-    settle: () => focus((all[parameters.row - 1] ?? divergence)?.element),
+    position() {
+      const row = all.find(({ element }) => element.getBoundingClientRect().bottom > 0) ?? all[0];
+      return [row.number, row.element.getBoundingClientRect().top];
+    },
+    returnTo: ([number, top]) => scrollBy(0, all[number].element.getBoundingClientRect().top - top),
+    settle: () => focus(all[parameters.row] ?? parting),
   };
 }

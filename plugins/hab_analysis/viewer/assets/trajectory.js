@@ -41,9 +41,9 @@ function attemptFacts(attempt) {
   return [agentName(attempt.agent), ["", ...facts].join(" · ")];
 }
 
-async function attemptTitle(attempt) {
+async function attemptTitle(attempt, detail) {
   const arrows = await listArrows([attempt]);
-  const [partner] = hasSteps(attempt) ? partnersOf(attempt) : [];
+  const partner = data.byId.get(detail?.partner);
   const beside =
     partner &&
     h(
@@ -61,13 +61,14 @@ async function attemptTitle(attempt) {
 
 async function trajectoryView([id], parameters) {
   const attempt = findAttempt(id);
-  const title = await attemptTitle(attempt);
   let detail;
   try {
     detail = await loadDetail(attempt);
   } catch (error) {
+    const title = await attemptTitle(attempt);
     return { title: attempt.task, content: [title.element, warning(error.message)], keys: title.keys };
   }
+  const title = await attemptTitle(attempt, detail);
   if (!route().path.endsWith(id)) return null; // The reader has gone elsewhere meanwhile.
   const view = new Reader(attempt, detail, parameters);
   return {
