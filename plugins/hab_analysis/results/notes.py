@@ -30,7 +30,7 @@ def group_notes(tasks: Sequence[TaskResult], *, with_metrics: bool = True) -> li
     scored = [attempt for task in tasks for attempt in task.scored]
     if quotas := sorted({kind for task in tasks for kind in task.sampling} - {"fixed"}):
         notes.append(f"Biased sampling ({listed(quotas)}), so the figures do not estimate the true rate.")
-    notes += judge_notes(scored)
+    notes += judge_notes(entry.attempt for task in tasks for entry in task.entries)
     columns = [
         c for c in suite_columns.columns_of(tasks[0].entries[0].attempt.suite) if with_metrics or c.kind != "mean"
     ]

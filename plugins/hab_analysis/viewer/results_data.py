@@ -46,7 +46,7 @@ def _suite(groups: Sequence[Group], breakdowns: Sequence[Group], names: _Names) 
             "value": spell(group.value),
             "cautions": [title for _, title in tables.cautions(group)],
             "mark": mark(scale, *score),
-            "noMark": "no pass mark" if group.n_scored else "no verdict",
+            "noMark": _why_no_mark(group),
             "cells": {section: [text(group) for text in cells.values()] for section, cells in columns.items()},
         }
 
@@ -62,6 +62,12 @@ def _suite(groups: Sequence[Group], breakdowns: Sequence[Group], names: _Names) 
         "misses": _misses([group for group in groups if group.n_scored], names),
         "notes": merged_notes(groups, names),
     }
+
+
+def _why_no_mark(group: Group) -> str:
+    return (
+        "no pass mark" if group.n_scored else "branches do not count" if group.figures["n_branched"] else "no verdict"
+    )
 
 
 def _effort(effort: plotting.Effort, groups: Sequence[Group], names: _Names) -> hab.Json:

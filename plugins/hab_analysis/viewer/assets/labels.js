@@ -72,10 +72,11 @@ function labelCard(attempt, detail, goTo) {
   ];
   const parts = [
     label && [h("h2", null, heading, " ", isErrorStep(label) && originBadge(label)), h("p.hint", null, label.detail)],
-    [...searchNotes, ...verdictNotes].map((note) => h("p.hint", null, note)),
+    searchNotes.map((note) => h("p.hint", null, note)),
     predictions.map((prediction) => predictionLine(attempt, prediction, goTo)),
     passRateStrip(attempt, detail),
     links.some(Boolean) && h("div.controls", null, links),
+    verdictNotes.map((note) => h("p.hint", null, note)),
   ];
   return parts.flat().some(Boolean) && h("section.card.known", null, parts);
 }

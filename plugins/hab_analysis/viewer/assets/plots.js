@@ -18,7 +18,7 @@ const intervalPlot = ([place, low, high], agent) =>
 function scatter(suite, { ticks, points }) {
   const scored = suite.groups.filter((group) => group.mark);
   const known = scored.filter((group) => Object.hasOwn(points, group.agent));
-  if (!known.length) return h("p.empty", null, scored.length ? "No price is known." : "Nothing is scored yet.");
+  if (!known.length) return h("p.empty", null, "No price is known.");
   const rules = suite.ticks.map((text, n) => {
     const y = at(1 - n / (suite.ticks.length - 1));
     const label = svg("text", { x: -12, y, dy: 4, "text-anchor": "end" }, text);

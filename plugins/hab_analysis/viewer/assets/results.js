@@ -105,7 +105,7 @@ function resultsView(_, parameters) {
     h(
       "div.pair",
       null,
-      switchedCard(
+      groups.some((group) => group.mark) && switchedCard(
         "effort",
         `${measure} against effort`,
         "Per scored attempt.",
