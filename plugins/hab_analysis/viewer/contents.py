@@ -88,10 +88,13 @@ class ViewedRuns:
         if self.withheld:
             # Ids are random, so the codes' order does not reveal the names' order.
             self.by_id |= {name: self.codes.conceal(self.by_id[name]) for name in sorted(self.withheld)}
-            self.entries = [self.by_id[entry.attempt.attempt_id] for entry in self.entries]
+            self.entries = [evolve(self.by_id[entry.attempt.attempt_id], agent=entry.agent) for entry in self.entries]
             self.related = {name: self.by_id[name] for name in self.related}
-        self.names = short_names(list(dict.fromkeys(entry.agent for entry in self.by_id.values())))
-        self.colours = agent_colours(self.unfiltered, self.by_id.values())
+        shown = [*self.entries, *self.related.values()]
+        self.names = short_names(list(dict.fromkeys(entry.agent for entry in shown)))
+        # One attempt may be on both sides of a comparison. The first side keeps its agent's colour.
+        renamed = {entry.attempt.attempt_id: entry for entry in reversed(self.entries)}
+        self.colours = agent_colours((renamed.get(e.attempt.attempt_id, e) for e in self.unfiltered), shown)
 
     def has_text(self, attempt_id: str) -> bool:
         return (
@@ -163,9 +166,9 @@ def _task(entry: Entry) -> tuple[str, str]:
 
 def _read(sets: Sequence[Sequence[hab.Run]]) -> tuple[list[Entry], list[Entry]]:
     """The attempts of these sets of runs, and the attempts of the runs nested in them."""
-    found = read_apart(*sets, *([inner] for runs in sets for run in runs for inner in run.related()))
-    top_level, nested = itertools.chain(*found[: len(sets)]), itertools.chain(*found[len(sets) :])
-    return list(top_level), list(map(_in_outer_run, nested))
+    # They are named apart, so that rollouts do not change a name that reports give.
+    nested = read_apart(*([inner] for runs in sets for run in runs for inner in run.related()))
+    return list(itertools.chain(*read_apart(*sets))), list(map(_in_outer_run, itertools.chain(*nested)))
 
 
 def _in_outer_run(entry: Entry) -> Entry:

@@ -123,7 +123,7 @@ def test_an_attempt_has_its_judge_helper_ending_and_rollouts_in_the_terminals_wo
     )
     blank = run.add("task_2", passed=False, metadata={**JUDGED, "causes": ["no_submission"]})
     rollouts = RunBuilder(run.path / "rollouts")
-    rollouts.add(passed=False, metadata=branch_of(fail, 2, **JUDGED))
+    rollouts.add(passed=False, metadata=branch_of(fail, 2, model_address="elsewhere"))
     run.add(model="openai/other", metadata=branch_of(fail, 2, "branch"))
     printed = command("show", run.path, fail.attempt_id).out
     url = write(run)
@@ -137,6 +137,7 @@ def test_an_attempt_has_its_judge_helper_ending_and_rollouts_in_the_terminals_wo
         "by openai/small",
     ):
         assert words in printed and plain(words) in text
+    assert "bash-loop model-a · 2 steps" in text
     assert "After step 1: 1 of 1 passed (branch, by bash-loop other)." in printed
     [bar] = page.locator(".strip > span").all()
     assert bar.get_attribute("title") == "After step 1: 0 of 1 passed (rollout, by bash-loop model-a)."
