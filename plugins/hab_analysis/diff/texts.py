@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 
-from attrs import frozen
+from attrs import define, field, frozen
 
 from hab_analysis.diff.items import Items, Mention
 from hab_analysis.diff.noise import Span
@@ -11,8 +11,6 @@ from hab_analysis.diff.sequences import alike, equal, gaps
 
 #: The parts of a line that are not compared.
 type Ignore = Callable[[str], Sequence[Span]]
-#: By line, the words that differ from those of its counterpart, or None if it has no counterpart.
-type Changes = dict[int, list[Span] | None]
 
 #: A number keeps its sign, point and time of day, and a name its dots and dashes.
 _WORD = re.compile(r"\w+(?:[-.:]\w+)*|\s+|.", re.DOTALL)
@@ -25,6 +23,7 @@ class Marked:
     """One side's text. Lines count from 0, and spans are positions within a line."""
 
     lines: Sequence[str]
+    #: By line, the words that differ from those of its counterpart, or None if it has no counterpart.
     changed: Mapping[int, Sequence[Span] | None]
     #: The changed lines that the other side has in another place.
     moved: frozenset[int]
@@ -42,6 +41,14 @@ class Marked:
         }
 
 
+@define
+class _Changes:
+    changed: dict[int, list[Span] | None] = field(factory=dict)
+    moved: set[int] = field(factory=set)
+    #: The lines before which only the other side has some.
+    lacking: list[int] = field(factory=list)
+
+
 def lines_of(text: str | None) -> list[str]:
     """White space at the end of a text is not compared."""
     return text.split("\n") if (text := (text or "").rstrip(" \t\r\n")) else []
@@ -50,37 +57,36 @@ def lines_of(text: str | None) -> list[str]:
 def mark(a: str | None, b: str | None, items: Items, *, ignore: Ignore | None, max_changes: int) -> list[Marked]:
     """Both sides. Folded, each shows its first `max_changes` changed lines. None is a text that is absent."""
     sides = lines_of(a), lines_of(b)
-    changes: tuple[Changes, Changes] = ({}, {})
-    moved: list[set[int]] = [set(), set()]
-    if not all(sides):
-        changes = dict.fromkeys(range(len(sides[0]))), dict.fromkeys(range(len(sides[1])))
-    elif sides[0] != sides[1]:
-        changes, moved = _compare(sides, ignore or (lambda line: ()))
     return [
-        Marked(lines=lines, changed=changed, moved=frozenset(elsewhere), mentions=mentions, shown=shown)
-        for lines, changed, elsewhere in zip(sides, changes, moved, strict=True)
+        Marked(lines=lines, changed=side.changed, moved=frozenset(side.moved), mentions=mentions, shown=shown)
+        for lines, side in zip(sides, _compare(sides, ignore or (lambda line: ())), strict=True)
         for mentions in [items.mentions(lines)]
-        for shown in [_fold(lines, changed, elsewhere, mentions, max_changes)]
+        for shown in [_fold(lines, side, mentions, max_changes)]
     ]
 
 
-def _compare(sides: Sequence[Sequence[str]], ignore: Ignore) -> tuple[tuple[Changes, Changes], list[set[int]]]:
+def _compare(sides: Sequence[Sequence[str]], ignore: Ignore) -> tuple[_Changes, _Changes]:
+    one, other = changes = _Changes(), _Changes()
+    if not all(sides):
+        one.changed, other.changed = (dict.fromkeys(range(len(lines))) for lines in sides)
+    if not all(sides) or sides[0] == sides[1]:
+        return changes
     key_of = {line: _key(line, ignore(line)) for line in {*sides[0], *sides[1]}}
     keys = [[key_of[line] for line in lines] for lines in sides]
     hunks = list(gaps(equal(*keys), *map(len, sides)))
-    changes: tuple[Changes, Changes] = (
-        dict.fromkeys(at for left, _ in hunks for at in left),
-        dict.fromkeys(at for _, right in hunks for at in right),
-    )
-    in_both = {keys[0][at] for at in changes[0]} & {keys[1][at] for at in changes[1]}
-    moved = [{at for at in changes[n] if keys[n][at] in in_both and sides[n][at].strip()} for n in (0, 1)]
+    for n, side in enumerate(changes):
+        side.changed = dict.fromkeys(at for hunk in hunks for at in hunk[n])
+        side.lacking = [hunk[n].start for hunk in hunks if not hunk[n]]
+    in_both = {keys[0][at] for at in one.changed} & {keys[1][at] for at in other.changed}
+    for n, side in enumerate(changes):
+        side.moved = {at for at in side.changed if keys[n][at] in in_both and sides[n][at].strip()}
     for hunk in hunks:
-        left, right = ([at for at in hunk[n] if at not in moved[n]] for n in (0, 1))
+        left, right = ([at for at in hunk[n] if at not in changes[n].moved] for n in (0, 1))
         is_one_line = len(left) == len(right) == 1
         for i, j in [(0, 0)] if is_one_line else alike([sides[0][i] for i in left], [sides[1][j] for j in right]):
             if words := _changed_words(sides[0][left[i]], sides[1][right[j]], ignore):
-                changes[0][left[i]], changes[1][right[j]] = words
-    return changes, moved
+                one.changed[left[i]], other.changed[right[j]] = words
+    return changes
 
 
 def _key(line: str, ignored: Sequence[Span]) -> str:
@@ -121,12 +127,12 @@ def _words(line: str, ignored: Sequence[Span]) -> tuple[list[str], list[int]]:
     return words[:-1], starts
 
 
-def _fold(
-    lines: Sequence[str], changed: Changes, moved: set[int], mentions: Mapping[int, object], max_changes: int
-) -> dict[int, Span]:
+def _fold(lines: Sequence[str], side: _Changes, mentions: Mapping[int, object], max_changes: int) -> dict[int, Span]:
     """All of a short text. Of a long one, the first changes between their neighbours, or else the first lines."""
-    first = sorted(changed, key=lambda at: (not lines[at].strip(), at in moved))[:max_changes]
-    wanted = {near for at in first for near in (at - 1, at, at + 1)} or set(range(_HEAD_LINES))
+    first = sorted(side.changed, key=lambda at: (not lines[at].strip(), at in side.moved))[:max_changes]
+    wanted = {near for at in first for near in (at - 1, at, at + 1)}
+    wanted |= {near for at in side.lacking[: max_changes - len(first)] for near in (at - 1, at)}
+    wanted = wanted or set(range(_HEAD_LINES))
     wanted |= {*mentions, *(range(len(lines)) if len(lines) <= 2 * max_changes else ()), -1, len(lines)}
     wanted |= {at + 1 for at in wanted if at + 2 in wanted}  # Saying that one line is folded would take a line.
     shown = {}
@@ -135,6 +141,6 @@ def _fold(
         if at in mentions or length <= _LINE_CHARS:
             shown[at] = 0, length
         else:
-            start = max(words[0][0] - _BEFORE_CHANGE, 0) if (words := changed.get(at)) else 0
+            start = max(words[0][0] - _BEFORE_CHANGE, 0) if (words := side.changed.get(at)) else 0
             shown[at] = start, min(start + _LINE_CHARS, length)
     return shown

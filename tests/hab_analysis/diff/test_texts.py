@@ -86,6 +86,12 @@ def test_a_text_too_long_to_compare_at_once_has_no_false_marks(monkeypatch):
     assert [marks(side) for side in marked("\n".join(lines), "\n".join(["new"] * 9 + lines))] == [[], ["new"] * 9]
 
 
+def test_a_folded_text_shows_where_it_lacks_a_line():
+    lines = list(map(str, range(100)))
+    left, right = marked("\n".join(lines), "\n".join(lines[:50] + lines[51:]))
+    assert [[side.lines[at] for at in side.shown] for side in (left, right)] == [["49", "50", "51"], ["49", "51"]]
+
+
 def test_a_change_of_order_is_a_difference():
     left, right = marked("a\nb\nc\nd", "b\nc\nd\na")
     assert (left.moved, right.moved, marks(left), marks(right)) == ({0}, {3}, ["a"], ["a"])

@@ -51,7 +51,8 @@ function answersRow(sides, diff, rowLink) {
     );
   };
   const shared = diff.items.filter((each) => each.isShared && each.kind === "miss").map((each) => each.item);
-  const summary = h("p.about-answers", null, diff.answerSummary, shared.length > 0 && ` Both missed ${shared.join(", ")}.`);
+  const both = shared.length > 0 && ` Both missed ${shared.join(", ")}.`;
+  const summary = h("p.about-answers", null, diff.answerSummary, both);
   const element = h("div.row", { tabindex: -1, id: "answers" }, summary, h("div.both", null, sides.map(half)));
   return { number: 0, blocks: blocks.filter(Boolean), element };
 }

@@ -40,8 +40,9 @@ class DiffText {
       const pieces = flaggedRuns(kinds, start, end, piece);
       return marked ? h(words ? "mark" : "mark.whole", null, pieces) : pieces;
     });
-    const remarks = distinct([...mentions.map((mention) => this.remark(characters, mention)), state === "moved" && state]);
-    const attributes = { "data-line": at + 1, "data-remark": remarks.filter(Boolean).join(", ") || null };
+    const remarks = distinct(mentions.map((mention) => this.remark(characters, mention)));
+    if (state === "moved") remarks.push("moved");
+    const attributes = { "data-line": at + 1, "data-remark": remarks.join(", ") || null };
     return h(`div.line.${state}`, attributes, from > 0 && "… ", parts, to < length && " …");
   }
 
@@ -80,8 +81,8 @@ class DiffBlock {
     this.text = new DiffText(text, marks, items);
     this.body = h("div.lines", { hidden: !text && images.length > 0 });
     this.button = h("button.fold", { onclick: () => this.toggle() });
-    const label = [role ? capital(role) : ({ reasoning: "Reasoning", message: "Reply" }[kind] ?? title), failed && "Error"];
-    const name = label.filter(Boolean).join(", ") || (marks.isRelabelled && "Output");
+    const label = role ? capital(role) : ({ reasoning: "Reasoning", message: "Reply" }[kind] ?? title);
+    const name = [label, failed && "Error"].filter(Boolean).join(", ") || (marks.isRelabelled && "Output");
     const figure = (image) =>
       h(
         "figure",

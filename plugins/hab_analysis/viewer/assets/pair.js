@@ -151,8 +151,8 @@ function keepFolds(rows, all, open) {
   for (const [name, block] of folds()) block.show(open.has(name));
   return () => {
     const texts = folds().filter(([, block]) => block.isOpen);
-    const names = [...closable.filter((row) => row.element.open).map((row) => row.number), ...texts.map(([name]) => name)];
-    remember({ open: names.join() });
+    const numbers = closable.filter((row) => row.element.open).map((row) => row.number);
+    remember({ open: [...numbers, ...texts.map(([name]) => name)].join() });
   };
 }
 
@@ -195,7 +195,8 @@ async function pairView(ids, parameters) {
   const rowLink = (at) => linkToRow(at + 1, rows[at].name.toLowerCase());
   const all = [answersRow(sides, diff, rowLink), ...rows];
   const parting = rows[diff.parting];
-  parting?.element.prepend(h("p.parting", null, "They diverge here"));
+  const outcomes = h("span.hint", null, attempts.map((each, at) => `${SIDES[at]}: ${each.outcome}`).join(", "));
+  parting?.element.prepend(h("p.parting", null, "They diverge here", outcomes));
   const onfold = keepFolds(rows, all, new Set(parameters.open?.split(",")));
 
   const move = (by, among) => {
@@ -229,7 +230,12 @@ async function pairView(ids, parameters) {
       const row = all.find(({ element }) => element.getBoundingClientRect().bottom > 0) ?? all[0];
       return [row.number, row.element.getBoundingClientRect().top];
     },
-    returnTo: ([number, top]) => scrollBy(0, all[number].element.getBoundingClientRect().top - top),
+    returnTo([number, top]) {
+      // A row's height is a guess until it is laid out.
+      for (const { element } of all.slice(Math.max(number - 10, 0), number + 10))
+        element.style.contentVisibility = "visible";
+      scrollBy(0, all[number].element.getBoundingClientRect().top - top);
+    },
     settle: () => focus(all[parameters.row] ?? parting),
   };
 }
