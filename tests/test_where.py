@@ -66,7 +66,9 @@ def refusal(*arguments):
 def test_every_command_that_takes_tasks_or_attempts_has_the_one_flag():
     for name, command in hab.registry().commands().items():
         helps = {option.opts[0]: getattr(option, "help", None) for option in command.params}
-        assert ("--where KEY=VALUE" in in_process(name, "--help")) == (name not in WITHOUT_WHERE), name
+        shown_help = in_process(name, "--help")
+        assert ("--where KEY=VALUE" in shown_help) == (name not in WITHOUT_WHERE), name
+        assert " \n" not in shown_help, name
         if name not in WITHOUT_WHERE:
             assert helps.get("--where") == FLAGS["where"].for_click["help"], f"Give {name} hab.cli.where_option."
             assert "--test-fraction" in helps, name
@@ -78,6 +80,8 @@ def test_every_command_that_takes_tasks_or_attempts_has_the_one_flag():
         ("cause=skimmed", [1]),
         ("cause=skimmed cause=ranked_too_low", [1, 2]),
         ("cause=skimmed cause=ranked_too_low harness=pi", [2]),
+        ("cause=n*", [1]),
+        ("label_origin=*", [1]),
         ("label_origin=located", [1]),
         ("label_origin=none verdict=fail", [2]),
         ("reward=1", [0]),
@@ -171,8 +175,17 @@ def test_an_export_treats_where_as_it_does_the_flag_for_that_key(run, tmp_path):
         return json.loads((tmp_path / name / "manifest.json").read_text())["n_exported"]
 
     assert n_exported("flag", "--verdict=fail") == n_exported("where", "--where=verdict=fail") == 2
-    assert n_exported("both", "--cause=skimmed", "--where=cause=ranked_too_low") == 2
+    assert n_exported("unlabelled", "--where=label_origin=none", "--where=task_id=task_[02]") == 1
     assert n_exported("passes", "--where=task_id=task_[01]") == 1
+
+
+def test_a_flag_does_not_widen_where(run, tmp_path):
+    for arguments in (
+        ("export", run.path, "--format=sft", "--out", tmp_path / "out", "--where=verdict=fail", "--verdict=pass"),
+        ("detect", run.path, "--detector=length", "--where=split=train", "--split=test"),
+        ("run", "--harness=nop", "--dry-run", *SAMPLE, "--where=task_id=*_3", "--task=*_1"),
+    ):
+        assert f"and {arguments[-1].partition('=')[0]} both choose by" in refusal(*arguments)
 
 
 @pytest.mark.slow
@@ -226,7 +239,6 @@ def test_tasks_are_chosen_by_listed_facts_metadata_and_split():
     assert tasks(*TEST_HALF) == [1, 3]
     assert tasks("--where=split=train", "--test-fraction", HALF, "--limit=1") == [2]
     assert tasks("--where=n_gold=7", "--where=licence=*", "--where=year=sample") == [3]
-    assert tasks("--task=*_1", "--where=task_id=*_3") == [1, 3]
     assert "Only attempts have metrics" in refusal("tasks", *SAMPLE, "--where=recall=1")
     assert "Only attempts have the key 'cause'" in refusal("tasks", *SAMPLE, "--where=cause=skimmed")
     assert re.search("Did you mean topic_id.*licence", refusal("tasks", *SAMPLE, "--where=topicid=1"))

@@ -66,13 +66,14 @@ class Choice:
         return suite
 
     @property
-    def _wanted(self) -> Where:
+    def wanted(self) -> Where:
+        """`--where` with `--task`."""
         return self.where.also(task_id=self.globs)
 
     @property
     def narrowed(self) -> Selection:
         """The selection with `globs` and `limit`, so that a suite can skip the other tasks."""
-        if (wanted := self._wanted).without("task_id"):
+        if (wanted := self.wanted).without("task_id"):
             return self.selection  # A value is looked for among all the tasks.
         return evolve(self.selection, globs=wanted.patterns.get("task_id", ()), limit=None if wanted else self.limit)
 
@@ -88,18 +89,18 @@ class Choice:
         if not listings:
             raise HabError(f"The suite {self.suite_name} has no tasks here.", "Check --source and --index.")
         listed = {"task_id", "suite"}.union(*map(_known_facts, listings))
-        unlisted = [key for key in self._wanted.patterns if key not in {*listed, "split", "subject"}]
+        unlisted = [key for key in self.wanted.patterns if key not in {*listed, "split", "subject"}]
         for key in unlisted:
             if key in _OF_ATTEMPTS_ONLY or key in self.suite.verdict_keys:
                 fix = f"Choose tasks by their metadata, or by {', '.join(sorted({*listed, 'split'}))}."
                 raise HabError(f"Only attempts have the key {key!r}, and this chooses tasks.", fix)
-        needs_subject = self._wanted.only("split", "subject") and not all("subject" in e.facts for e in listings)
+        needs_subject = self.wanted.only("split", "subject") and not all("subject" in e.facts for e in listings)
         if metadata is None and (unlisted or needs_subject):
             if unlisted:
                 say(f"Looking for {unlisted[0]} in the metadata of {count(len(listings), 'task')}.")
             metadata = self.suite.metadata(self.selection, [each.id for each in listings])
         items = [self._item(*pair) for pair in zip(listings, metadata or [{}] * len(listings), strict=True)]
-        return [item.listing for item in self._wanted.select(items, "task")][: self.limit]
+        return [item.listing for item in self.wanted.select(items, "task")][: self.limit]
 
     def among(self, tasks: Sequence[Task]) -> list[Task]:
         """The chosen ones of tasks that are built already."""

@@ -84,8 +84,12 @@ class Where:
     def also(self, **flags: str | Sequence[str] | None) -> Self:
         """With the flags that are short for `--where KEY=VALUE`. Those that were not given are None or empty."""
         added = as_patterns({key: values for key, values in flags.items() if values})
-        merged = {key: (*self.patterns.get(key, ()), *values) for key, values in added.items()}
-        return evolve(self, patterns={**self.patterns, **merged})
+        for key in sorted(added.keys() & self.patterns.keys()):
+            raise HabError(
+                f"--where {key}= and --{key.removesuffix('_id')} both choose by {key}, so the choice is unclear.",
+                "Give one of them. Repeat it to take any of several values.",
+            )
+        return evolve(self, patterns={**self.patterns, **added})
 
     def without(self, *keys: str) -> Self:
         return evolve(self, patterns={key: each for key, each in self.patterns.items() if key not in keys})
@@ -158,6 +162,8 @@ def _refuse_missing(wanted: Iterable[str], keys: Collection[str], noun: str) -> 
 def fits(value: Value, pattern: str) -> bool:
     """Whether `pattern` is the value or a glob for it, in any letter case. A number also fits any way to write it."""
     name = spell(value)
+    if value is None:  # No glob stands for a missing value, or `cause=no*` would take every pass.
+        return pattern.lower() == name
     # As typed too, since a range such as `[!a-z]` changes its meaning in lower case.
     pairs = ((name, pattern), (name.lower(), pattern.lower()))
     if any(text == glob or fnmatch.fnmatchcase(text, glob) for text, glob in pairs):

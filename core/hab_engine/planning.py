@@ -56,7 +56,9 @@ def make_plan(options: hab.RunOptions, job: hab.Json) -> Plan:
     given["runner"] = runner.name
     if "concurrency" not in given:
         given |= {"adapts_concurrency": True, **({"concurrency": _ON_A_CLUSTER} if runner.sandboxes else {})}
-    choice = attrs.evolve(Choice.of(options), globs=options.task or tuple(job.get("globs", ())))
+    choice = Choice.of(options)
+    if not choice.wanted.only("task_id"):
+        choice = attrs.evolve(choice, globs=tuple(job.get("globs", ())))
     if job.get("tasks") and Choice(suite_name=choice.suite_name, selection=choice.selection) == Choice():
         given |= _listed_tasks(map(Path, job["tasks"]), choice)
     else:

@@ -9,6 +9,9 @@ import hab
 from hab.api import FLAGS, names_for
 from hab.cli import run_flags
 
+#: click puts the help of a longer flag on the next line.
+_MAX_USAGE_CHARS = 30
+
 
 class GroupedCommand(click.Command):
     """Lists its flags under the headings that `RunOptions` gives them, and any others under "Options"."""
@@ -22,7 +25,7 @@ class GroupedCommand(click.Command):
             if isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
                 flag = FLAGS.get("yes" if option.name == "help" else option.name or "")
                 groups.setdefault(self.section_title(flag.group) if flag else "Options", []).append(record)
-        width = max(len(usage) for records in groups.values() for usage, _ in records)
+        width = min(_MAX_USAGE_CHARS, max(len(usage) for records in groups.values() for usage, _ in records))
         for heading, records in groups.items():
             with formatter.section(heading):
                 formatter.write_dl([(usage.ljust(width), text) for usage, text in records])

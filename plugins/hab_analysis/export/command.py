@@ -40,7 +40,7 @@ _format_flag = functools.partial(click.option, cls=_FormatFlag)
 @click.command(cls=_ExportCommand)
 @runs_argument
 @click.option("--format", required=True, type=click.Choice(_NAMES), metavar="NAME", help="A format listed below.")
-@click.option("--out", required=True, type=click.Path(path_type=Path), metavar="DIR", help="The dataset's folder.")
+@click.option("--out", required=True, type=click.Path(path_type=Path), metavar="DIR", help="The folder to write.")
 @_format_flag(
     "--dialect",
     type=click.Choice(["openai", "trl"]),

@@ -14,7 +14,7 @@ import hab
 from hab.files import dump_json
 from hab.record import query
 from hab.terminal import say
-from hab.where import Where
+from hab.where import Where, fits
 from hab_analysis.export.chats import Chat
 from hab_analysis.export.sample import ExportSample, Labeller
 
@@ -58,7 +58,8 @@ class AttemptFilters:
     @property
     def asks_for_fails(self) -> bool:
         """Whether the user chose attempts by their verdict, or by something that only fails have."""
-        return bool(self.verdict or self.wanted.only(*_VERDICTS, *_OF_FAILS))
+        of_fails = self.wanted.only(*_OF_FAILS).patterns.values()
+        return bool(self.verdict) or self.chooses_verdict or any(not fits(None, p) for each in of_fails for p in each)
 
     @property
     def chooses_outcome(self) -> bool:
