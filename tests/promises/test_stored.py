@@ -7,7 +7,7 @@ from unittest.mock import ANY
 
 import pytest
 
-from promises import uses
+from promises import study, uses
 from promises.workspace import FOLDER, workspace
 
 #: ea68d7a's view.json is not compared, because the JSON that the viewer's server sends to its page is internal.
@@ -60,6 +60,8 @@ def _correct_ea68d7a(value):
 
 def _correct_75419cd(value, work, name):
     _correct_user_keys(value, work)
+    if name == "show":  # `--full` also gives the criteria of the missed trial, which the agent never opened.
+        value["shown"].append(study.TRIALS["NCT90000004"][2])
     if value.get("dataset_format") == "sft":  # It takes a flag to export the fails too.
         value["filters"]["verdict"] = "any"
     if "pass_rate_ci" in value and value.get("suite") != "trial-matching":  # A report has only its suite's columns.

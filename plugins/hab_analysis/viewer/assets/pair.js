@@ -101,7 +101,8 @@ class PairRow {
     );
     this.blocks.push(...blocks);
     const title = h("a", { href: attemptLink(attempt, { step: step.number }) }, `${SIDES[at]}, step ${step.number}`);
-    const header = h("header", null, h("h3", null, title), stepBadges(attempt, detail, step.number), marks.button);
+    const labels = [helperBadge(step), stepBadges(attempt, detail, step.number)];
+    const header = h("header", null, h("h3", null, title), labels, marks.button);
     return h(
       "article.step",
       null,
