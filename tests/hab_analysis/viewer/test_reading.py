@@ -106,18 +106,20 @@ def test_the_page_reports_faults_limits_and_damaged_files(page, run, read, comma
     expect(page.locator("#step-1 .note")).to_contain_text("cut off: interrupted")
 
 
-def test_a_search_shows_every_match_and_goes_from_one_to_the_next(page, read):
+def test_a_search_counts_every_match_and_goes_from_one_to_the_next(page, read):
     output = "\n".join(f"line {n}{' needle' * (n % 10 == 9)}" for n in range(1000))
     read(conversation(("cat a", output), ("cat b", output)))
     search, status, current = page.get_by_role("searchbox"), page.get_by_role("status"), page.locator("mark.current")
     search.fill("needle")
-    expect(page.locator("mark")).to_have_count(200)
+    expect(page.locator("mark")).to_have_count(16)
+    expect(page.locator(".fold")).to_contain_text(["with 92 more matches"] * 2)
     for key in ("Enter", "Enter", "Shift+Enter", "Shift+Enter"):
         search.press(key)
     expect(status).to_have_text("200 of 200 matches in 2 of 3 steps")
     expect(current).to_be_in_viewport()
     page.locator("#step-2").get_by_role("button", name="Show all").click()
     expect(page.locator("#step-2")).to_contain_text("line 998")
+    expect(page.locator("#step-2 mark")).to_have_count(100)
     expect(current).to_be_in_viewport()
     search.fill("BASH")
     expect(page.locator(".label mark")).to_have_count(2)

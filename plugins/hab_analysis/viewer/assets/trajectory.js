@@ -76,12 +76,8 @@ async function trajectoryView([id], parameters) {
     isFinished: true,
     content: [title.element, [...detail.warnings, ...detail.problems].map(warning), view.element],
     keys: { ...title.keys, ...view.keys },
-    settle() {
-      view.filter({});
-      if (parameters.step) view.focus(view.stepCard(Number(parameters.step)));
-      const finding = detail.findings.find((each) => each.item === parameters.item);
-      if (finding && parameters.panel && parameters.panel !== "Misses") view.pointTo(finding);
-      else view.open(finding);
-    },
+    settle: () => view.settle(parameters),
+    position: () => view.column.position(),
+    returnTo: (position) => view.column.returnTo(position),
   };
 }

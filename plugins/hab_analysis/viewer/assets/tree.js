@@ -2,6 +2,12 @@
 
 const MIN_FOLDED = 5;
 
+/** What tells a conversation from the others, and how it ended. */
+const threadName = ({ label, reply }) => [
+  h("span.name", { title: label }, label),
+  reply && h("span.hint.reply", { title: reply }, reply),
+];
+
 /** `missed` holds the numbers of the steps with a miss. Returns the element, and a function that marks the open one. */
 function conversationTree(attempt, detail, missed, choose) {
   const links = new Map();
@@ -18,7 +24,7 @@ function conversationTree(attempt, detail, missed, choose) {
       },
       h("b", null, thread.span, thread.parent && `, from step ${thread.parent}`),
       hasMiss(thread) && h("span.badge", { "data-verdict": "fail" }, "miss"),
-      h("span.hint", null, thread.label),
+      threadName(thread),
     );
     links.set(thread.number, element);
     return element;
