@@ -141,8 +141,10 @@ def report(
     warnings = [*revision_notes(entries), *(run.note for run in find_unfinished(runs, ledger))]
     blocks = [*report_blocks(summary, where), *(b for run in runs for b in optimization_blocks(optimization.read(run)))]
     # A fix's result is of the whole run, so a filtered report leaves it out.
-    blocks += [] if where else [block for found in rescues(entries) for block in rescue_blocks(found)]
-    _print(form, blocks, data, [row for rows in data.values() for row in rows], warnings)
+    fixes = [] if where else rescues(entries)
+    blocks += [block for found in fixes for block in rescue_blocks(found)]
+    as_json = data | ({"rescues": [found.to_json() for found in fixes]} if fixes else {})
+    _print(form, blocks, as_json, [row for rows in data.values() for row in rows], warnings)
 
 
 @click.command()
