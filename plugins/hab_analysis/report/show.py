@@ -7,14 +7,14 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 import click
 
 import hab
-from hab.record.query import Entry, scan, with_related
+from hab.record.query import Entry, read
 from hab.record.timeline import Timeline
 from hab.terminal import count, one_line, print_table, printable, say
 from hab.where import fits, spell
 from hab_analysis.report.explain import describe
 from hab_analysis.results import attempt_words, timelines
 from hab_analysis.results.attempt_files import AttemptFiles, answer_text, read_attempt, reference, warnings
-from hab_analysis.results.branches import branch_groups, parent_of
+from hab_analysis.results.branches import branch_groups, parent_of, read_nested
 from hab_analysis.results.search import event_texts, in_context, phrase_pattern, step_texts
 from hab_analysis.results.summary import short_names
 from hab_analysis.results.threads import (
@@ -115,7 +115,8 @@ def header(entry: Entry) -> Iterator[str]:
 
 
 def _branches(entry: Entry, runs: Sequence[hab.Run]) -> Iterator[str]:
-    found = {e.attempt.attempt_id: e for e in scan(with_related(runs)) if parent_of(e) == entry.attempt.attempt_id}
+    everything = (*read_nested(runs), *read(runs))
+    found = {e.attempt.attempt_id: e for e in everything if parent_of(e) == entry.attempt.attempt_id}
     names = short_names(list(dict.fromkeys(each.agent for each in found.values())))
     return (one_line(group.sentence()) for group in branch_groups(found.values(), names))
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from attrs import frozen
 
 import hab
-from hab.record.query import Entry, split
+from hab.record.query import Entry, read_apart, split
 from hab.terminal import count
 from hab_analysis.results import attempt_words, stats
 
@@ -55,6 +55,11 @@ class BranchGroup:
 def parent_of(entry: Entry) -> str:
     """The id of the attempt's parent, or "" if it has none."""
     return entry.attempt.lineage.parent_id if entry.attempt.lineage else ""
+
+
+def read_nested(runs: Iterable[hab.Run]) -> list[Entry]:
+    """The runs' rollouts and copies of parents. They are named apart, so that they change no name in a report."""
+    return [entry for found in read_apart(*([inner] for run in runs for inner in run.related())) for entry in found]
 
 
 def branch_groups(branches: Iterable[Entry], names: Mapping[hab.Variant, str]) -> list[BranchGroup]:

@@ -18,7 +18,7 @@ from hab_analysis.detect.predictions import PredictionFile, read_predictions, st
 from hab_analysis.diff.partners import partner
 from hab_analysis.publish.folder import is_results
 from hab_analysis.report.render import Block
-from hab_analysis.results.branches import parent_of
+from hab_analysis.results.branches import parent_of, read_nested
 from hab_analysis.results.comparison import Comparison
 from hab_analysis.results.plotting import agent_colours
 from hab_analysis.results.summary import short_names
@@ -166,9 +166,7 @@ def _task(entry: Entry) -> tuple[str, str]:
 
 def _read(sets: Sequence[Sequence[hab.Run]]) -> tuple[list[Entry], list[Entry]]:
     """The attempts of these sets of runs, and the attempts of the runs nested in them."""
-    # They are named apart, so that rollouts do not change a name that reports give.
-    nested = read_apart(*([inner] for runs in sets for run in runs for inner in run.related()))
-    return list(itertools.chain(*read_apart(*sets))), list(map(_in_outer_run, itertools.chain(*nested)))
+    return list(itertools.chain(*read_apart(*sets))), list(map(_in_outer_run, read_nested(itertools.chain(*sets))))
 
 
 def _in_outer_run(entry: Entry) -> Entry:
