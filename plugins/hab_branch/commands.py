@@ -81,7 +81,7 @@ def replay(run: hab.Run, where: Where, limit: int | None, as_json: bool, strict:
 def branch(
     run: hab.Run, attempt: str | None, step: int | None, where: Where, limit: int | None, as_json: bool, **given: Any
 ) -> None:
-    """Try a fix on many fails, or continue one attempt from a step.
+    """Try a fix on many fails, or branch one attempt.
 
     The steps before --step are replayed for free. ATTEMPT is the start of an id, or a task that has one attempt.
 
