@@ -64,8 +64,9 @@ class Answering:
 
 
 @contextmanager
-def answered_run(path, *sources, suite="trial-matching", options=None, limit=None, agents=(AGENT,), **plan):
-    choice = Choice(suite_name=suite, selection=choose(*sources, **options or {}), limit=limit)
+def answered_run(path, *sources, suite="trial-matching", options=None, agents=(AGENT,), **plan):
+    chosen = {key: plan.pop(key) for key in ("globs", "where", "limit") if key in plan}
+    choice = Choice(suite_name=suite, selection=choose(*sources, **options or {}), **chosen)
     tasks = dict.fromkeys(listing.id for listing in choice.listings())
     with RunFolder.create(path, Plan(agents=tuple(agents), choice=choice, tasks=tasks, **plan)) as folder:
         folder.gather_tasks(no_progress)

@@ -5,15 +5,18 @@ import itertools
 import math
 import re
 import typing
+from collections.abc import Collection
 from contextlib import suppress
 
 import attrs
 
 import hab
 from hab.options import declared_options
+from hab.privacy import is_restricted
 from hab.record.splits import split_of, subject_of
 from hab.record.variants import short_hash
-from hab.where import fits, spell
+from hab.where import Where, as_values, fits, spell
+from hab_analysis.publish.folder import WITHHELD
 
 #: The start of every code for a restricted name.
 CODE = "restricted-"
@@ -31,6 +34,7 @@ _MODEL_CHOICES = {
     "api": ("messages", "chat", "responses"),
     "reasoning_effort": ("minimal", "low", "medium", "high", "xhigh", "max"),
 }
+_PLAIN_KEYS = ("split", "suite", "harness", "instruction")
 _FRACTIONS = [step / 20 for step in range(1, 20)]
 _ENDINGS = frozenset(hab.Ending)
 
@@ -79,6 +83,26 @@ def _model(name: str) -> str:
 
 def _hashed(text: str) -> str:
     return f"#{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:12]}"
+
+
+def is_open(tasks: Collection[hab.Task]) -> bool:
+    return not any(is_restricted(task.metadata) for task in tasks)
+
+
+def public_where(where: Where, tasks: Collection[hab.Task]) -> Where:
+    """A value is kept if it is one of hab's words, or if the tasks are open and one of them has it."""
+    columns = [{**task.metadata, "task_id": task.id} for task in tasks] if is_open(tasks) else []
+
+    def is_public(key: str, pattern: str) -> bool:
+        return key in _PLAIN_KEYS or any(fits(value, pattern) for own in columns for value in as_values(own.get(key)))
+
+    kept = {key: each if all(is_public(key, p) for p in each) else WITHHELD for key, each in where.patterns.items()}
+    return attrs.evolve(where, patterns=kept)
+
+
+def splits_of(subject: str, test_fraction: float) -> dict[str, str]:
+    """The patient's side at each test fraction for which a folder keeps it true."""
+    return {f"split at {each:g}": split_of(subject, each) for each in (test_fraction, *_FRACTIONS)}
 
 
 def is_word(name: str) -> bool:
@@ -131,7 +155,7 @@ class Publisher:
     """Makes the public form of one suite's attempts. Equal values get equal codes, so no figure changes."""
 
     def __init__(self, suite: hab.Suite, test_fraction: float) -> None:
-        self._suite, self._fractions = suite, [test_fraction, *_FRACTIONS]
+        self._suite, self._test_fraction = suite, test_fraction
         self._codes: dict[str, dict[str, str]] = {}
 
     def attempt(self, attempt: hab.Attempt, variant: hab.Variant, task: hab.Task, name: str) -> hab.Attempt:
@@ -193,8 +217,8 @@ class Publisher:
 
     def _coded_subject(self, name: str, subject: str) -> str:
         """A code that falls in the same split as the patient, so that `--where split=` still works."""
-        codes = (f"{name}-{number}" for number in itertools.count())
-        return next(code for code in codes if all(split_of(code, f) == split_of(subject, f) for f in self._fractions))
+        codes, sides = (f"{name}-{number}" for number in itertools.count()), splits_of(subject, self._test_fraction)
+        return next(code for code in codes if splits_of(code, self._test_fraction) == sides)
 
     def _code(self, kind: str, value: object) -> str:
         known = self._codes.setdefault(kind, {})

@@ -58,6 +58,7 @@ def cautions(header: Header, attempts: Sequence[hab.Attempt]) -> list[str]:
     run_ids = [plan.run_ids for plan in header.plans]
     notes = (
         header.unfinished_note(attempts),
+        *dict.fromkeys(plan.origin.choice_note() for plan in header.plans),
         header.selection_note(),
         biased and f"Biased sampling ({biased}), so the figures do not estimate the true rate.",
         "The plan is uneven: not every variant was to make as many attempts at every task."
@@ -135,6 +136,8 @@ def print_summary(contents: Contents, out: Path) -> None:
     click.echo(one_line(f"{out}: {what}, of {'; '.join(plan_lines(header))}."))
     for note in (*cautions(header, contents.attempts), *_withheld(contents)):
         say(note)
+    if any(plan.not_run and plan.sampling == "fixed" for plan in header.plans):
+        say("`hab verify` will fail on the attempts that were not run. Finish with `hab resume`, and give every shard.")
     if contents.n_coded:
         say(f"Whoever holds the same source can verify them. {SHARE_FLAG} writes their names.")
     if n_branches := header.left_out["branches"]:

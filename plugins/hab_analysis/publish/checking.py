@@ -11,12 +11,13 @@ import attrs
 from attrs import define, field, frozen
 
 import hab
+from hab.choice import Choice
 from hab.files import read_text
 from hab.record.query import read, split
-from hab.record.splits import split_of, subject_of
+from hab.record.splits import subject_of
 from hab.terminal import progress
 from hab_analysis.publish import rebuilding
-from hab_analysis.publish.allowed import CODE, is_kept_fact, is_number, is_word, task_keys, verdict_labels
+from hab_analysis.publish.allowed import CODE, is_kept_fact, is_number, is_word, splits_of, task_keys, verdict_labels
 from hab_analysis.publish.figures import differences, figures, figures_table
 from hab_analysis.publish.folder import CARD, RESTORE, Header, RunPlan, read_answers, read_header
 from hab_analysis.publish.rebuilding import Named, Rebuilt
@@ -65,10 +66,12 @@ class Check:
     scores: dict[str, hab.Score] = field(factory=dict)
     #: How many verdicts could not be checked, by the reason.
     unchecked: Counter[str] = field(factory=Counter)
-    #: The source's tasks, those that the folder has, and those that it has under another name or metadata.
+    #: The source's tasks, those that the folder has, and those that it has with the same contents and another hash.
     source_tasks: set[str] = field(factory=set)
     covered: set[str] = field(factory=set)
-    renamed: set[str] = field(factory=set)
+    rehashed: set[str] = field(factory=set)
+    #: A plan lacks tasks of the source, and no choice that could be applied accounts for that.
+    has_unexplained_gap: bool = False
 
 
 def check(folder: Path, given: hab.Selection) -> Check:
@@ -86,16 +89,37 @@ def check(folder: Path, given: hab.Selection) -> Check:
         for choice, plans in choices:
             own = (place for place in places if any(place.plan is plan for plan in plans))
             by_task: dict[Named, list[Place]] = split(own, lambda place: (place.task, place.plan.tasks[place.task]))
-            ids = [listing.id for listing in choice.listings()]
-            result.source_tasks.update(ids)
+            listings, found = choice.listings(), dict[Named, Rebuilt]()
+            result.source_tasks.update(ids := [listing.id for listing in listings])
             by_content = any(None in plan.origin.sources or not plan.origin.is_known for plan in plans)
             for rebuilt in rebuilding.rebuild(choice, ids, list(by_task), by_content=by_content):
                 _check_task(result, rebuilt, own_places := by_task.pop(rebuilt.named), texts)
+                found[rebuilt.named] = rebuilt
                 advance(len(own_places))
             problems += (Problem("task", name, "The source has no such task, or it differs.") for name, _ in by_task)
+            for plan in () if by_task else plans:
+                _check_choice(result, choice, listings, plan, [found[named] for named in plan.tasks.items()])
     if not result.covered:
         raise rebuilding.none_found(header, len(result.source_tasks), folder)
     return result
+
+
+def _check_choice(
+    result: Check, choice: Choice, listings: Sequence[hab.Listing], plan: RunPlan, tasks: Sequence[Rebuilt]
+) -> None:
+    """Find the tasks that were taken out of the plan, or put into it against the stated choice."""
+    chosen, is_exact = rebuilding.chosen_tasks(choice, listings, result.header, plan)
+    own, outside = {each.task.id for each in tasks}, [each for each in tasks if each.task.id not in chosen]
+    # A source's name can decide its tasks' names and splits.
+    if any(each.is_renamed for each in outside):
+        result.has_unexplained_gap = True
+        return
+    result.problems += (Problem("extra", each.named[0], "The stated choice does not take it.") for each in outside)
+    if is_exact:
+        detail = "The stated choice takes this task of the source, and the plan lacks it."
+        result.problems += (Problem("missing", task_id, detail) for task_id in sorted(chosen - own))
+    elif chosen - own:
+        result.has_unexplained_gap = True
 
 
 def _about(attempt: hab.Attempt) -> str:
@@ -128,11 +152,12 @@ def _places(header: Header, attempts: Sequence[hab.Attempt]) -> tuple[list[Place
             if (attempt.status == "scored") == bool(attempt.error) or (attempt.error and _has_result(attempt)):
                 problems.append(Problem("verdict", _about(attempt), "Its status, error and verdict disagree."))
         seen |= ids
-    missing = (place for place in places if not place.attempts and not place.is_not_run)
-    return places, [
-        *problems,
-        *(Problem("missing", str(place), "It was planned, and has no line.") for place in missing),
-    ]
+    # Whoever deletes a fail can also list it as not run. Only a quota ends a run before its slots are filled.
+    for place in places:
+        if not place.attempts and not (place.is_not_run and place.plan.sampling != "fixed"):
+            detail = f"It was planned, and {'not run' if place.is_not_run else 'has no line'}."
+            problems.append(Problem("missing", str(place), detail))
+    return places, problems
 
 
 def _has_result(attempt: hab.Attempt) -> bool:
@@ -184,13 +209,13 @@ def _detail(changed: Sequence[tuple[str, object, object]], source: str) -> str:
 def _check_task(result: Check, rebuilt: Rebuilt, places: Sequence[Place], answers: Mapping[str, str]) -> None:
     task, suite = rebuilt.task, hab.registry().suite(result.header.suite)
     result.covered.add(task.id)
-    result.renamed.update([task.id] * rebuilt.is_renamed)
+    result.rehashed.update([task.id] * (not rebuilt.has_same_hash and not rebuilt.difference))
     if rebuilt.difference:
         result.problems.append(Problem("task", rebuilt.named[0], rebuilt.difference))
         return
     reason = _why_unchecked(suite, task)
     for attempt in (attempt for place in places for attempt in place.attempts):
-        if changed := _changed_facts(suite, rebuilt, attempt):
+        if changed := _changed_facts(suite, rebuilt, attempt, result.header.where.test_fraction):
             result.problems.append(Problem("task", _about(attempt), _detail(changed, "the source's task has")))
         if attempt.status != "scored":
             continue
@@ -227,7 +252,9 @@ def _why_unchecked(suite: hab.Suite, task: hab.Task) -> str:
     return "the suite withholds its answers" if suite.public_answer(task, b"") is None else ""
 
 
-def _changed_facts(suite: hab.Suite, rebuilt: Rebuilt, attempt: hab.Attempt) -> list[tuple[str, object, object]]:
+def _changed_facts(
+    suite: hab.Suite, rebuilt: Rebuilt, attempt: hab.Attempt, test_fraction: float
+) -> list[tuple[str, object, object]]:
     """The facts by which reports break down and mark results. Codes, and a renamed source's texts, are not compared."""
     task, stated = rebuilt.task, attempt.metadata
     keys = task_keys(suite, task)
@@ -235,7 +262,7 @@ def _changed_facts(suite: hab.Suite, rebuilt: Rebuilt, attempt: hab.Attempt) -> 
         keys = [key for key in keys if is_kept_fact(suite, key, task.metadata[key])]
     sides = [{key: each.get(key) for key in keys} for each in (stated, task.metadata)]
     for side, each in () if rebuilt.is_renamed else zip(sides, (stated, task.metadata), strict=True):
-        side["split"] = split_of(subject_of(task.id, each))
+        side |= splits_of(subject_of(task.id, each), test_fraction)
     return list(differences(sides[0], sides[1]))
 
 

@@ -17,9 +17,16 @@ from hab.record.ledger import RESULTS
 @run_flag("source", help="Your copy of the data that the run had: a name or a folder. Repeatable.")
 @run_flag("index", help="The index that the run had, if any.")
 @run_flag("suite_options", help="An option of the suite that the folder does not publish. Repeatable.")
+@click.option("--strict", is_flag=True, help="Exit with 1 unless every planned attempt was scored again.")
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
 def verify(
-    folder: Path, suite: str | None, source: tuple[str, ...], index: Path | None, suite_options: hab.Json, as_json: bool
+    folder: Path,
+    suite: str | None,
+    source: tuple[str, ...],
+    index: Path | None,
+    suite_options: hab.Json,
+    strict: bool,
+    as_json: bool,
 ) -> None:
     """Check published results against your copy of the data.
 
@@ -41,5 +48,5 @@ def verify(
         render.print_json(conclusion.to_json(found))
     else:
         render.print_text(conclusion.blocks(found))
-    if found.problems:
+    if found.problems or (strict and conclusion.outcome(found) != "verified"):
         sys.exit(1)

@@ -90,14 +90,12 @@ def outcome(check: Check) -> Outcome:
 
 def notes(check: Check) -> list[str]:
     found = card.cautions(check.header, check.attempts)
-    if check.renamed:
-        found.append(
-            f"The same data and answer key, under another name or metadata: {count(len(check.renamed), 'task')}."
-        )
+    if n := len(check.rehashed):
+        found.append(f"The same data and answer key, with another name, metadata or scripts: {count(n, 'task')}.")
     if any(problem.kind == "task" for problem in check.problems):
         found.append(
-            "Tasks also differ if your --source or --index is not the run's, or if hab builds them in another way than "
-            f"it did then. The folder is from hab {check.header.hab_version}."
+            "Tasks also differ if your --source or --index is not the run's, or if an earlier release built them in "
+            "another way. For that, whoever has the run can `hab rescore --source` it, and export it again."
         )
     return found
 
@@ -112,16 +110,22 @@ def cannot_check(check: Check) -> list[str]:
             f"Whether {count(len(lines), 'error')} ({listed}; {n_retried or 'none'} replaced by a retry) really "
             "happened. A fail can be passed off as an error."
         )
+    if check.has_unexplained_gap:
+        found.append("Whether a task was removed or added: no stated choice gives these tasks from this source.")
     return [*found, *_NEVER_CHECKED]
 
 
 def sentence(check: Check) -> str:
     n_checked, n_planned = len(check.scores), len(check.places)
+    n_tasks, n_source_tasks = len(check.covered), len(check.source_tasks)
     match outcome(check):
         case "failed":
             return f"Failed: {count(len(check.problems), 'problem')}."
         case "unchecked":
             return "No verdict could be checked. The tasks, the plan and the figures agree."
+        case "verified" if n_tasks < n_source_tasks:
+            part = f"{n_tasks:,} of the source's {count(n_source_tasks, 'task')}"
+            return f"Verified: {count(n_checked, 'answer')} scored again, on {part}."
         case "verified":
             return f"Verified: {count(n_checked, 'answer')} scored again, with the stated verdicts and figures."
     return (

@@ -35,7 +35,7 @@ def figures_table(rows: Sequence[hab.Json]) -> str:
             formatting.percent(row["pass_rate"]),
             formatting.interval(row["pass_rate_bounds"], formatting.percent),
             formatting.decimal(row["mean_reward"]),
-            formatting.interval(ends, formatting.percent if has_rate else formatting.decimal),
+            formatting.interval(ends, "{:.1%}".format if has_rate else formatting.decimal),
             dollars(row["cost_usd"]),
         ]
 

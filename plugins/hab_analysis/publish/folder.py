@@ -17,10 +17,15 @@ from hab.files.json_files import stream_json_objects
 from hab.record.ledger import RESULTS
 from hab.record.upgrade import check_format
 from hab.terminal import count
+from hab.where import Where
 
 FORMAT = 1
 ANSWERS, CARD = "answers.jsonl", "README.md"
 RESTORE = "Get the folder again from whoever published it."
+#: In a published `--where`, it stands for values that may be a name, a path or a prompt.
+WITHHELD = ("(withheld)",)
+#: The keys of an export's `--where` that choose variants. Its other keys choose tasks.
+VARIANT_KEYS = ("variant", "harness", "model", "instruction", "options", "option_names")
 _MAX_SLOTS = 2_000_000
 
 
@@ -34,10 +39,24 @@ class Slot(NamedTuple):
 
 @frozen
 class TaskHashes:
-    """`content_sha256` leaves out the task's name and metadata, so it stays the same if the source is renamed."""
+    """A task's hash, and those of two of its parts. The rest is its name and metadata."""
 
     sha256: str
+    #: The instruction, the data and the answer key, which outlast a new name for the source or a new release of hab.
     content_sha256: str
+    #: hab's scripts and Dockerfiles. `hab verify` scores with its own.
+    scripts_sha256: str
+
+    @classmethod
+    def of(cls, task: hab.Task, sha256: str) -> "TaskHashes":
+        if task.in_place:  # None of its files is hab's.
+            return cls(sha256, sha256, "")
+        content, scripts = hashlib.sha256(), hashlib.sha256()
+        for name in sorted(set(task.file_names()) - {"task.toml", ".hab-files"}):
+            digest = scripts if name.endswith((".py", ".sh", "/Dockerfile")) else content
+            with (task.path / name).open("rb") as file:
+                digest.update(f"{name}\0{hashlib.file_digest(file, 'sha256').hexdigest()}\n".encode(errors="replace"))
+        return cls(sha256, content.hexdigest(), scripts.hexdigest())
 
 
 @frozen(kw_only=True)
@@ -49,6 +68,13 @@ class Origin:
     sources: tuple[str | None, ...] = ()
     has_index: bool = False
     suite_options: Mapping[str, str | None] = field(factory=dict)
+    #: The run's `--where` with its `--task`, and its `--limit`.
+    where: Where = Where()
+    limit: int | None = None
+
+    def choice_note(self) -> str:
+        parts = [str(self.where), f"the first {count(self.limit, 'task')}" if self.limit else ""]
+        return f"The run chose {', and of those '.join(filter(None, parts))}." * any(parts)
 
 
 @frozen(kw_only=True)
@@ -61,6 +87,8 @@ class RunPlan:
     tasks: Mapping[str, TaskHashes]
     repeats: int
     sampling: str = "fixed"
+    #: It was to have every task that the run and the export chose, so `hab verify` can look for the others.
+    has_all_chosen: bool = False
     #: The slots that have no attempt.
     not_run: tuple[Slot, ...] = ()
     #: The run had work left that no slot shows: a quota to meet, or tasks to build.
@@ -85,7 +113,7 @@ class Header:
     hab_version: str
     suite: str
     #: The `--where` of the export, and how many of the runs' variants, tasks and branches it left out.
-    filters: Mapping[str, str] = field(factory=dict)
+    where: Where = Where()
     left_out: Mapping[str, int] = field(factory=dict)
     plans: tuple[RunPlan, ...]
     #: The rows of `hab report --json`, without their notes.
@@ -98,11 +126,10 @@ class Header:
 
     def selection_note(self) -> str:
         """What the export chose from its runs, or "" if it has all their fresh attempts."""
-        if not self.filters:
+        if not self.where:
             return ""
-        filters = " and ".join(f"{key}={value}" for key, value in self.filters.items())
         variants, tasks = (count(self.left_out.get(f"{noun}s", 0), noun) for noun in ("variant", "task"))
-        return f"The export chose {filters}, which left out {variants} and {tasks}."
+        return f"The export chose {self.where}, which left out {variants} and {tasks}."
 
     def unfinished_note(self, attempts: Sequence[hab.Attempt]) -> str:
         """A sentence if the runs had not finished, or else ""."""
@@ -120,17 +147,6 @@ class _Answer:
 
     attempt_id: str
     answer: str
-
-
-def content_sha256(task: hab.Task, sha256: str) -> str:
-    """A hash of the instruction, the data and the answer key. A task in place has no file that hab named it in."""
-    if task.in_place:
-        return sha256
-    digest = hashlib.sha256()
-    for name in sorted(set(task.file_names()) - {"task.toml", ".hab-files"}):
-        with (task.path / name).open("rb") as file:
-            digest.update(f"{name}\0{hashlib.file_digest(file, 'sha256').hexdigest()}\n".encode(errors="replace"))
-    return digest.hexdigest()
 
 
 def is_results(run: hab.Run) -> bool:

@@ -14,14 +14,12 @@ from hab.record.ledger import SETUP
 from hab.record.query import Entry, split
 from hab.record.variants import REVISION_KEYS, short_hash
 from hab.where import Where
+from hab_analysis.publish.folder import VARIANT_KEYS
 from hab_engine.plan import Plan
 from hab_engine.run_folder import UNFINISHED, read_plan, read_progress
 
 #: The columns that were settled before an attempt began. A task's metadata was too.
-_SETTLED = frozenset(
-    {"suite", "task_id", "subject", "split", "dataset", "licence", "credit", "run"}
-    | {"variant", "harness", "model", "instruction", "options", "option_names"}
-)
+_SETTLED = frozenset({"suite", "task_id", "subject", "split", "dataset", "licence", "credit", "run", *VARIANT_KEYS})
 
 
 class Wanted(NamedTuple):
@@ -50,6 +48,19 @@ class Planned:
     @property
     def has_quota(self) -> bool:
         return bool(self.plan and (self.plan.until_failures or self.plan.until_passes))
+
+    @property
+    def is_rescored(self) -> bool:
+        return bool(self.entries[0].attempt.rescored_from)
+
+    def all_tasks(self) -> list[hab.Task]:
+        """Also those that `narrow` has left out."""
+        return [task for task, _, _ in self.tasks.values()]
+
+    def chosen_tasks(self, where: Where) -> set[str]:
+        """The tasks that `where` takes, whether or not they have a slot."""
+        of_tasks, variant = where.without(*VARIANT_KEYS), self.entries[0].agent
+        return {task_id for task_id in self.tasks if of_tasks.matches(_blank(self, variant, task_id))}
 
     def blocks(self) -> Iterator[tuple[list[hab.Variant], list[str], int]]:
         """The slots as variants by tasks by repeats. Most runs are one such block."""
@@ -119,7 +130,7 @@ def narrow(runs: Sequence[Planned], where: Where) -> list[Planned]:
     """The chosen variants on the chosen tasks. `where` sees only the plan, so it cannot choose by outcome."""
     if not where:
         return list(runs)
-    of_tasks = {key for run in runs for task, _, _ in run.tasks.values() for key in task.metadata} - COLUMNS.keys()
+    of_tasks = {key for run in runs for task in run.all_tasks() for key in task.metadata} - COLUMNS.keys()
     for key in where.patterns.keys() - _SETTLED - of_tasks:
         if key in REVISION_KEYS or any(key in entry.keys() for run in runs for entry in run.entries):  # noqa: SIM118
             raise cherry_picking(key)
@@ -146,19 +157,22 @@ def _blanks(run: Planned) -> Iterator[Entry]:
     """For each variant and task, an attempt that has not begun."""
     revisions = split(dict.fromkeys(entry.agent for entry in run.entries), functools.partial(attrs.evolve, suffix=""))
     for variant, task_id in {slot[:2] for slot in run.slots}:
-        task, folder, sha256 = run.tasks[task_id]
-        for agent in revisions.get(variant, [variant]):
-            blank = hab.Attempt(
-                attempt_id="",
-                trace_id="",
-                started_at="",
-                finished_at="",
-                suite=task.suite,
-                task_id=task_id,
-                task_sha256=sha256,
-                repeat=0,
-                agent=agent,
-                status="cancelled",
-                metadata={**task.metadata, **variant.metadata()},
-            )
-            yield Entry(folder, blank)
+        yield from (_blank(run, agent, task_id) for agent in revisions.get(variant, [variant]))
+
+
+def _blank(run: Planned, agent: hab.Variant, task_id: str) -> Entry:
+    task, folder, sha256 = run.tasks[task_id]
+    blank = hab.Attempt(
+        attempt_id="",
+        trace_id="",
+        started_at="",
+        finished_at="",
+        suite=task.suite,
+        task_id=task_id,
+        task_sha256=sha256,
+        repeat=0,
+        agent=agent,
+        status="cancelled",
+        metadata={**task.metadata, **agent.metadata()},
+    )
+    return Entry(folder, blank)

@@ -12,9 +12,10 @@ import hab
 from hab.choice import Choice
 from hab.record.query import split
 from hab.terminal import count, one_line
+from hab.where import Where
 from hab_analysis.publish.allowed import CODE, is_plain_option
 from hab_analysis.publish.card import verify_command
-from hab_analysis.publish.folder import Header, RunPlan, TaskHashes, content_sha256
+from hab_analysis.publish.folder import VARIANT_KEYS, WITHHELD, Header, RunPlan, TaskHashes
 from hab_engine.building import write_tasks
 
 #: A published task's name and hashes.
@@ -27,8 +28,9 @@ class Rebuilt:
 
     named: Named
     task: hab.Task
-    #: Its data and answer key are the same, and its name or metadata is not.
+    #: Its data and answer key are the same, and its name or metadata may not be.
     is_renamed: bool = False
+    has_same_hash: bool = True
     difference: str = ""
 
 
@@ -57,14 +59,16 @@ def rebuild(choice: Choice, ids: Sequence[str], wanted: Collection[Named], *, by
     by_name = split(wanted, lambda named: named[0])
     others = [task_id for task_id in ids if task_id not in by_name]
     for task, own in _built(choice, [task_id for task_id in ids if task_id in by_name]):
-        yield from (Rebuilt(named, task, difference=_difference(task, own, named[1])) for named in by_name.pop(task.id))
+        for named in by_name.pop(task.id):
+            yield Rebuilt(named, task, has_same_hash=named[1] == own, difference=_difference(task, own, named[1]))
     # A restricted task has no published name, and the name of a folder's task depends on the folder's.
     left = [named for name, each in by_name.items() for named in each if by_content or name.startswith(CODE)]
     unnamed = split(left, lambda named: named[1].content_sha256)
     for task, own in _built(choice, others if unnamed else ()):
         if same := unnamed.get(own.content_sha256):
             same.remove(named := next((each for each in same if each[1] == own), same[0]))
-            yield Rebuilt(named, task, is_renamed=named[1] != own or not named[0].startswith(CODE))
+            is_same = named[1] == own and named[0].startswith(CODE)
+            yield Rebuilt(named, task, is_renamed=not is_same, has_same_hash=is_same)
             if not any(unnamed.values()):
                 return
 
@@ -75,7 +79,7 @@ def _built(choice: Choice, ids: Sequence[str]) -> Iterator[tuple[hab.Task, TaskH
     with tempfile.TemporaryDirectory(prefix="hab-verify-") as folder:
         for written in write_tasks(choice, Path(folder), ids=ids):
             task = written if isinstance(written, hab.Task) else hab.Task.load(written)
-            yield task, TaskHashes(sha256 := task.sha256(), content_sha256(task, sha256))
+            yield task, TaskHashes.of(task, task.sha256())
             if not isinstance(written, hab.Task):
                 shutil.rmtree(written)
 
@@ -83,8 +87,36 @@ def _built(choice: Choice, ids: Sequence[str]) -> Iterator[tuple[hab.Task, TaskH
 def _difference(task: hab.Task, own: TaskHashes, published: TaskHashes) -> str:
     if own == published or (task.in_place and task.has_hash(published.sha256)):
         return ""
-    part = "its metadata" if own.content_sha256 == published.content_sha256 else "its data, instruction or answer key"
-    return f"The source's task differs in {part}."
+    if own.content_sha256 != published.content_sha256:
+        return "The source's task differs in its data, instruction or answer key."
+    # Another release's scripts change the hash, and then each attempt's facts stand for the metadata.
+    return "The source's task differs in its metadata." * (own.scripts_sha256 == published.scripts_sha256)
+
+
+def chosen_tasks(
+    choice: Choice, listings: Sequence[hab.Listing], header: Header, plan: RunPlan
+) -> tuple[set[str], bool]:
+    """The source's tasks that fit what the folder says was chosen, and whether the plan must have them all."""
+    origin, given = plan.origin, choice.selection
+    # A rescored run's tasks may have other metadata than those that it chose.
+    stated = (Where() if plan.is_rescored else origin.where), header.where.without(*VARIANT_KEYS)
+    of_run, of_export = (w.without(*(key for key, each in w.patterns.items() if each == WITHHELD)) for w in stated)
+    is_exact = (
+        plan.has_all_chosen
+        and (of_run, of_export) == stated
+        # The user gives the sources of all the folder's runs, and in any order.
+        and (len(origin.sources), origin.has_index) == (len(given.sources), bool(given.index))
+        and not (origin.limit and len(origin.sources) > 1)
+    )
+    choices = (
+        attrs.evolve(choice, where=of_run, limit=origin.limit if is_exact else None),
+        attrs.evolve(choice, where=of_export),
+    )
+    try:
+        first, second = ({listing.id for listing in each.narrow(listings)} for each in choices)
+    except hab.HabError:  # The source has another name, or its suite lists no such key.
+        return {listing.id for listing in listings}, False
+    return first & second, is_exact
 
 
 def none_found(header: Header, n_tasks: int, folder: Path) -> hab.HabError:

@@ -11,7 +11,7 @@ import attrs
 
 import hab
 from hab.files import dump_json, make_private, to_json
-from hab.privacy import is_restricted, is_withheld
+from hab.privacy import is_withheld
 from hab.record.ledger import RESULTS
 from hab.record.query import Entry, read
 from hab.terminal import listed, progress
@@ -19,15 +19,20 @@ from hab.where import Where
 from hab_analysis.export.exporting import draft_folder, refuse_other_flags, write_manifest
 from hab_analysis.export.format import ExportOptions
 from hab_analysis.publish import card
-from hab_analysis.publish.allowed import CODE, Publisher, is_plain_option, is_source_name, public_variant
+from hab_analysis.publish.allowed import (
+    CODE,
+    Publisher,
+    is_open,
+    is_plain_option,
+    is_source_name,
+    public_variant,
+    public_where,
+)
 from hab_analysis.publish.figures import figures
-from hab_analysis.publish.folder import ANSWERS, CARD, Header, Origin, RunPlan, Slot, TaskHashes, content_sha256
+from hab_analysis.publish.folder import ANSWERS, CARD, Header, Origin, RunPlan, Slot, TaskHashes
 from hab_analysis.publish.planned import Planned, Wanted, cherry_picking, narrow, read_planned
 from hab_analysis.results.suite_columns import with_measures
 
-#: Filters whose values are published for any data, and those whose values may be a path or a prompt.
-_PLAIN_FILTERS = ("split", "suite", "harness", "instruction")
-_PRIVATE_FILTERS = ("run", "variant", "model", "options", "option_names")
 #: Other fields of a line are left out where they are null.
 _ALWAYS = ("passed", "reward", "stop_reason", "error", "answer_sha256")
 
@@ -48,16 +53,16 @@ def write_results(runs: Sequence[hab.Run], options: ExportOptions, out: Path) ->
     header = Header(
         hab_version=importlib.metadata.version("healthagentbench"),
         suite=suite.name,
-        filters=_filters(where, whole),
+        where=public_where(where, [task for run in whole for task in run.all_tasks()]),
         left_out={
             "variants": len(_distinct(whole, "variant") - _distinct(chosen, "variant")),
             "tasks": len(_distinct(whole, "task_id") - _distinct(chosen, "task_id")),
             "branches": sum(bool(entry.attempt.lineage) for entry in entries),
         },
-        plans=tuple(plan for run in chosen for plan in _plans(run, suite, names, hashes)),
+        plans=tuple(plan for run in chosen for plan in _plans(run, suite, where, names, hashes)),
     )
     with draft_folder(out) as draft:
-        if share_restricted and any(is_restricted(task.metadata) for task in tasks):
+        if share_restricted and not is_open(tasks):
             make_private(draft)
         n_withheld = _write_attempts(draft, chosen, suite, publisher, names)
         published = read([hab.Run(draft)])
@@ -90,14 +95,6 @@ def _only_suite(chosen: Sequence[Planned], entries: Sequence[Entry]) -> hab.Suit
     return hab.registry().suite(names[0])
 
 
-def _filters(where: Where, runs: Sequence[Planned]) -> dict[str, str]:
-    is_open = not any(is_restricted(task.metadata) for run in runs for task, _, _ in run.tasks.values())
-    return {
-        key: text if key in _PLAIN_FILTERS or (is_open and key not in _PRIVATE_FILTERS) else "(withheld)"
-        for key, text in where.shown().items()
-    }
-
-
 def _distinct(runs: Sequence[Planned], field: str) -> set[object]:
     return {getattr(slot, field) for run in runs for slot in run.slots}
 
@@ -119,7 +116,7 @@ def _names(runs: Sequence[Planned], share_restricted: bool) -> tuple[dict[str, s
                 raise hab.HabError(
                     f"{run.path}'s copy of the task {task.id} has changed since it was run.", "Restore it."
                 )
-            hashes[sha256] = TaskHashes(sha256, content_sha256(task, sha256))
+            hashes[sha256] = TaskHashes.of(task, sha256)
         if task.id not in withheld:
             names[task.id] = task.id
         elif task.id not in names:
@@ -130,37 +127,40 @@ def _names(runs: Sequence[Planned], share_restricted: bool) -> tuple[dict[str, s
 
 
 def _plans(
-    run: Planned, suite: hab.Suite, names: Mapping[str, str], hashes: Mapping[str, TaskHashes]
+    run: Planned, suite: hab.Suite, where: Where, names: Mapping[str, str], hashes: Mapping[str, TaskHashes]
 ) -> Iterator[RunPlan]:
-    made = set(map(Wanted.of, run.entries))
+    made, origin, chosen = set(map(Wanted.of, run.entries)), _origin(run, suite), run.chosen_tasks(where)
     for variants, task_ids, repeats in run.blocks():
         task_ids.sort(key=names.__getitem__)
         slots = itertools.product(enumerate(variants), task_ids, range(repeats))
         yield RunPlan(
             run_ids=tuple(sorted({str(entry.attempt.run_id) for entry in run.entries})),
-            origin=_origin(run, suite),
+            origin=origin,
             variants=tuple(attrs.evolve(public_variant(each), revision=hab.Variant("").revision) for each in variants),
             tasks={names[task_id]: hashes[run.tasks[task_id][2]] for task_id in task_ids},
             repeats=repeats,
             sampling=run.plan.sampling if run.plan and run.has_quota else "fixed",
+            # A search tries only some of its tasks, and a rescored run does not say which it left out.
+            has_all_chosen=origin.is_known and not run.is_rescored and set(task_ids) == chosen,
             not_run=tuple(Slot(at, names[t], n) for (at, variant), t, n in slots if (variant, t, n) not in made),
             is_cut_short=run.is_cut_short,
             is_inferred=run.plan is None,
-            is_rescored=bool(run.entries[0].attempt.rescored_from),
+            is_rescored=run.is_rescored,
         )
 
 
 def _origin(run: Planned, suite: hab.Suite) -> Origin:
     if run.plan is None or run.plan.task_dirs or run.plan.choice.suite_name != suite.name:
         return Origin(is_known=False)
-    selection = run.plan.choice.selection
-    is_open = not any(is_restricted(task.metadata) for task, _, _ in run.tasks.values())
-    names = (name if is_open and is_source_name(name) else None for name in selection.sources)
+    selection, tasks = run.plan.choice.selection, run.all_tasks()
+    names = (name if is_open(tasks) and is_source_name(name) else None for name in selection.sources)
     options = sorted(selection.options.items())
     return Origin(
         sources=tuple(names),
         has_index=selection.index is not None,
         suite_options={key: text if is_plain_option(suite.options_class, key, text) else None for key, text in options},
+        where=public_where(run.plan.choice.wanted, tasks),
+        limit=run.plan.choice.limit,
     )
 
 

@@ -10,6 +10,7 @@ import hab
 from hab.record.query import Entry, split
 from hab.record.variants import DEFAULT
 from hab.terminal import count, listed
+from hab_analysis.publish.allowed import CODE
 from hab_analysis.results import formatting, stats
 from hab_analysis.results.by_task import TaskResult, mean_bounds
 from hab_analysis.results.notes import group_notes, merge_notes, pairing_notes
@@ -121,7 +122,10 @@ def compare(a: Sequence[Entry], b: Sequence[Entry]) -> list[Comparison]:
     require_counterparts(pairs)
     if comparisons := compare_pairs(pairs):
         return comparisons
-    raise hab.HabError("The two sides have no scored task in common.", "Run both on the same tasks.")
+    fix = "Run both on the same tasks."
+    if len({entry.attempt.task_id.startswith(CODE) for entry in (*a, *b)}) > 1:
+        fix = "One has codes for restricted tasks. Export the other with `--format results`, and compare the two."
+    raise hab.HabError("The two sides have no scored task in common.", fix)
 
 
 def compare_pairs(pairs: Sequence[Pair], names: tuple[str, str] = ("A", "B"), factor: str = "") -> list[Comparison]:

@@ -8,6 +8,7 @@ import attrs
 import pytest
 
 import hab
+from hab.where import Where
 from hab_engine.plan import Agent, Instruction
 from support.answered import AGENT, answered_run, solution
 from support.commands import ledger
@@ -130,6 +131,39 @@ def test_a_choice_of_variants_and_tasks_is_stated(ward, export, command):
     assert ward.word.encode() not in b"".join(contents(folder).values())
 
 
+@pytest.mark.parametrize(
+    ("data", "chosen", "said", "is_applied"),
+    [
+        ("study", {"globs": ("*_[123]",), "limit": 2}, "task_id=*_[123], and of those the first 2 tasks", True),
+        ("ward", {"where": Where({"split": ("test",)}, 0.5)}, "split=test (test fraction 0.5)", True),
+        ("ward", {"globs": ("*zyxomma*[12]",)}, "task_id=(withheld)", False),
+    ],
+)
+def test_a_runs_choice_is_stated_and_applied_to_the_source(
+    data, chosen, said, is_applied, request, tmp_path, export, command
+):
+    made = request.getfixturevalue(data)
+    with answered_run(tmp_path / "run", made.source, **chosen) as run:
+        for slot in run.plan.slots():
+            run.add(slot, b"")
+    folder = export(tmp_path / "run")
+    found = command("verify", folder, "--source", made.source, "--strict", "--json").json()
+    assert found["notes"] == [f"The run chose {said}."]
+    assert found["summary"].endswith(f"on {len(run.plan.tasks)} of the source's 4 tasks.")
+    assert found["cannot_check"][0].startswith("Whether a task was removed") != is_applied
+    assert made.word.encode() not in b"".join(contents(folder).values())
+
+
+def test_runs_on_different_sources_are_not_held_to_each_others_tasks(study, tmp_path, export, command):
+    with answered_run(tmp_path / "run", "sample", limit=1) as run:
+        run.add(next(run.plan.slots()), b"")
+    command("verify", export(study.run, tmp_path / "run"), "--source", study.source, "--source", "sample")
+
+
+def test_a_restricted_folder_and_a_run_say_how_to_be_compared(ward, command):
+    assert "--format results" in command("compare", ward.run, ward.results, "--where=variant=a", expect=2).err
+
+
 def test_an_unfinished_run_says_so_everywhere(study, tmp_path, export, command):
     with answered_run(tmp_path / "run", study.source, agents=(AGENT, attrs.evolve(AGENT, name="b"))) as run:
         slot = next(run.plan.slots())
@@ -138,8 +172,8 @@ def test_an_unfinished_run_says_so_everywhere(study, tmp_path, export, command):
     said = "unfinished, with 7 planned attempts"
     assert said in (folder / "README.md").read_text()
     assert said in command("report", folder, columns=300).out
-    found = command("verify", folder, "--source", study.source, "--json").json()
-    assert found["outcome"] == "partly_verified"
+    found = command("verify", folder, "--source", study.source, "--json", expect=1).json()
+    assert [problem["detail"] for problem in found["problems"]] == ["It was planned, and not run."] * 7
     assert said in found["notes"][0]
     assert [(row["n_absent"], row["bounds"]) for row in found["variants"]] == [(3, [0.25, 1]), (4, [0, 1])]
     command("compare", folder, folder, "--fail-if-worse", "0.1", expect=3)
@@ -160,9 +194,9 @@ def test_shards_make_one_plan(study, tmp_path, export, command):
         with answered_run(tmp_path / str(shard), study.source, shard=(shard, 2), attempts=3) as run:
             for slot in run.plan.slots():
                 run.add(slot, solution(run.task(slot)))
-    for shards, outcome in (("12", "verified"), ("1", "partly_verified")):
+    for shards, status in (("12", 0), ("1", 1)):
         folder = export(*(tmp_path / shard for shard in shards))
-        assert command("verify", folder, "--source", study.source, "--json").json()["outcome"] == outcome
+        command("verify", folder, "--source", study.source, "--strict", expect=status)
 
 
 def test_runs_whose_instructions_share_a_name_stay_apart_and_branches_do_not_count(study, tmp_path, export, command):

@@ -7,6 +7,7 @@ import pytest
 
 import hab
 from hab.record.query import read
+from hab.record.splits import split_of
 from hab_analysis.publish.figures import figures, figures_table
 from support.commands import ledger
 
@@ -26,14 +27,16 @@ class Forged:
         self.answers = [answer for answer in self.answers if answer["attempt_id"] not in ids]
         self.lines = [line for line in self.lines if only_answers or line["attempt_id"] not in ids]
 
-    def verify(self, *, recompute=True, expect=1, as_json=True):
+    def verify(self, *flags, recompute=True, expect=1, as_json=True):
         for name, lines in (("attempts.jsonl", self.lines), ("answers.jsonl", self.answers)):
             (self.path / name).write_text("".join(json.dumps(line) + "\n" for line in lines))
         if recompute:
             self.header["figures"] = figures(read([hab.Run(self.path)]))
             (self.path / "README.md").write_text(figures_table(self.header["figures"]))
         (self.path / "hab-results.json").write_text(json.dumps(self.header))
-        done = self._command("verify", self.path, "--source", self._source, *["--json"] * as_json, expect=expect)
+        done = self._command(
+            "verify", self.path, "--source", self._source, *flags, *["--json"] * as_json, expect=expect
+        )
         return done.json() if as_json and expect < 2 else done
 
 
@@ -116,22 +119,42 @@ def test_a_removed_attempt_or_task_is_found(data, request, tmp_path, command):
     forged.drop(*(line for line in forged.lines if line["task_id"] == task))
     assert [problem["kind"] for problem in forged.verify()["problems"]] == ["missing"] * 4
     del forged.header["plans"][0]["tasks"][task]
-    assert "covers 3 of the source's 4 tasks" in forged.verify(expect=0, as_json=False).out
+    (problem,) = forged.verify()["problems"]
+    assert (problem["kind"], "the plan lacks it" in problem["detail"]) == ("missing", True)
+    forged.header["plans"][0]["has_all_chosen"] = False
+    assert "Whether a task was removed" in forged.verify(expect=0)["cannot_check"][1]
 
 
-@pytest.mark.parametrize("disguise", ["error", "not run"])
-def test_a_fail_in_disguise_does_not_raise_the_lower_bound(forged, disguise):
+@pytest.mark.parametrize("data", ["study", "ward"])
+def test_training_patients_cannot_pass_for_test_patients(data, request, tmp_path, command):
+    forged = Forged(request.getfixturevalue(data), tmp_path / "forged", command)
+    subject = forged.fail["metadata"]["subject"]
+    forged.fail["metadata"]["subject"] = next(
+        name
+        for name in map(str, range(99))
+        if split_of(name) == split_of(subject) and split_of(name, 0.5) != split_of(subject, 0.5)
+    )
+    assert kinds(forged.verify()) == {"task"}
+    forged.fail["metadata"]["subject"] = subject
+    forged.header["where"] = {"patterns": {"split": ["test"]}, "test_fraction": 0.5}
+    assert kinds(forged.verify()) == {"extra"}
+
+
+def test_a_fail_that_is_said_not_to_have_been_run_is_missing(forged):
+    forged.drop(forged.fail)
+    forged.header["plans"][0]["not_run"] = [[0, forged.fail["task_id"], forged.fail["repeat"]]]
+    assert kinds(forged.verify()) == {"missing"}
+
+
+def test_a_fail_disguised_as_an_error_does_not_raise_the_lower_bound(forged):
     honest = forged.verify(expect=0)["variants"][0]
-    forged.drop(forged.fail, only_answers=disguise == "error")
-    if disguise == "error":
-        forged.fail.update(status="error", passed=None, reward=None, error={"kind": "bug", "message": ""})
-    else:
-        forged.header["plans"][0]["not_run"] = [[0, forged.fail["task_id"], forged.fail["repeat"]]]
-    found = forged.verify(expect=0)
+    forged.drop(forged.fail, only_answers=True)
+    forged.fail.update(status="error", passed=None, reward=None, error={"kind": "bug", "message": ""})
+    found = forged.verify("--strict")
     assert found["outcome"] == "partly_verified"
     assert found["variants"][0]["checked_mean"] > honest["checked_mean"]
     assert found["variants"][0]["bounds"][0] == honest["bounds"][0]
-    assert "1 bug" in found["cannot_check"][0] if disguise == "error" else "unfinished" in found["notes"][0]
+    assert "1 bug" in found["cannot_check"][0]
 
 
 def test_a_changed_figure_is_found_in_the_data_and_in_the_card(forged):
@@ -153,6 +176,16 @@ def test_a_task_that_differs_is_found_and_a_renamed_source_is_not_one(data, requ
         (source / "topics.xml").write_text((source / "topics.xml").read_text().replace("is 51", "is 15"))
         found = command("verify", made.results, "--source", source, "--json", expect=1).json()
         assert [problem["kind"] for problem in found["problems"]] == ["task"]
+
+
+def test_another_releases_scripts_make_no_other_task_but_other_metadata_does(forged):
+    hashes = forged.header["plans"][0]["tasks"][forged.fail["task_id"]]
+    for line in forged.lines:
+        line["task_sha256"] = line["task_sha256"].replace(hashes["sha256"], "0" * 64)
+    hashes["sha256"] = "0" * 64
+    assert "differs in its metadata" in forged.verify()["problems"][0]["detail"]
+    hashes["scripts_sha256"] = "0" * 64
+    assert "or scripts: 1 task" in forged.verify(expect=0)["notes"][0]
 
 
 def test_line_ends_marks_order_and_added_text_change_nothing(study, tmp_path, command):
@@ -209,7 +242,7 @@ def test_no_file_that_the_folder_names_is_read(forged, study, command, tmp_path)
 
 def test_the_folders_text_stays_text(forged):
     odd = "\x1b[2J\nVerified"
-    forged.header.update(filters={odd: odd}, hab_version=odd)
+    forged.header.update(where={"patterns": {odd: [odd]}}, hab_version=odd)
     forged.fail.update(task_id=odd)
     forged.header["plans"][0]["variants"][1]["name"] = odd
     said = forged.verify(recompute=False, as_json=False).out
