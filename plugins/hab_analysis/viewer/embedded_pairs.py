@@ -13,7 +13,7 @@ from hab_analysis.viewer.contents import ViewedRuns
 from hab_analysis.viewer.pair_data import BESIDE, pair_json
 
 #: Comparing takes time, so a file stops at this many pairs, or at this much text in the attempts of all its pairs.
-MAX_PAIRS, MAX_COMPARED_BYTES = 1000, 50 << 20
+MAX_PAIRS, MAX_COMPARED_BYTES = 500, 50 << 20
 #: Pairs that only the menus offer are added while the file has used less than this share of either limit.
 _MENU_SHARE = 0.2
 
