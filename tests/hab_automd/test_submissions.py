@@ -1,3 +1,4 @@
+import csv
 import json
 
 import pytest
@@ -48,6 +49,7 @@ def test_a_file_scores_the_same_however_it_was_saved(saved):
     ids=lambda value: repr(value[-20:]),
 )
 def test_an_invalid_file_scores_zero_with_the_reason(text, reason):
+    csv.field_size_limit(131_072)  # Python's default, as in the verifier's process. Reading a user's table raises it.
     metrics = grade(text.encode(), CURVES)
     assert (metrics["valid"], metrics["normalized"]) == (False, 0)
     assert reason in metrics["reason"]
