@@ -277,7 +277,8 @@ def explain(runs: list[hab.Run], where: Where, false_positives: bool, form: str)
     help="Show only this step and its latest input, unabridged. Repeatable.",
 )
 @click.option("--full", is_flag=True, help="Abridge nothing. With --step, show the step's whole input.")
-def show(names: Sequence[str], where: Where, steps: Sequence[int], full: bool) -> None:
+@click.option("--search", default="", metavar="PHRASE", help="Show only where the attempt's steps have this phrase.")
+def show(names: Sequence[str], where: Where, steps: Sequence[int], full: bool, search: str) -> None:
     """Read a trajectory in the terminal, or compare two.
 
     ATTEMPT is the start of an attempt's id, or a task's name or glob. If several attempts match, they are listed.
@@ -291,6 +292,8 @@ def show(names: Sequence[str], where: Where, steps: Sequence[int], full: bool) -
         wanted.insert(0, folders.pop())
     runs = [hab.Run.open(Path(name)) for name in folders]
     entries = read(runs, where)
+    if len(wanted) == 2 and search:
+        raise hab.HabError("--search looks in one attempt.", "Leave out the second attempt.")
     if len(wanted) == 2:
         from hab_analysis.report.show_pair import print_pair
 
@@ -300,7 +303,7 @@ def show(names: Sequence[str], where: Where, steps: Sequence[int], full: bool) -
         return
     chosen = showing.choose(entries, wanted[0]) if wanted else entries
     if len(chosen) == 1:
-        showing.print_attempt(chosen[0], runs, steps=steps, full=full)
+        showing.print_attempt(chosen[0], runs, steps=steps, full=full, search=search.strip())
     elif chosen:
         showing.print_list(chosen)
         say(f"To read one: hab show {chosen[0].run.path} {chosen[0].attempt.attempt_id[:8]}")
