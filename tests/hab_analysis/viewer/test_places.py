@@ -49,6 +49,17 @@ def test_a_link_opens_at_one_spot_and_only_a_return_restores_the_scroll(page, wi
         read_elsewhere()
 
 
+def test_a_search_that_follows_a_key_outlasts_a_reload(page, wide, serve):
+    page.goto(f"{serve(wide.run)}#/attempt/{wide.attempts[0].attempt_id}?step=3")
+    expect(page.locator("#step-3")).to_be_focused()
+    page.keyboard.press("j")
+    page.get_by_role("searchbox").fill("record 25.")
+    expect(page).to_have_url(re.compile("q=record"))
+    page.reload()
+    expect(page.get_by_role("searchbox")).to_have_value("record 25.")
+    expect(page.locator("mark").first).to_be_visible()
+
+
 def test_the_grid_keeps_its_names_in_view_and_its_order_for_the_keys(page, wide, serve):
     page.goto(serve(wide.run))
     box, names = page.locator(".tall"), page.locator(".grid tbody th")
