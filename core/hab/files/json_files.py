@@ -160,10 +160,12 @@ def load_json[T](data: object, kind: type[T], *, upgrade: Callable[[Any], object
 
     `upgrade` first converts the parsed JSON from an older format.
     """
+    from cattrs.errors import CattrsError
+
     try:
         parsed = json.loads(data.decode()) if isinstance(data, bytes) else data
         return _converter().structure(upgrade(parsed) if upgrade else parsed, kind)
-    except (LookupError, TypeError, AttributeError, RecursionError) as error:
+    except (LookupError, TypeError, AttributeError, RecursionError, CattrsError) as error:
         raise ValueError(f"{error} is missing" if isinstance(error, KeyError) else str(error)) from error
 
 

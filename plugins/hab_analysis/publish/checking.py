@@ -108,10 +108,11 @@ def _check_choice(
     result: Check, choice: Choice, listings: Sequence[hab.Listing], plan: RunPlan, tasks: Sequence[Rebuilt]
 ) -> None:
     """Find the tasks that were taken out of the plan, or put into it against the stated choice."""
-    chosen, is_exact = rebuilding.chosen_tasks(choice, listings, result.header, plan)
+    applied = rebuilding.chosen_tasks(choice, listings, result.header, plan)
+    chosen, is_exact = applied or (set(), False)
     own, outside = {each.task.id for each in tasks}, [each for each in tasks if each.task.id not in chosen]
     # A source's name can decide its tasks' names and splits.
-    if any(each.is_renamed for each in outside):
+    if not applied or any(each.is_renamed for each in outside):
         result.has_unexplained_gap = True
         return
     result.problems += (Problem("extra", each.named[0], "The stated choice does not take it.") for each in outside)

@@ -73,8 +73,11 @@ class Origin:
     limit: int | None = None
 
     def choice_note(self) -> str:
+        """What made the run's tasks other than the source's usual ones, or else an empty text."""
         parts = [str(self.where), f"the first {count(self.limit, 'task')}" if self.limit else ""]
-        return f"The run chose {', and of those '.join(filter(None, parts))}." * any(parts)
+        options = [f"{key}={WITHHELD[0] if value is None else value}" for key, value in self.suite_options.items()]
+        chosen = f"The run chose {', and of those '.join(filter(None, parts))}." * any(parts)
+        return f"{chosen} The suite's options were {', '.join(options)}.".lstrip() if options else chosen
 
 
 @frozen(kw_only=True)

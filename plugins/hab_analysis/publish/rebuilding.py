@@ -95,8 +95,11 @@ def _difference(task: hab.Task, own: TaskHashes, published: TaskHashes) -> str:
 
 def chosen_tasks(
     choice: Choice, listings: Sequence[hab.Listing], header: Header, plan: RunPlan
-) -> tuple[set[str], bool]:
-    """The source's tasks that fit what the folder says was chosen, and whether the plan must have them all."""
+) -> tuple[set[str], bool] | None:
+    """The source's tasks that fit what the folder says was chosen, and whether the plan must have them all.
+
+    None if the choice cannot be applied, as when the source has another name or its suite lists no such key.
+    """
     origin, given = plan.origin, choice.selection
     # A rescored run's tasks may have other metadata than those that it chose.
     stated = (Where() if plan.is_rescored else origin.where), header.where.without(*VARIANT_KEYS)
@@ -114,8 +117,8 @@ def chosen_tasks(
     )
     try:
         first, second = ({listing.id for listing in each.narrow(listings)} for each in choices)
-    except hab.HabError:  # The source has another name, or its suite lists no such key.
-        return {listing.id for listing in listings}, False
+    except hab.HabError:
+        return None
     return first & second, is_exact
 
 

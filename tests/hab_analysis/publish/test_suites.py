@@ -111,6 +111,7 @@ def quoting(task):
 def test_these_suites_are_checked_with_the_options_that_the_run_had(publish, suite, options):
     found = publish(suite, "sample", solution, quoting, options=options)("--json").json()
     assert found["outcome"] == "verified"
+    assert all(f"{key}={value}" in found["notes"][0] for key, value in options.items())
     assert found["variants"][0]["checked_mean"] == pytest.approx(0.5, abs=0.05)
 
 

@@ -138,6 +138,8 @@ def test_training_patients_cannot_pass_for_test_patients(data, request, tmp_path
     forged.fail["metadata"]["subject"] = subject
     forged.header["where"] = {"patterns": {"split": ["test"]}, "test_fraction": 0.5}
     assert kinds(forged.verify()) == {"extra"}
+    forged.header["where"]["patterns"]["no_such_key"] = ["x"]
+    assert "Whether a task was removed or added" in forged.verify(expect=0)["cannot_check"][1]
 
 
 def test_a_fail_that_is_said_not_to_have_been_run_is_missing(forged):
@@ -219,6 +221,7 @@ def test_a_missing_or_wrong_source_or_folder_is_explained(study, ward, command):
         (lambda f: f.header["plans"][0]["origin"].update(suite_options={"folder": "/data"}), "folder=VALUE"),
         (lambda f: f.fail["metadata"].update(cause_counts="many"), "cannot be computed"),
         (lambda f: f.fail.update(repeat="first"), "not a valid attempt"),
+        (lambda f: f.fail.update(status="won"), "not a valid attempt"),
         (lambda f: f.answers.append({"attempt_id": 1}), "not an answer"),
     ],
 )
