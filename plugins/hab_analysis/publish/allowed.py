@@ -63,10 +63,9 @@ def public_variant(variant: hab.Variant) -> hab.Variant:
         return (helper and _model(helper)) + colon + name, value
 
     options = dict(itertools.starmap(option, variant.options.items()))
-    model, name = variant.model and _model(variant.model), variant.name
+    model = variant.model and _model(variant.model)
     # A name that hab made up repeats the model and the options.
-    for old, new in zip(variant.options.items(), options.items(), strict=True):
-        name = name.replace("=".join(old), "=".join(new))
+    name = variant.name.replace(variant.options_text, attrs.evolve(variant, options=options).options_text)
     name = name.replace(variant.model, model) if variant.model and model else name
     judge, version = variant.revision.judge, variant.revision.harness_version
     revision = attrs.evolve(

@@ -21,7 +21,7 @@ def make_study(root, settings):
     name = "public" if settings else f"{WORD}-ward"
     source = write_source(root / name, {topic: grades(5, 6, first=n) for n, topic in enumerate(topics)}, notes=notes)
     (source / "source.toml").write_text(settings)
-    options = {"system_prompt": f"Mind {WORD}.", "max_steps": 9, "base_url": f"http://{WORD}.invalid/v1"}
+    options = {"prompt": "Mind", "system_prompt": f"Mind {WORD}.", "max_steps": 9, "base_url": f"http://{WORD}.invalid"}
     other = Agent("bash-loop", f"openai//srv/{WORD}/model", options)
     other = Agent(other.harness, other.model, options, name=str(other))
     with answered_run(root / "run", source, agents=(AGENT, other), attempts=2) as run:
