@@ -23,7 +23,7 @@ def make_study(root, settings):
     (source / "source.toml").write_text(settings)
     options = {"prompt": "Mind", "system_prompt": f"Mind {WORD}.", "max_steps": 9, "base_url": f"http://{WORD}.invalid"}
     other = Agent("bash-loop", f"openai//srv/{WORD}/model", options)
-    other = Agent(other.harness, other.model, options, name=str(other))
+    other = Agent(other.harness, other.model, options, name=f"{other} #0123abcd")
     with answered_run(root / "run", source, agents=(AGENT, other), attempts=2) as run:
         for number, slot in enumerate(run.plan.slots()):
             gold, extra = solution(run.task(slot)).split(), {"note": WORD, "stop_message": WORD, "mrn": 4711471147}
