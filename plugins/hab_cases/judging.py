@@ -13,6 +13,7 @@ import hab
 from hab_models.judging import decide
 
 MAX_ANSWER_CHARS = 20_000
+_TOO_LONG = f"The answer is over the limit of {MAX_ANSWER_CHARS:,} characters."
 
 RUBRICS: Mapping[str, str] = {
     "diagnosis": """\
@@ -45,10 +46,19 @@ async def judge_answer(judge: hab.Model | None, kind: str, reference: str, answe
     if not answer.strip():
         return AnswerVerdict(False, "No answer was given.")
     if len(answer) > MAX_ANSWER_CHARS:
-        return AnswerVerdict(False, f"The answer is over the limit of {MAX_ANSWER_CHARS:,} characters.")
+        return AnswerVerdict(False, _TOO_LONG)
     material = {"reference": reference.strip(), "answer": answer.strip()}
     correct, reason = await decide(judge, RUBRICS[kind], _VERDICT_FORM, material, _VERDICTS.get)
     return AnswerVerdict(correct, reason)
+
+
+def unjudged_findings(item: str, answer: str, missing: str) -> list[hab.Finding]:
+    """Why `judge_answer` asks no judge, if it asks none. `missing` describes an empty answer."""
+    if not answer.strip():
+        return [hab.Finding(item=item, cause="no_submission", detail=missing)]
+    if len(answer) > MAX_ANSWER_CHARS:
+        return [hab.Finding(item=item, cause="invalid_submission", detail=_TOO_LONG)]
+    return []
 
 
 def verdict_labels(judge: hab.Model | None, verdict: AnswerVerdict) -> dict[str, object]:

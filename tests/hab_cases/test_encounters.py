@@ -58,6 +58,12 @@ def test_the_answer_file_counts_only_without_a_commitment(meet):
     assert not meet(["commit", "Stroke", "Scan."], answer=answer)[0].passed
 
 
+def test_a_diagnosis_that_no_judge_saw_has_a_cause_that_says_so(meet):
+    for answer, cause in ((None, "no_submission"), (b"Migraine " * 3000, "invalid_submission")):
+        score, _, findings = meet(answer=answer)
+        assert (score.passed, findings[0].cause) == (False, cause)
+
+
 def test_only_real_actions_count_against_the_limit(meet):
     calls = [[], ["ask"], ["commit", MIGRAINE], ["order", "MRI"], RED_FLAGS[0], EVIDENCE, COMMIT, EVIDENCE]
     score, texts, findings = meet(*calls, max_actions=2, closure_threshold=0)

@@ -154,6 +154,6 @@ def test_the_oracle_mode_has_no_service_and_no_answer_fails(tmp_path):
     task = render(cases_of("medrbench", choose("sample"))[EMBOLISM], tmp_path)
     score, requests = with_judge([Say("Correct")], lambda judge: SUITE.score(task, hab.Submission(answer=None), judge))
     assert (SUITE.service(task, None), score.passed, requests) == (None, False, [])
-    assert [each.cause for each in SUITE.explain(task, hab.Submission(answer=b" "), hab.Trajectory(steps=()))] == [
-        "no_submission"
-    ]
+    for answer, causes in ((b" ", ["no_submission"]), (b"x" * 20_000, []), (b"x" * 20_001, ["invalid_submission"])):
+        findings = SUITE.explain(task, hab.Submission(answer=answer), hab.Trajectory(steps=()))
+        assert [each.cause for each in findings] == causes

@@ -16,8 +16,10 @@ EDITS: dict[Edit, str] = {
 
 
 def judge_of(attempt: hab.Attempt) -> str | None:
-    """The model that gave the verdict. No judge is asked about a missing answer."""
-    if attempt.status != "scored" or "no_submission" in (attempt.metadata.get("causes") or ()):
+    """The model that gave the verdict. No judge is asked about a missing or unusable answer."""
+    if attempt.status != "scored" or {"no_submission", "invalid_submission"} & {
+        *(attempt.metadata.get("causes") or ())
+    }:
         return None
     return attempt.agent.revision.judge
 
@@ -42,6 +44,13 @@ def verdict_notes(attempt: hab.Attempt, *, has_text: bool = True) -> list[str]:
         if has_text and (reason := attempt.metrics.get("reason")):
             notes.append(f"The judge's reason: {reason}")
     return notes
+
+
+def ending(attempt: hab.Attempt) -> str | None:
+    """Its column in a report's table of endings. A cancelled attempt has none."""
+    if attempt.status == "error":
+        return f"error: {attempt.error.kind if attempt.error else 'unknown'}"
+    return attempt.stop_reason if attempt.status == "scored" else None
 
 
 def kinds(attempt: hab.Attempt) -> list[str]:

@@ -15,7 +15,7 @@ from hab.terminal import say
 from hab_cases.encounters.catalog import Encounter, encounters, is_published
 from hab_cases.encounters.clinic import COMMAND, Clinic, EncounterLog
 from hab_cases.encounters.patients import Clue, Patient
-from hab_cases.judging import judge_answer, verdict_labels
+from hab_cases.judging import judge_answer, unjudged_findings, verdict_labels
 from hab_models.judging import DEFAULT_JUDGE
 
 ANSWER_PATH = "/workspace/submission/answer.txt"
@@ -104,11 +104,8 @@ class Encounters(hab.Suite):
             if not _is_found(clue, log)
             for fact in [patient.facts[clue.facts[0]]]
         ]
-        if not _commitment(log, submission)[0]:
-            findings.insert(
-                0, hab.Finding(item="diagnosis", cause="no_submission", detail="The agent never committed.")
-            )
-        return findings
+        diagnosis, _ = _commitment(log, submission)
+        return [*unjudged_findings("diagnosis", diagnosis, "The agent never committed."), *findings]
 
     def reference(self, task: hab.Task) -> dict[str, str]:
         texts = {"Reference diagnosis": _patient(task).diagnosis}

@@ -9,7 +9,7 @@ from attrs import frozen
 import hab
 from hab.files import decode, dump_json, load_json
 from hab.files.sources import SAMPLE_FACTS
-from hab_cases.judging import judge_answer, verdict_labels
+from hab_cases.judging import judge_answer, unjudged_findings, verdict_labels
 from hab_cases.medrbench.case_reports import CaseReport, reports
 from hab_cases.medrbench.laboratory import COMMAND, Laboratory, results_in, revealed_by
 from hab_models.judging import DEFAULT_JUDGE
@@ -74,9 +74,7 @@ class MedRBench(hab.Suite):
         return hab.Score(float(verdict.correct), verdict.correct, {**labels, "reason": verdict.reason}, labels)
 
     def explain(self, task: hab.Task, submission: hab.Submission, trajectory: hab.Trajectory) -> list[hab.Finding]:
-        if decode(submission.answer or b"").strip():
-            return []
-        return [hab.Finding(item="answer.txt", cause="no_submission", detail=f"{ANSWER_PATH} is missing or empty.")]
+        return unjudged_findings("answer.txt", decode(submission.answer or b""), f"{ANSWER_PATH} is missing or empty.")
 
     def reference(self, task: hab.Task) -> dict[str, str]:
         return {f"Reference {task.metadata['kind']}": task.private(_REFERENCE).decode().strip()}
