@@ -23,26 +23,34 @@ _ID_PROBLEMS = {
 
 @frozen
 class ScoreScale:
-    """A score of at least `threshold` predicts a wrong answer."""
+    """A file's lowest and highest scores. One of at least `threshold` predicts a wrong answer."""
 
     low: float
     high: float
     threshold: float
+    #: The ends of the scale whose middle is the threshold, unless the user gave that.
+    guessed: tuple[float, float] | None = None
 
     def meaning(self) -> str:
-        return (
-            f"Scores run from {self.low:g} to {self.high:g}, and a higher one means that the answer is more likely "
-            f"wrong. A score of {self.threshold:g} or more predicts a fail (--threshold changes that)."
+        said = (
+            f"Its scores run from {self.low:g} to {self.high:g}, and a higher one means that the answer is more likely "
+            f"wrong. A score of {self.threshold:g} or more predicts a fail"
         )
+        if not self.guessed:
+            return f"{said}."
+        scale = "{:g} to {:g}".format(*self.guessed)
+        return f"{said}: the middle of a scale of {scale}, which is guessed from the scores. --threshold sets it."
 
 
 def scale_of(file: PredictionFile, threshold: float | None = None) -> ScoreScale:
     """The scale is 0 to 1, 0 to 100, or else the scores' own range. By default, the threshold is its middle."""
     scores = [prediction.score for prediction in file.by_id.values()] or [0]
     low, high = min(scores), max(scores)
-    if low >= 0 and (high <= 1 or 10 < high <= 100):
-        low, high = 0, 1 if high <= 1 else 100
-    return ScoreScale(low, high, low / 2 + high / 2 if threshold is None else threshold)
+    if threshold is not None:
+        return ScoreScale(low, high, threshold)
+    is_usual = low >= 0 and (high <= 1 or 10 < high <= 100)
+    start, end = (0, 1 if high <= 1 else 100) if is_usual else (low, high)
+    return ScoreScale(low, high, start / 2 + end / 2, (start, end))
 
 
 @frozen

@@ -122,6 +122,7 @@ def test_an_attempt_has_its_judge_helper_ending_and_rollouts_in_the_terminals_wo
         judge_usage=hab.Usage(9, 9, 0, 0.5),
     )
     blank = run.add("task_2", passed=False, metadata={**JUDGED, "causes": ["no_submission"]})
+    long = run.add("task_3", passed=False, metadata={**JUDGED, "causes": ["invalid_submission"]})
     rollouts = RunBuilder(run.path / "rollouts")
     rollouts.add(passed=False, metadata=branch_of(fail, 2, model_address="elsewhere"))
     run.add(model="openai/other", metadata=branch_of(fail, 2, "branch"))
@@ -142,9 +143,9 @@ def test_an_attempt_has_its_judge_helper_ending_and_rollouts_in_the_terminals_wo
     [bar] = page.locator(".strip > span").all()
     assert bar.get_attribute("title") == "After step 1: 0 of 1 passed (rollout, by bash-loop model-a)."
     assert bar.get_attribute("title") in printed
-    assert "judge" not in command("show", run.path, blank.attempt_id).out
+    assert not any("judge" in command("show", run.path, each.attempt_id).out for each in (blank, long))
     page.goto(f"{url}#/attempts?kind=fresh")
-    expect(page.locator(".attempts [data-verdict]")).to_have_text(["fail (judge)", "fail"])
+    expect(page.locator(".attempts [data-verdict]")).to_have_text(["fail (judge)", "fail", "fail"])
 
 
 def test_a_detector_is_cut_on_its_own_scale_and_a_strangers_file_matches_nothing(page, tmp_path, command, write):
@@ -156,15 +157,17 @@ def test_a_detector_is_cut_on_its_own_scale_and_a_strangers_file_matches_nothing
     url = write(run)
     printed = command("score-detector", run.path, "--predictions", folder / "percent.csv").out
     text = shown(page, f"{url}#/detectors?detector=percent")
-    assert "on 1 of 4 attempts: 1 false alarm. Scores run from 0 to 100" in (summary := printed.splitlines()[1])
-    assert "A score of 50 or more predicts a fail" in summary and plain(summary) in text
+    assert "on 1 of 4 attempts: 1 false alarm. Its scores run from 5 to 90" in (summary := printed.splitlines()[1])
+    assert "50 or more predicts a fail: the middle of a scale of 0 to 100, which is guessed" in summary
+    assert plain(summary) in text
     expect(page.locator(".attempts tbody th")).to_have_text(["task_1"])
     error = command("score-detector", run.path, "--predictions", folder / "stranger.csv", expect=2).err
     text = shown(page, f"{url}#/detectors?detector=stranger")
     assert plain(error[error.index("stranger.csv has no score for any attempt") :]) in text
     assert "there are none" not in text
     command("view", run.path, "--threshold", 80, "--html", tmp_path / "report.html")
-    assert "1 of 4 attempts: 1 missed fail" in shown(page, f"{url}#/detectors?detector=percent")
+    text = shown(page, f"{url}#/detectors?detector=percent")
+    assert "1 of 4 attempts: 1 missed fail" in text and "80 or more predicts a fail." in text
 
 
 def test_a_page_without_text_has_no_warning_of_quotes_and_no_link_to_a_step(page, tmp_path, command):
