@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 import click
 
 import hab
+from hab.record import marks
 from hab.record.query import Entry, read
 from hab.record.timeline import Timeline
 from hab.terminal import count, one_line, print_table, printable, say
@@ -57,13 +58,20 @@ def choose_one(entries: Sequence[Entry], name: str) -> Entry:
 
 
 def print_list(entries: Sequence[Entry]) -> None:
-    print_table(
-        ("attempt", "task", "agent", "verdict", "steps"),
-        (
-            (e.attempt.attempt_id[:8], e.attempt.task_id, e.agent, _verdict(e), e.attempt.metadata.get("num_steps"))
-            for e in entries
-        ),
-    )
+    marked = {name for run in {entry.run for entry in entries} for name in marks.marked_ids(run)}
+
+    def row(entry: Entry) -> list[object]:
+        attempt = entry.attempt
+        cells = [
+            attempt.attempt_id[:8],
+            attempt.task_id,
+            entry.agent,
+            _verdict(entry),
+            attempt.metadata.get("num_steps"),
+        ]
+        return [*cells, "yes" if attempt.attempt_id in marked else "no"] if marked else cells
+
+    print_table(["attempt", "task", "agent", "verdict", "steps", *(["notes"] if marked else [])], map(row, entries))
 
 
 def print_attempt(
@@ -71,7 +79,7 @@ def print_attempt(
 ) -> None:
     """With `steps`, print only those steps, unabridged, each after its latest input. With `search`, its matches.
 
-    Its branches are looked for in `runs`.
+    Its branches and its readers' notes are looked for in `runs`.
     """
     files, timeline = read_attempt(entry), timelines.read_timeline(entry)
     for problem in files.problems:
@@ -96,7 +104,7 @@ def print_attempt(
         lines += _step(entry, step, files, timeline, True)
     if not steps:
         lines += [*_tree(entry, tree, files, timeline, full), *_outcome(entry, files, full)]
-    click.echo("\n".join(lines))
+    click.echo("\n".join([*lines, *_notes(entry, runs, steps)]))
 
 
 def _verdict(entry: Entry) -> str:
@@ -119,6 +127,17 @@ def _branches(entry: Entry, runs: Sequence[hab.Run]) -> Iterator[str]:
     found = {e.attempt.attempt_id: e for e in everything if parent_of(e) == entry.attempt.attempt_id}
     names = short_names(list(dict.fromkeys(each.agent for each in found.values())))
     return (one_line(group.sentence()) for group in branch_groups(found.values(), names))
+
+
+def _notes(entry: Entry, runs: Sequence[hab.Run], steps: Collection[int]) -> Iterator[str]:
+    found: dict[marks.Mark, None] = {}
+    for run in runs:  # A run and its copy may each have some.
+        try:
+            found |= dict.fromkeys(marks.read_marks(run, entry.attempt.attempt_id))
+        except hab.HabError as error:
+            say(error.cause)
+    for mark in (mark for mark in found if not steps or mark.step in steps):
+        yield from (rule(f"note on step {mark.step} by {mark.author}, {mark.marked_at[:10]}"), _quote(mark.note, True))
 
 
 def _tree(entry: Entry, tree: Sequence[Thread], files: AttemptFiles, timeline: Timeline, full: bool) -> Iterator[str]:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import attrs
 
 import hab
+from hab.privacy import is_restricted
 from hab.record import labels, marks
 from hab.record.query import Entry, split
 from hab.terminal import count
@@ -116,8 +117,10 @@ def _row(entry: Entry, agent: str, columns: Sequence[hab.Column], keys: Sequence
         "cost": attempt_words.cost(attempt),
         "effort": attempt_words.effort(attempt),
         "causes": list(attempt.metadata.get("causes") or ()),
+        "ending": attempt_words.ending(attempt),
         "remarks": list(filter(None, remarks)),
         "by": [f"{key}={spell(value)}" for key in keys for value in entry.values(key)],
+        **({"isRestricted": True} if is_restricted(attempt.metadata) else {}),
     }
 
 

@@ -55,6 +55,7 @@ def test_a_save_or_a_removal_keeps_what_another_tab_saved_meanwhile(page, studie
     expect(page.locator(".remark")).to_contain_text(["One.", "Two, and more."])
     expect(page.get_by_role("alert")).to_have_count(0)
     write_on_step_2(other)
+    other.once("dialog", lambda dialog: dialog.accept())
     press(other, "Remove")
     expect(other.get_by_role("alert")).to_have_text("What another tab saved meanwhile is kept, not removed.")
     assert notes(studied) == [("Ann", "One."), ("Ann", "Two, and more.")]
@@ -83,13 +84,14 @@ def test_two_servers_keep_every_note_that_is_saved_at_one_instant(studied, serve
     assert sorted(notes(studied)) == sorted(("Ann", f"Note {number}") for number in range(0, 12, 2))
 
 
-def test_the_notes_of_a_run_and_of_its_copy_are_shown_together(studied, tmp_path):
+def test_the_notes_of_a_run_and_of_its_copy_are_shown_together(studied, tmp_path, command):
     name = studied.fail.attempt_id
     store_mark(studied.run, name, Mark(2, "In both.", "Ann", "2026-01-01"))
     copy = hab.Run(shutil.copytree(studied.path, tmp_path / "copy"))
     studied.builder.add("task_3")
     for run in (studied.run, copy):
         store_mark(run, name, Mark(2, f"In {run.path.name}.", "Ann", "2026-01-02"))
+    assert command("show", studied.path, copy.path, name).out.count("note on step 2") == 3
     for runs in ([studied.run, copy], [copy, studied.run]):
         shown = annotations(ViewedRuns(Scope(runs)))["marks"][name]
         assert sorted(mark["note"] for mark in shown) == ["In both.", "In copy.", "In run."]
@@ -167,4 +169,31 @@ def test_a_draft_outlasts_news_escape_another_attempt_and_a_reload(page, studied
     press(page, "Cancel")
     page.reload()
     expect(page.locator("#step-2 .remark")).to_be_visible()
-    assert (box.count(), warned) == (0, ["beforeunload"])
+    assert (box.count(), warned) == (0, ["beforeunload", "confirm"])
+
+
+def test_a_restricted_draft_stays_off_the_disk_and_a_slip_of_the_finger_loses_nothing(page, studied, serve):
+    attempt, box = studied.builder.add("task_3", metadata={"restricted": True}), page.get_by_role("textbox")
+    store_mark(studied.run, attempt.attempt_id, mark := Mark(2, "Zyxomma has gout.", "Ann", "2026-01-01"))
+    page.goto(f"{serve(studied.run, 'Ann')}#/attempt/{attempt.attempt_id}")
+    write_on_step_2(page, "Zyxomma is 58.")
+    for button in ("Cancel", "Remove"):  # Each asks, and Playwright declines.
+        press(page, button)
+    page.get_by_role("link", name="Attempts", exact=True).click()
+    page.locator(".unsaved a").click()
+    expect(box).to_have_value("Zyxomma is 58.")
+    expect(box).to_have_attribute("autocomplete", "off")
+    assert "Zyxomma" not in page.evaluate("JSON.stringify([{ ...sessionStorage }, { ...localStorage }, history.state])")
+    assert read_marks(studied.run, attempt.attempt_id) == (mark,)
+
+
+def test_the_terminal_shows_notes_whole_and_goes_on_past_a_damaged_file(studied, command):
+    name, text = studied.fail.attempt_id, "\n".join(f"Line {number}\x1b[2J" for number in range(30))
+    store_mark(studied.run, name, Mark(2, text, "Ann", "2026-01-01T10:00:00"))
+    assert re.findall(r"(?m)^(\w+) .* yes *$", command("show", studied.path).out) == [name[:8]]
+    for flags in ((), ("--step", 2)):
+        printed = command("show", studied.path, name, *flags).out
+        assert "note on step 2 by Ann, 2026-01-01 " in printed and "Line 29" in printed and "\x1b[2J" not in printed
+    assert "note on step" not in command("show", studied.path, name, "--step", 1).out
+    (studied.path / "marks" / f"{name}.json").write_text("{")
+    assert "is damaged" in command("show", studied.path, name).err

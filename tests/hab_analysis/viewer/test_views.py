@@ -180,6 +180,7 @@ def test_marks_stay_beside_the_record_and_are_exported_with_their_authors(page, 
     expect(page.locator(".remark")).to_have_count(3)
     page.get_by_role("button", name="Mark step 1").click()
     expect(box).to_have_value("A mistake of mine.")
+    page.once("dialog", lambda dialog: dialog.accept())
     page.get_by_role("button", name="Remove").click()
     expect(page.locator(".remark")).to_have_count(2)
     page.get_by_role("link", name="Marks").click()
@@ -207,6 +208,7 @@ def test_a_draft_is_kept_and_another_readers_mark_arrives(page, studied, serve):
     expect(page.locator("#row-2 textarea")).to_have_value("Half a tho")
     page.go_back()
     expect(page.locator("#step-2 textarea")).to_have_value("Half a tho")
+    page.once("dialog", lambda dialog: dialog.accept())
     page.get_by_role("button", name="Cancel").click()
 
 

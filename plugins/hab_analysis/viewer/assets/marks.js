@@ -6,8 +6,8 @@ const marksOn = (attempt, step) => (data.marks[attempt.id] ?? []).filter((mark) 
 const isMine = (mark, note = mark.note) => data.served && mark.author === data.author && mark.note === note;
 let nSaved = 0;
 
-// The notes that are being written, each as {id, step, text, replaces, seen}. `replaces` is the text of the note that
-// is edited, and `seen` names the step's marks at the start. The tab stores them, so they outlast a reload or a restart.
+// The notes that are being written, each as {id, step, text, replaces, seen, isRestricted}. `replaces` is the text of the
+// note that is edited, and `seen` names the step's marks at the start.
 const drafts = new Map(data.served ? JSON.parse(stored("sessionStorage", "hab-drafts")) : []);
 const draftName = (attempt, step) => `${attempt.id} ${step}`;
 const isChanged = (draft) => draft.text !== draft.replaces;
@@ -17,8 +17,10 @@ const saving = new Set();
 const saveWarnings = new Map();
 addEventListener("beforeunload", (event) => unsaved().length > 0 && event.preventDefault());
 
+/** So that they outlast a reload or a restart. A browser writes this to disk, so a restricted draft is left out. */
 function storeDrafts() {
-  store("sessionStorage", "hab-drafts", JSON.stringify([...drafts].filter(([, draft]) => isChanged(draft))));
+  const kept = [...drafts].filter(([, draft]) => isChanged(draft) && !draft.isRestricted);
+  store("sessionStorage", "hab-drafts", JSON.stringify(kept));
 }
 
 /** Show the current marks and drafts without redrawing the view. */
@@ -60,21 +62,23 @@ async function postNote({ id, step, replaces, seen }, note) {
 /** The box for a draft. `close` ends the draft. */
 function noteEditor(name, draft, close) {
   const save = async (text) => {
-    if (saving.has(name)) return;
+    if (saving.has(name) || (!text && draft.replaces && !confirm("Remove this note for good?"))) return;
     saving.add(name);
     saveWarnings.delete(name);
     updateMarks();
     try {
-      saveWarnings.set(name, await postNote(draft, text.trimEnd()));
+      saveWarnings.set(name, await postNote(draft, text));
       close();
     } catch (error) {
-      saveWarnings.set(name, `Not saved. ${error.message} Your text stays in this tab.`);
+      const advice = draft.isRestricted ? "Copy your text before you leave this page." : "Your text stays in this tab.";
+      saveWarnings.set(name, `Not saved. ${error.message} ${advice}`);
     }
     saving.delete(name);
     updateMarks();
     pointTabs();
   };
   const cancel = () => {
+    if (isChanged(draft) && !confirm("Discard what you have written?")) return;
     saveWarnings.delete(name);
     close();
   };
@@ -82,12 +86,15 @@ function noteEditor(name, draft, close) {
     draft.text = box.value;
     storeDrafts();
   };
-  const onkeydown = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && save(box.value);
-  const box = h("textarea", { "aria-label": `Your note on step ${draft.step}`, rows: 3, oninput, onkeydown });
+  const submit = () => save(box.value.trimEnd());
+  const onkeydown = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && submit();
+  // Or a browser stores the text to restore its tabs, and may send it away to check its spelling.
+  const privacy = draft.isRestricted && { autocomplete: "off", spellcheck: "false" };
+  const box = h("textarea", { "aria-label": `Your note on step ${draft.step}`, rows: 3, oninput, onkeydown, ...privacy });
   box.value = draft.text;
   const remove = h("button.action", { onclick: () => save("") }, "Remove");
   const buttons = [
-    h("button.action.main", { onclick: () => save(box.value) }, "Save"),
+    h("button.action.main", { onclick: submit }, "Save"),
     h("button.action", { onclick: cancel }, "Cancel"),
     remove,
   ];
@@ -117,7 +124,7 @@ function stepMarks(attempt, step) {
     if (!data.served) return;
     if (!drafts.has(name)) {
       const [text, seen] = [mark?.note ?? "", marksOn(attempt, step).map(markName)];
-      drafts.set(name, { id: attempt.id, step, text, replaces: text, seen });
+      drafts.set(name, { id: attempt.id, step, text, replaces: text, seen, isRestricted: attempt.isRestricted });
       saveWarnings.delete(name);
     }
     draw();
