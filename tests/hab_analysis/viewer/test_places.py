@@ -49,7 +49,7 @@ def test_a_link_opens_at_one_spot_and_only_a_return_restores_the_scroll(page, wi
         read_elsewhere()
 
 
-def test_a_search_that_follows_a_key_outlasts_a_reload(page, wide, serve):
+def test_a_search_that_follows_a_key_outlasts_a_reload_and_the_next_attempt(page, wide, serve):
     page.goto(f"{serve(wide.run)}#/attempt/{wide.attempts[0].attempt_id}?step=3")
     expect(page.locator("#step-3")).to_be_focused()
     page.keyboard.press("j")
@@ -58,6 +58,12 @@ def test_a_search_that_follows_a_key_outlasts_a_reload(page, wide, serve):
     page.reload()
     expect(page.get_by_role("searchbox")).to_have_value("record 25.")
     expect(page.locator("mark").first).to_be_visible()
+    page.get_by_role("searchbox").fill("record 26.")
+    for key in ("Escape", "]"):
+        page.keyboard.press(key)
+    expect(page.get_by_role("navigation", name="Attempts")).to_contain_text("2 of 241")
+    page.keyboard.press("[")
+    expect(page.locator("mark").first).to_have_text("record 26.")
 
 
 def test_the_grid_keeps_its_names_in_view_and_its_order_for_the_keys(page, wide, serve):
@@ -170,6 +176,8 @@ def test_every_table_of_every_view_can_be_read_on_a_phone(page, studied, serve):
     assert seen == set(re.findall(r"(\w+):", views))
 
     page.goto(f"{url}#/results")
+    expect(plots := page.locator(".results").first.locator(".interval")).to_have_count(2)
+    assert len({plot.bounding_box()["x"] for plot in plots.all()}) == 1
     for tab, title in (("Overview", "Scored"), ("Metrics", "recall"), ("Effort", "Steps")):
         page.get_by_role("button", name=tab).click()
         cell = page.locator(f".results td[data-title='{title}']").first

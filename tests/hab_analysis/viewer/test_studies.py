@@ -1,5 +1,7 @@
 """In Chromium: a search for a prompt, a fix's rescues, published results, and a fail by wrongly included items."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -49,6 +51,8 @@ def test_a_search_shows_its_prompts_and_leads_to_their_attempts_and_its_test(pag
     card = page.locator(".card").first
     assert says_all_of(card, printed, "The search for") and "rejected: it has a gold id" in printed
     page.get_by_text("The text of prompt-2").click()
+    expect(page).to_have_url(re.compile("texts="))
+    page.reload()
     expect(card.locator("pre:visible")).to_have_text("<b>Read every record.</b>")
     page.get_by_role("link", name="prompt-2 (winner)").click()
     expect(page.locator(".attempts tbody th")).to_have_text(["task_1", "task_2"])

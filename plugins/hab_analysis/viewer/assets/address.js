@@ -82,7 +82,12 @@ async function listArrows(attempts) {
   const index = entries.indexOf(here);
   const arrow = (entry, label, text) => {
     const href = entry?.href(isListed ? listAddress(list.path, list.parameters, entry.place) : "");
-    return h("a", { href, "aria-label": label, title: label }, text);
+    // The search and filters within an attempt go along, as they are when the arrow is pressed.
+    const onclick = ({ target }) => {
+      const [{ q, only, hide }, { path, parameters }] = [route().parameters, route(href)];
+      target.href = link(path, { ...parameters, q, only, hide });
+    };
+    return h("a", { href, "aria-label": label, title: label, onclick: href && onclick }, text);
   };
   const previous = arrow(entries[index - 1], "Previous attempt", "←");
   const next = arrow(entries[index + 1], "Next attempt", "→");

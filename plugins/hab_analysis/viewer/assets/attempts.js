@@ -6,6 +6,7 @@ const FILTERS = {
   agent: (attempt) => [attempt.agent],
   verdict: (attempt) => [attempt.verdict],
   cause: (attempt) => attempt.causes,
+  ending: (attempt) => [attempt.ending],
   label: (attempt) => (attempt.label ? [attempt.label.origin] : []),
   kind: (attempt) => [attempt.branch?.kind ?? "fresh"],
   by: (attempt) => attempt.by,
@@ -74,7 +75,7 @@ function attemptsView(_, chosen) {
   };
   const menus = Object.entries(FILTERS).map(([name, values]) => {
     const options = distinct([...data.sorted.flatMap(values), chosen[name]].filter(Boolean)).sort(naturally);
-    if (options.length < ({ suite: 2, kind: 2, by: 2, label: 1 }[name] ?? 0) && !chosen[name]) return null;
+    if (options.length < ({ suite: 2, ending: 2, kind: 2, by: 2, label: 1 }[name] ?? 0) && !chosen[name]) return null;
     return h(
       "select",
       { "aria-label": name, onchange: (event) => change(name, event.target.value) },

@@ -46,7 +46,7 @@ function endingsCard({ name: suite, groups, titles: { endings } }) {
   if (!endings.length) return null;
   const head = [h("th", null, "Agent"), endings.map((name) => h("th.figure", null, columnTitle(name)))];
   const cell = (agent, text, ending) => {
-    const href = text !== "0" && ending !== "completed" && link("attempts", { suite, agent, q: ending.split(" ").at(-1) });
+    const href = text !== "0" && link("attempts", { suite, agent, ending, kind: "fresh" });
     return h("td.figure", null, href ? h("a.text-link", { href }, text) : text);
   };
   const row = ({ agent, cells }) =>
