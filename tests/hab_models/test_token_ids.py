@@ -76,6 +76,7 @@ async def test_an_agent_sees_only_what_it_asked_for(recorder, streamed):
 
 @asynchronous
 async def test_a_translated_request_keeps_its_sampling_and_a_tool_with_no_chat_form_is_refused(server, recorder):
+    own = {"chat_template_kwargs": {"enable_thinking": False}, "repetition_penalty": 1.1}
     tool = {"name": BASH.name, "input_schema": BASH.parameters}
     request = {"max_tokens": 9, "messages": [{"role": "user", "content": "Go."}], "stop_sequences": ["!"]}
     async with model_for(
@@ -83,14 +84,16 @@ async def test_a_translated_request_keeps_its_sampling_and_a_tool_with_no_chat_f
     ) as model:
         gateway = await model.gateway()
         async with anthropic.AsyncAnthropic(base_url=gateway.url, api_key=gateway.token) as client:
-            await client.messages.create(model=gateway.model, tools=[tool], tool_choice={"type": "any"}, **request)
+            await client.messages.create(
+                model=gateway.model, tools=[tool], tool_choice={"type": "any"}, extra_body=own, **request
+            )
             with pytest.raises(anthropic.BadRequestError, match="cannot offer a tool of the type 'bash_20250124'"):
                 await client.messages.create(
                     model=gateway.model, tools=[{"type": "bash_20250124", "name": "bash"}], **request
                 )
     (sent,) = server.requests
-    names = ("max_tokens", "stop", "tool_choice", "temperature", "seed")
-    assert [sent.body[name] for name in names] == [9, ["!"], "required", 0.5, 1]
+    names = ("max_tokens", "stop", "tool_choice", "temperature", "seed", *own)
+    assert [sent.body[name] for name in names] == [9, ["!"], "required", 0.5, 1, *own.values()]
 
 
 LOSSY = [

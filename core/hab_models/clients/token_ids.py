@@ -1,7 +1,7 @@
 """Asking a server for the ids that it sampled, as vLLM gives them, without the agent noticing.
 
-vLLM gives them only with chat completions. So a request in another protocol is sent as one, and its reply is written
-back in the agent's protocol.
+Its messages and responses APIs do not take `return_token_ids`. So such a request is sent as a chat completion, and the
+reply is written back in the agent's protocol.
 """
 
 import math
@@ -18,6 +18,12 @@ from hab_models.clients.upstream import Received, Upstream, WireRequest
 
 _ASK = {"return_token_ids": True, "logprobs": True}
 _OUTPUT = {"messages": "content", "responses": "output"}
+#: Fields that shape the prompt or the sampling, and have the same name in each of vLLM's APIs that takes them.
+_SHARED_FIELDS = (
+    *("stream", "temperature", "top_p", "top_k", "min_p", "seed", "logit_bias", "ignore_eos", "structured_outputs"),
+    *("presence_penalty", "frequency_penalty", "repetition_penalty", "chat_template_kwargs", "mm_processor_kwargs"),
+    *("skip_special_tokens", "include_stop_str_in_output", "vllm_xargs"),
+)
 _NO_IDS_FIX = "Use a server that takes return_token_ids, as vLLM does, or leave token_ids out, in a new run."
 _LOST_IDS_FIX = """Some servers lose them in a stream: add --option 'extra_body={"stream": false}', in a new run."""
 
@@ -135,10 +141,10 @@ def _chat_parameters(body: hab.Json) -> hab.Json:
     if (form := config.get("format")) and form.get("type") == "json_schema":
         form = {"type": "json_schema", "json_schema": {"name": "reply", **without(form, "type")}}
     return non_empty(
-        **{name: body.get(name) for name in ("temperature", "top_p", "top_k", "stream")},
+        **{name: body.get(name) for name in _SHARED_FIELDS},
         stream_options={"include_usage": True} if body.get("stream") else None,
         max_tokens=body.get("max_tokens") or body.get("max_output_tokens"),
-        stop=body.get("stop_sequences"),
+        stop=body.get("stop_sequences") or body.get("stop"),
         tool_choice="required" if choice == "any" else choice,
         parallel_tool_calls=in_parallel,
         reasoning_effort=(body.get("reasoning") or config).get("effort"),
