@@ -53,9 +53,9 @@ def check_plan(plan: Plan, tasks: Sequence[hab.Task] = (), *, needs_keys: bool =
         is_limited = plan.max_cost is not None or (plan.attempt_max_cost is not None and not is_judge)
         if is_limited and settings.price and not plan.is_own:
             raise hab.HabError(
-                f"The run was made elsewhere or has been edited, so a cost limit cannot rest on its price of "
-                f"{settings.id}: {json.dumps(settings.price)}.",
-                "Add --trust if that price is right, and you trust the run's maker.",
+                "The run was made elsewhere or by an earlier release, or has been edited. So a cost limit cannot rest "
+                f"on its price of {settings.id}: {json.dumps(settings.price)}.",
+                "Add --trust if the run is your own, or if that price is right and you trust the run's maker.",
             )
         if is_limited and hab_models.cost(settings, hab.Usage(1, 1)) is None:
             flag = "--judge-option '" if is_judge else "--option '"

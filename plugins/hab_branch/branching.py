@@ -101,10 +101,11 @@ def fork_with(planner: Planner, parent: Parent, step: int, fix: Fix) -> Branch:
 
 
 def _new_prompt(parent: Parent, task: hab.Task, step: int, fix: Fix) -> NewPrompt:
-    """Raises `HabError` unless the model would get the new prompt at that step, and still be told its task."""
+    """Raises `HabError` unless the model would get a new prompt at that step, and still be told its task."""
     own = parent.plan_agent.instruction
     old = (reworded(task.instruction, own.text) if own else task.instruction).strip()
-    history = next(call.history for call in read_calls(parent.run, parent.attempt) if call.reply and call.step == step)
+    calls = [call for call in read_calls(parent.run, parent.attempt) if call.reply and call.step <= step]
+    history = calls[-1].history
     places = [at for at, event in enumerate(history) if isinstance(event, hab.Message) and old in event.text]
     if fix.system_prompt and places == [0] and system_prompt(history):
         cause = "The agent puts the task's instruction in its system prompt, so a new one would lose the task."
@@ -112,9 +113,14 @@ def _new_prompt(parent: Parent, task: hab.Task, step: int, fix: Fix) -> NewPromp
     if fix.instruction and not places:
         cause = "At that step the agent did not send the task's instruction word for word, so it cannot be replaced."
         raise hab.HabError(cause, "Try --system-prompt, --message or another --step.")
-    return NewPrompt(
-        system=fix.system_prompt, instruction=fix.instruction and reworded(task.instruction, fix.instruction)
-    )
+    told = fix.instruction and reworded(task.instruction, fix.instruction)
+    # The parent may be a branch that was sent other prompts than its agent's.
+    *_, last_told = old, *(each.instruction for call in calls for each in call.prompts if each.instruction)
+    last_system = system_prompt(parent.trajectory().numbered_steps[step - 1].shown)
+    for name, new, last in (("system prompt", fix.system_prompt, last_system), ("instruction", told, last_told)):
+        if new and last and new.strip() == last.strip():
+            raise hab.HabError(f"The model was already sent that {name} at that step.", "Change it, or leave it out.")
+    return NewPrompt(system=fix.system_prompt, instruction=told)
 
 
 def _refuse_key(given: object) -> None:

@@ -145,6 +145,7 @@ class _Display:
         self._wanted_at_start = session.progress.still_wanted()
         self._explained: set[str] = set()
         self._is_live = sys.stderr.isatty()
+        self._tries_a_fix = len({bool(branch.lineage.edits) for branch in session.plan.branches}) > 1
 
     @contextmanager
     def shown(self) -> Iterator[None]:
@@ -157,6 +158,8 @@ class _Display:
     def finished(self, attempt: hab.Attempt) -> None:
         agent = f" by {attempt.agent}" if len(self._session.folder.plan.agents) > 1 else ""
         line = f"{attempt_words.verdict(attempt):9} {attempt.task_id}{agent}"
+        if self._tries_a_fix:
+            line += ", with the fix" if attempt.lineage and attempt.lineage.edits else ", unchanged"
         if attempt.status == "error" and attempt.error:
             line += f" ({attempt.error.kind})"
         elif attempt.stop_reason not in (None, "completed"):
@@ -186,7 +189,7 @@ class _Display:
         parts = [
             f"{self._progress.n_done}/{self._progress.n_done + wanted} done",
             f"{self._progress.running} running",
-            *([f"{total.passed} passed"] if total.passed + total.failed else []),
+            *([f"{total.passed} passed"] if total.passed + total.failed and not self._tries_a_fix else []),
             count(total.errors, "error"),
             "cost unknown" if budget.is_partly_unpriced else dollars(budget.spent),
         ]

@@ -1,22 +1,27 @@
 """Trying a fix on many fails, and giving any agent's model another prompt."""
 
 import json
+import re
 import shlex
 import shutil
 from collections import Counter
 
+import attrs
 import pydantic
 import pytest
+from click.testing import CliRunner
 from harbor.models.agent.context import AgentContext
 from harbor.models.agent.rollout_detail import RolloutDetail
 
 import hab
 from hab.record import labels
+from hab.shell import shell
 from hab.testing import Say
 from hab_analysis.results.rescues import rescue_of
 from support import commands, folders
 from support.laminar import Laminar
 from support.manual import examples
+from support.models import BASH
 from support.slipping import bash
 
 pytestmark = pytest.mark.slow
@@ -59,6 +64,13 @@ def run(server, script, tmp_path_factory):
     return run
 
 
+def printed(*words):
+    """Both streams, as a terminal shows them."""
+    done = CliRunner().invoke(shell, [*map(str, words)], catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.output
+
+
 def files(run):
     return {path: path.read_bytes() for path in run.path.rglob("*") if path.is_file()}
 
@@ -86,9 +98,11 @@ def test_the_manuals_command_stops_at_its_limit_without_favouring_a_side_and_res
     }
     assert (stopped["n_pairs"], stopped["fixed"]["n_passed"], stopped["cost_usd"]) == (1, 1, pytest.approx(6))
 
-    said = commands.in_process("resume", new, "--max-cost", 20)
-    assert "With the fix: 2 of 2 fails rescued at least once, and 4 of 4 continuations passed" in said
-    assert "Unchanged: 0 of 2 fails" in said and "1 fail with no error step. `hab locate`" in said
+    said = printed("resume", new, "--max-cost", 20)
+    sides = re.findall(r"^(pass|fail) +\S+, ([a-z ]+) \|", said, re.MULTILINE)
+    assert set(sides) == {("pass", "with the fix"), ("fail", "unchanged")}
+    assert "With the fix: 4 of 4 continuations passed (mean of tasks 100.0%); 2 of 2 fails rescued" in said
+    assert "Unchanged: 0 of 4 continuations" in said and "1 fail with no error step. `hab locate`" in said
     assert Counter((request.turn, HINT in json.dumps(request.body)) for request in server.requests) == {
         (turn, is_fixed): 4 for turn in (1, 2) for is_fixed in (True, False)
     }
@@ -130,6 +144,31 @@ def test_a_fix_that_may_not_start_writes_nothing(run, tmp_path, given, message):
     with pytest.raises(hab.HabError, match=message):
         hab.branch(run, **{"message": HINT, "max_cost": 1, **given}, out=tmp_path / "new")
     assert not (tmp_path / "new").exists()
+
+
+def test_the_prompt_that_the_model_already_had_is_no_fix(run, tmp_path):
+    (same := tmp_path / "same.md").write_text("{{task_instruction}}\n")
+    own = run.trajectory(next(iter(run.attempts()))).steps[0].text
+    for given in ({"instruction": same}, {"system_prompt": f"{own}\n"}):
+        with pytest.raises(hab.HabError, match="already sent that"):
+            hab.branch(run, **given, max_cost=1, out=tmp_path / "new")
+
+
+def test_an_earlier_releases_price_backs_a_limit_once_trusted_and_a_negative_cost_buys_nothing(run, server, tmp_path):
+    copy = shutil.copytree(run.path, tmp_path / "copy")
+    hab.resume(copy, max_cost=100)  # A copy is still the user's own.
+    plan = json.loads((copy / "run.json").read_text())
+    (copy / "run.json").write_text(json.dumps({name: plan[name] for name in plan if name != "signature"}))
+    with pytest.raises(hab.HabError, match=r"earlier release.*--trust if the run is your own"):
+        hab.resume(copy)
+    hab.resume(copy, trust=True)
+
+    first, *rest = commands.ledger(copy)
+    first["usage"]["cost_usd"] = -1000
+    (copy / "attempts.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in (first, *rest)))
+    server.requests.clear()
+    said = commands.in_process("resume", copy, "--attempts", 2, "--max-cost", 6, expect=1)
+    assert (server.requests, "Still to score: 3 attempts" in said) == ([], True)
 
 
 @pytest.mark.parametrize(
@@ -220,7 +259,41 @@ def test_any_agents_model_gets_the_new_prompts_and_only_sampled_ids_are_exported
     if harness == "bash-loop":
         later = hab.branch(new, attempt, step=3, message="Go on.", out=tmp_path / "later")
         assert [(each.system, each.prompt.strip()) for each in server.requests] == [(HINT, told)]
+        with pytest.raises(hab.HabError, match="already sent that instruction"):
+            hab.branch(new, attempt, step=3, instruction=folder / "new.md", out=tmp_path / "same")
         check_edits_and_outputs(later, run, tmp_path)
+
+
+class Forgets(hab.Harness):
+    """It first asks for a title, then sends its task as JSON, and later drops an output from its history."""
+
+    name = "forgets"
+
+    async def run(self, instruction, sandbox, model, recorder):
+        await model.complete([hab.Message("system", instruction), hab.Message("user", "Name this chat.")])
+        history = [hab.Message("user", json.dumps({"task": instruction}))]
+        for turn in range(4):
+            history[2:3] = [attrs.evolve(history[2], text="Dropped.")] if turn == 2 else history[2:3]
+            reply = await model.complete(history, [BASH])
+            history += [reply, hab.ToolResult(reply.tool_calls[0].id, f"Output {turn}.")]
+
+
+def test_a_rewritten_history_breaks_the_main_rollout_and_a_prompt_that_cannot_be_sent_is_refused(server, tmp_path):
+    server.host, server.script = "vllm", lambda request: bash(f"ls {request.turn}") if request.tools else Say("A chat.")
+    options = {"model": "local/m", "options": {"token_ids": True}, "source": "sample", "limit": 1}
+    run = hab.run(harness=Forgets, **options, out=tmp_path / "run")
+    said = printed("export", run.path, "--format", "rollouts", "--test-fraction", 0, "--out", tmp_path / "d")
+    row = json.loads((tmp_path / "d" / "train.jsonl").read_text())
+    extras = [(each["extra"]["step"], each["extra"]["extends_previous"]) for each in row["rollout_details"]]
+    assert extras == [([2, 3, 4, 5], [None, True, False, True]), ([1], [None])]
+    assert (row["prompt_breaks"], "In 1 of 5 turns" in said) == ([4], True)
+
+    (new := tmp_path / "new.md").write_text("A new instruction.")
+    given = {"harness": Forgets, "yes": True, "out": tmp_path / "new"}
+    with pytest.raises(hab.HabError, match="did not send the task's instruction word for word"):
+        hab.branch(run, step=2, instruction=new, **given)
+    with pytest.raises(hab.HabError, match="would lose the task"):
+        hab.branch(run, step=1, system_prompt=HINT, **given)
 
 
 def check_edits_and_outputs(later, run, tmp_path):

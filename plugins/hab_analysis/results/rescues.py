@@ -82,7 +82,7 @@ class Rescue:
     difference: float | None
     difference_ci: stats.Interval | None
     p_value: float | None
-    #: Whether the continuations that ended in errors could account for a difference.
+    #: Whether the continuations with no verdict could account for a difference.
     errors_could_explain: bool
     chosen: Chosen
     cost_usd: float | None
@@ -100,7 +100,7 @@ class Rescue:
             for name, side in (("With the fix", self.fixed), ("Unchanged", self.unchanged)):
                 passes = f"{side.n_passed} of {count(self.n_pairs, 'continuation')} passed"
                 rescued = f"{side.n_rescued} of {count(len(self.fails), 'fail')} rescued at least once"
-                lines.append(f"{name}: {rescued}, and {passes} ({percent(side.pass_rate)} a task).")
+                lines.append(f"{name}: {passes} (mean of tasks {percent(side.pass_rate)}); {rescued}.")
             spread = f"95% CI {interval(self.difference_ci, points)}, {p_value(self.p_value)}"
             lines.append(f"The fix changes the pass rate by {points(self.difference)} points ({spread}).")
         return [*lines, self._conclusion(), *self._left_out()]
@@ -109,9 +109,12 @@ class Rescue:
         if self.result != "not_shown":
             return f"The fix {self.result}."
         if self.n_tasks < stats.MIN_TASKS:
-            return f"The fix is not shown to help. That takes fails at {stats.MIN_TASKS} tasks or more."
-        errors = " The continuations with no verdict could account for the difference."
-        return f"The fix is not shown to help.{errors * self.errors_could_explain}"
+            why = f"That takes fails at {stats.MIN_TASKS} tasks or more."
+        elif self.errors_could_explain:
+            why = "The continuations with no verdict could account for the difference."
+        else:
+            why = "The interval and the test do not both rule out zero. Fails at more tasks may decide it."
+        return f"The fix is not shown to help. {why}"
 
     def _left_out(self) -> Iterable[str]:
         chosen, errors = self.chosen, (self.fixed.n_errors, self.unchanged.n_errors)
@@ -172,13 +175,12 @@ def _judge(
     chosen: Chosen,
     cost_usd: float | None,
 ) -> Rescue:
-    fails = _fails([pair for pair in pairs if all(each.passed is not None for each in pair)])
+    fails = _fails(pair for pair in pairs if all(each.passed is not None for each in pair))
     unchanged, fixed = task_rates(fails)
     ends, chance, sign = compare(unchanged, fixed) if fails else (None, None, 0)
-    # The side that is ahead must stay so if all its errors were fails, and all the other side's were passes.
-    ended = [pair[:: sign or 1] for pair in pairs if all(each.status != "cancelled" for each in pair)]
-    worst_lead = sum((ahead.passed is True) - (behind.passed is not False) for ahead, behind in ended)
-    is_doubtful = bool(sign) and any(n_errors) and worst_lead <= 0
+    # A side that ends its worst attempts in errors looks better than it is. So the finding must also hold if the
+    # leading side's missing verdicts were all fails, and the other side's all passes.
+    is_doubtful = bool(sign) and compare(*task_rates(_fails(pairs, against_fix=sign > 0)))[2] != sign
 
     def side(passes: Sequence[int], rates: Sequence[float], errors: int) -> Side:
         rate = stats.mean(rates) if rates else None
@@ -201,10 +203,15 @@ def _judge(
     )
 
 
-def _fails(pairs: Iterable[tuple[hab.Attempt, hab.Attempt]]) -> list[Fail]:
+def _fails(pairs: Iterable[tuple[hab.Attempt, hab.Attempt]], *, against_fix: bool = True) -> list[Fail]:
+    """A missing verdict is counted against the fix, or else for it."""
+
+    def passed(attempt: hab.Attempt, if_missing: bool) -> int:
+        return int(if_missing if attempt.passed is None else attempt.passed)
+
     counts: dict[tuple[str, str, int], Counter[str]] = {}
     for fixed, unchanged in pairs:
         assert fixed.lineage
         own = counts.setdefault((fixed.task_id, fixed.lineage.parent_id, fixed.lineage.step or 1), Counter())
-        own.update(pairs=1, fixed=int(bool(fixed.passed)), unchanged=int(bool(unchanged.passed)))
+        own.update(pairs=1, fixed=passed(fixed, not against_fix), unchanged=passed(unchanged, against_fix))
     return [Fail(attempt_id=name, task_id=task, step=step, **own) for (task, name, step), own in sorted(counts.items())]

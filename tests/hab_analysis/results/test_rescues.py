@@ -62,6 +62,11 @@ def run_of(path, outcomes):
         ([[(False, False), (True,)]] * 4 + [[(False, False), (True, "budget")]] * 3, "not_shown", 7, "+0.0 points"),
         ([[(True, False), (True, False), ("filtered", False)]] * 7, "helps", 14, "7 errors with the fix, and 0"),
         ([[(True, False), ("filtered", True)]] * 7, "not_shown", 7, "no verdict could account"),
+        # The fix only turns fails into errors, or makes them last until the run stops. One lucky pass is no proof.
+        ([[(True, False), ("filtered", True)]] * 6 + [[(True, False)]], "not_shown", 7, "no verdict could account"),
+        ([[(True, False), ("budget", True)]] * 7, "not_shown", 7, "no verdict could account"),
+        ([[(False, True), (True, "filtered")]] * 6 + [[(False, True)]], "not_shown", 7, "no verdict could account"),
+        ([[(True, False), (True, True)]] * 7, "not_shown", 14, "do not both rule out zero"),
         ([[("auth", False)]], "not_shown", 0, "1 error with the fix"),
     ],
 )
