@@ -133,6 +133,8 @@ def test_the_keys_stay_in_the_list_that_the_reader_came_from_even_in_a_new_tab(p
 UNREADABLE = """() => {
   const problems = document.documentElement.scrollWidth > innerWidth ? ["the page is too wide"] : [];
   for (const table of document.querySelectorAll("table:not(.grid)")) {
+    const axes = [...table.querySelectorAll(".interval")].map((plot) => plot.offsetWidth);
+    if (new Set(axes).size > 1) problems.push(`its plots have different axes: ${axes}`);
     const titles = [...table.querySelectorAll("thead th:not(.plot)")].map((head) => head.textContent);
     for (const cell of table.querySelectorAll("tbody :is(th, td)")) {
       if (!cell.textContent || cell.matches(".plot") || !table.checkVisibility()) continue;
@@ -176,8 +178,6 @@ def test_every_table_of_every_view_can_be_read_on_a_phone(page, studied, serve):
     assert seen == set(re.findall(r"(\w+):", views))
 
     page.goto(f"{url}#/results")
-    expect(plots := page.locator(".results").first.locator(".interval")).to_have_count(2)
-    assert len({plot.bounding_box()["x"] for plot in plots.all()}) == 1
     for tab, title in (("Overview", "Scored"), ("Metrics", "recall"), ("Effort", "Steps")):
         page.get_by_role("button", name=tab).click()
         cell = page.locator(f".results td[data-title='{title}']").first
