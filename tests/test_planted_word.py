@@ -76,6 +76,8 @@ class Ward:
         self.look()  # While the sandbox is up, and temporary files exist.
         if "tools" not in request.body:
             quote = f"Mrs {WORD} has gout." if WORD in request.prompt else "So it seems."
+            if "<current_prompt>" in request.prompt:
+                return Say(f"<prompt>{quote}</prompt>")
             said = {"verdict": "eligible", "confidence": 0.9, "score": 0.9, "step": 1, "reason": quote}
             return Say("Same.\nCorrect" if '"reference"' in request.prompt else json.dumps(said))
         answer = " ".join(GOLD[self.slips :])

@@ -20,9 +20,9 @@ MAX_ATTEMPTS = 150
 
 @frozen(kw_only=True)
 class SearchOptions:
-    """The flags that only `hab optimize` has."""
+    """The flags that only `hab optimize` has. A search that is continued keeps those that are left out."""
 
-    max_attempts: int = MAX_ATTEMPTS
+    max_attempts: int | None = None
     target: str | None = None
     reflection_model: str | None = None
     reflection_options: Json = field(factory=dict)
@@ -32,7 +32,7 @@ class SearchOptions:
 def optimize(
     *,
     out: str | os.PathLike[str],
-    max_attempts: int = MAX_ATTEMPTS,
+    max_attempts: int | None = None,
     target: str | None = None,
     reflection_model: str | None = None,
     reflection_options: Json | None = None,
@@ -41,14 +41,14 @@ def optimize(
 ) -> Optimization:
     """Search for a better prompt on training patients, and test it once on the others. The attempts are a run at `out`.
 
-    The other arguments are those of `hab.run`. If the search stops early, the same call continues it.
+    The other arguments are those of `hab.run`. If the search stops early, the same call or `hab.resume` continues it.
     """
     from hab.plugins import registry
 
     runs = learn_from if isinstance(learn_from, list | tuple) else [learn_from]
     for name, value, is_valid, wanted in (
         ("out", out, out is not None, "a folder"),
-        ("max_attempts", max_attempts, isinstance(max_attempts, int), "a whole number"),
+        ("max_attempts", max_attempts, isinstance(max_attempts, int | None), "a whole number"),
         ("target", target, isinstance(target, str | None), "instruction, or an option of the harness"),
         ("reflection_model", reflection_model, isinstance(reflection_model, str | None), "PROVIDER/NAME"),
         ("reflection_options", reflection_options, isinstance(reflection_options, Mapping | None), "a dict"),

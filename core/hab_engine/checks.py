@@ -27,10 +27,10 @@ def check_plan(plan: Plan, tasks: Sequence[hab.Task] = (), *, needs_keys: bool =
     """Raise `HabError` for an unfit model, key, budget, sandbox or concurrency. Returns the sandbox to use."""
     _raise_file_limit(plan)
     for options in (plan.judge_options, plan.sandbox.options, *(agent.options for agent in plan.agents)):
-        _refuse_keys(options)
+        refuse_keys(options)
     for agent in (each for each in plan.agents if each.helpers):
         for options in agent.helpers.values():
-            _refuse_keys(options)
+            refuse_keys(options)
         check_helpers(agent)
     if any(agent.instruction for agent in plan.agents) and (foreign := [task for task in tasks if task.in_place]):
         raise hab.HabError(f"{foreign[0].id} runs in place, with its own instruction.", "Leave out --instruction.")
@@ -79,7 +79,7 @@ def check_plan(plan: Plan, tasks: Sequence[hab.Task] = (), *, needs_keys: bool =
     return sandbox
 
 
-def _refuse_keys(options: hab.Json) -> None:
+def refuse_keys(options: hab.Json) -> None:
     """Options are stored in `run.json`, and on the command line every user of the machine can read them."""
     for name, value in options.items():
         if _is_literal_key(name, value) or hab.redact(value) != value:

@@ -16,6 +16,7 @@ from attrs import evolve, field, frozen
 import hab
 import hab_models
 from hab.cli import Choice
+from hab.optimizing import SearchOptions
 from hab.privacy import is_restricted, named_model
 from hab.record.lineage import NewPrompt
 from hab.record.variants import DEFAULT, Variant, VariantKey
@@ -217,6 +218,9 @@ class SearchPlan:
     slots: tuple[Slot, ...] = ()
     #: An attempt at any other task helped to choose the variants, so it does not estimate their rates.
     test_tasks: tuple[str, ...] = ()
+    options: SearchOptions = field(factory=SearchOptions)
+    #: The flags of `hab run` that it began with, as typed.
+    flags: Mapping[str, tuple[str, ...]] = field(factory=dict)
 
 
 @frozen(kw_only=True)

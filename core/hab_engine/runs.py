@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import shlex
 import shutil
 import tempfile
 import time
@@ -94,9 +93,6 @@ def resume(
             raise hab.HabError(
                 "An environment made this run, so it takes no more attempts.", "Start one with `hab run`."
             )
-        if plan.search and not serve:
-            fix = f"To continue it, give the same `hab optimize` command with --out {shlex.quote(str(path))}."
-            raise hab.HabError("`hab optimize` made this run, and only it may add attempts.", fix)
         if plan.branches and adds:
             raise hab.HabError("A run of branches takes no new variant.", "Use `hab branch --model`.")
         if changes.get("attempts", plan.attempts) < plan.attempts:

@@ -92,8 +92,8 @@ def admit(plan: Plan, run: Path, *, trust: bool = False, unused: Collection[str]
                 "Add --trust if the run is your own, or if you trust its maker with your keys and files.",
             )
         say(f"Trusting {run} to:{listing}")
-    # A signature would vouch for its prices too.
-    is_harmless = not (plan.is_own or requests or _has_prices(plan)) and _holds_its_tasks(plan, run)
+    # A signature would vouch for its prices too, and for the model that writes a search's prompts.
+    is_harmless = not (plan.is_own or requests or plan.search or _has_prices(plan)) and _holds_its_tasks(plan, run)
     return attrs.evolve(plan, is_own=plan.is_own or trust or is_harmless)
 
 

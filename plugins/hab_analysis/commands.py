@@ -119,6 +119,7 @@ def report(
     from hab_analysis.report.rescues import rescue_blocks
     from hab_analysis.report.tables import report_blocks
     from hab_analysis.results.notes import find_unfinished, revision_notes
+    from hab_analysis.results.optimization import search_json
     from hab_analysis.results.plotting import agent_colours
     from hab_analysis.results.rescues import rescues
     from hab_analysis.results.summary import summarise
@@ -139,11 +140,14 @@ def report(
         write_plot(svg, summary, agent_colours(unfiltered))
     ledger = [entry.attempt for entry in unfiltered] if len(runs) == 1 else None
     warnings = [*revision_notes(entries), *(run.note for run in find_unfinished(runs, ledger))]
-    blocks = [*report_blocks(summary, where), *(b for run in runs for b in optimization_blocks(optimization.read(run)))]
+    searches = {str(run.path): search for run in runs if (search := optimization.read(run))}
+    blocks = [*report_blocks(summary, where), *(b for each in searches.values() for b in optimization_blocks(each))]
     # A fix's result is of the whole run, so a filtered report leaves it out.
     fixes = [] if where else rescues(entries)
     blocks += [block for found in fixes for block in rescue_blocks(found)]
     as_json = data | ({"rescues": [found.to_json() for found in fixes]} if fixes else {})
+    if searches:
+        as_json["searches"] = [{"run": path, **search_json(search)} for path, search in searches.items()]
     _print(form, blocks, as_json, [row for rows in data.values() for row in rows], warnings)
 
 

@@ -7,10 +7,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+import attrs
+
 import hab
 from hab.cli import load_env_file
+from hab.optimizing import SearchOptions
 from hab.terminal import warn
 from hab_engine import runs
+from hab_engine.run_folder import read_plan
 from hab_engine.session import Session
 from hab_engine.watcher import Watcher
 
@@ -38,6 +42,9 @@ def run(options: hab.RunOptions, resumed: Path | None) -> hab.Run:
     def work(watcher: Watcher) -> Session | None:
         return runs.resume(resumed, options, watcher) if resumed else runs.start(options, watcher)
 
+    if resumed and read_plan(resumed).search:
+        hab.registry().optimize(attrs.evolve(options, out=resumed), SearchOptions())
+        return hab.Run(resumed)
     load_env_file(options.env_file)
     return ended_run(in_thread(work), options)
 

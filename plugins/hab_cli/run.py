@@ -55,10 +55,16 @@ def resume(path: Path, **given: Any) -> None:
     """Finish a run, or add attempts or variants to it.
 
     A flag that you leave out keeps the run's value. The flags under Agents add variants: a copy of each existing
-    variant, with that change.
+    variant, with that change. A run of `hab optimize` goes on with its search.
     """
     from hab_cli.console import TerminalWatcher, conclude
     from hab_engine import runs
+    from hab_engine.run_folder import read_plan
 
-    options = hab.RunOptions(**given)
-    conclude(runs.resume(path, options, TerminalWatcher(options)))
+    if read_plan(path).search:
+        optimize = hab.registry().commands()["optimize"].callback
+        assert optimize
+        optimize(out=path, **given)
+    else:
+        options = hab.RunOptions(**given)
+        conclude(runs.resume(path, options, TerminalWatcher(options)))

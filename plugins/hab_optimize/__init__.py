@@ -27,5 +27,5 @@ def hab_make_search(options: hab.RunOptions, search: SearchOptions) -> hab.Optim
     optimizer = Optimizer(options, search)
     session = in_thread(optimizer.run)
     if session and not optimizer.found.is_finished:
-        warn(f"The search stopped early. {session.stopped_by} The same call of hab.optimize continues it.")
+        warn(f"The search stopped early. {session.stopped_by} hab.resume({str(session.folder.path)!r}) continues it.")
     return optimizer.found

@@ -73,17 +73,19 @@ class Attempts:
         if left and is_spent and kept and not (self._session.is_interrupted or self._session.halted_by):
             self._plan([])
             raise Ended("the rest of --max-cost was kept for the final test")
-        errors = [error for slot in left if (attempt := self._latest.get(slot)) and (error := attempt.error)]
         # An outage says nothing of a prompt, and would leave too little to judge it by.
-        is_outage = 2 * sum(error.handling is not Handling.NO_VERDICT for error in errors) > len(slots)
+        is_outage = 2 * sum(not self._has_no_verdict(slot) for slot in left) > len(slots)
         if left and (stopped_by or is_outage or not self._session.progress.scored):
             raise Paused(stopped_by or self._why_open(left))
         self._plan([])
 
     async def make_for_test(self, slots: Sequence[Slot]) -> None:
+        """Fill the slots. A few whose errors no retry can mend are given up, and the comparison allows for them."""
         stopped_by = await self._fill([slot for slot in slots if self._is_open(slot)])
-        if left := [slot for slot in slots if self._is_open(slot)]:
+        left = [slot for slot in slots if self._is_open(slot)]
+        if 2 * len(left) >= len(slots) or not all(map(self._has_no_verdict, left)):
             raise Paused(stopped_by or self._why_open(left))
+        self._plan([])
 
     async def _fill(self, slots: Sequence[Slot]) -> str | None:
         def on_finished(attempt: hab.Attempt) -> None:
@@ -102,6 +104,10 @@ class Attempts:
 
     def _is_open(self, slot: Slot) -> bool:
         return slot not in self._session.progress.scored and slot not in self._session.progress.closed
+
+    def _has_no_verdict(self, slot: Slot) -> bool:
+        error = attempt.error if (attempt := self._latest.get(slot)) else None
+        return error is not None and error.handling is Handling.NO_VERDICT
 
     def _is_given_up(self, slot: Slot) -> bool:
         """The search has gone on without it. A verdict now would send a resumed search down another path."""

@@ -9,6 +9,7 @@ import hab
 from hab.api import FLAGS, names_for
 from hab.cli import load_env_file, pairs_option, run_flag, run_flags
 from hab.optimizing import MAX_ATTEMPTS, SearchOptions
+from hab.record.splits import TEST_FRACTION
 from hab_cli.run import GroupedCommand
 
 #: The flags of `hab run` that a search cannot take, and why.
@@ -18,7 +19,7 @@ REFUSED = {
     "shard": "Each step of a search depends on the one before. --concurrency makes it faster.",
     "name": "The variants are named start, prompt-1, prompt-2 and so on.",
 }
-_REWORDED = ("attempts", "max_cost", "out", "env_file", "yes")
+_REWORDED = ("test_fraction", "attempts", "max_cost", "out", "env_file", "yes")
 
 
 class _Command(GroupedCommand):
@@ -36,10 +37,8 @@ def _load(_context: click.Context, _parameter: click.Parameter, path: Path | Non
 @click.option(
     "--max-attempts",
     type=int,
-    default=MAX_ATTEMPTS,
-    show_default=True,
     metavar="N",
-    help="The most attempts to make, those of the final test included.",
+    help=f"The most attempts to make, those of the final test included. Default: {MAX_ATTEMPTS}.",
 )
 @click.option(
     "--target",
@@ -58,6 +57,7 @@ def _load(_context: click.Context, _parameter: click.Parameter, path: Path | Non
     help="Also reflect on the error steps that `hab locate` found in this run's training patients. Repeatable.",
 )
 @run_flags(*(name for name in names_for("run") if name not in (*REFUSED, *_REWORDED)), "trust")
+@run_flag("test_fraction", help=f"The share of test patients. Default: {TEST_FRACTION}, or more if they are too few.")
 @run_flag("attempts", help="Attempts per test task, for the start and for the winner. Default: 1.")
 @run_flag("max_cost", help="The most that the agent, the judge and the reflection may cost, the final test included.")
 @run_flag("out", help="A new folder for the run, or that of a search to continue. Default: a new folder in runs/.")
@@ -68,17 +68,17 @@ def _load(_context: click.Context, _parameter: click.Parameter, path: Path | Non
 @run_flag("shard", hidden=True)
 @run_flag("name", hidden=True)
 def optimize(
-    max_attempts: int,
-    target: str | None,
-    reflection_model: str | None,
-    reflection_options: dict[str, str],
-    learn_from: tuple[Path, ...],
+    max_attempts: int | None = None,
+    target: str | None = None,
+    reflection_model: str | None = None,
+    reflection_options: dict[str, str] | None = None,
+    learn_from: tuple[Path, ...] = (),
     **given: Any,
 ) -> None:
     """Search for a better system prompt or instruction.
 
     A model reads why the agent failed on training patients, and writes new prompts. The best one is then compared
-    with the start on the test patients, once. If the search stops early, the same command continues it.
+    with the start on the test patients, once. If the search stops early, `hab resume` continues it.
 
     \b
     For example:
@@ -90,7 +90,7 @@ def optimize(
         max_attempts=max_attempts,
         target=target,
         reflection_model=reflection_model,
-        reflection_options=reflection_options,
+        reflection_options=reflection_options or {},
         learn_from=learn_from,
     )
     optimize_at_terminal(hab.RunOptions(**given), search)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from attrs import frozen
 
 import hab
-from hab.record.splits import split_of, subject_of
+from hab.record.splits import TEST_FRACTION, split_of, subject_of
 from hab.record.variants import short_hash
 from hab.terminal import count, warn
 from hab_analysis.results.stats import MIN_TASKS
@@ -22,12 +22,15 @@ _ROUNDS = 8
 class Design:
     """Task ids. `validation` is a part of `train`."""
 
+    fraction: float
     train: tuple[str, ...]
     validation: tuple[str, ...]
     test: tuple[str, ...]
 
 
-def design(tasks: Sequence[hab.Task], fraction: float, max_attempts: int, repeats: int, *, insists: bool) -> Design:
+def design(
+    tasks: Sequence[hab.Task], fraction: float | None, max_attempts: int, repeats: int, *, insists: bool
+) -> Design:
     """The test takes at most half of the attempts, unless it then could show no difference.
 
     With too few test patients for that, it raises `HabError` unless the user `insists`.
@@ -35,6 +38,12 @@ def design(tasks: Sequence[hab.Task], fraction: float, max_attempts: int, repeat
     subjects = {task.id: subject_of(task.id, task.metadata) for task in _with_rewards(tasks)}
     # By hash, since a source's first tasks may be alike.
     order = sorted(subjects, key=short_hash)
+    enough = _enough_to_test(list(subjects.values()))
+    if fraction is None:
+        fraction = TEST_FRACTION
+        if enough and sum(split_of(subject) == "test" for subject in subjects.values()) < MIN_TASKS:
+            fraction = enough
+            warn(f"The test fraction is {enough:g}, since the usual {TEST_FRACTION:g} leaves too few test patients.")
     train, test = ([name for name in order if split_of(subjects[name], fraction) == side] for side in ("train", "test"))
     if not train or len(test) < MIN_TASKS:
         cause = (
@@ -43,9 +52,14 @@ def design(tasks: Sequence[hab.Task], fraction: float, max_attempts: int, repeat
         )
         if not (train and test and insists):
             anyway = " With --yes it searches all the same." * bool(train and test)
-            raise hab.HabError(cause, _how_to_split(list(subjects.values())) + anyway)
+            fix = (
+                f"Give --test-fraction {enough:g}."
+                if enough
+                else f"Add patients: there are only {len({*subjects.values()})}."
+            )
+            raise hab.HabError(cause, fix + anyway)
         warn(f"{cause} So no prompt can be shown to be better.")
-    test = test[: max(MIN_TASKS, max_attempts // (4 * repeats))]
+    n_held_out, test = len(test), test[: max(MIN_TASKS, max_attempts // (4 * repeats))]
     n_test = 2 * repeats * len(test)
     validation = train[: max(MINIBATCH, (max_attempts - n_test) // _ROUNDS)]
     if max_attempts < (least := n_test + 2 * min(len(train), len(validation) + MINIBATCH)):
@@ -54,15 +68,16 @@ def design(tasks: Sequence[hab.Task], fraction: float, max_attempts: int, repeat
             f"{least - n_test}.",
             f"Give at least {least}.",
         )
-    return Design(tuple(train), tuple(validation), tuple(test))
+    if len(test) < n_held_out:
+        warn(f"--max-attempts leaves room for {len(test):,} of the test patients' {n_held_out:,} tasks.")
+    return Design(fraction, tuple(train), tuple(validation), tuple(test))
 
 
-def _how_to_split(subjects: Sequence[str]) -> str:
-    for percent in range(5, 100, 5):
-        sides = [split_of(subject, percent / 100) for subject in subjects]
-        if (n_test := sides.count("test")) >= MIN_TASKS and "train" in sides:
-            return f"Add patients, or give --test-fraction {percent / 100:g}, which makes {n_test} test tasks."
-    return f"Add patients: there {'is' if len(set(subjects)) == 1 else 'are'} only {len(set(subjects))}."
+def _enough_to_test(subjects: Sequence[str]) -> float | None:
+    """The fraction that holds out nearest to a third of the tasks, if any gives enough to test and one to train on."""
+    sizes = {n / 100: sum(split_of(subject, n / 100) == "test" for subject in subjects) for n in range(1, 100)}
+    possible = (fraction for fraction, size in sizes.items() if MIN_TASKS <= size < len(subjects))
+    return min(possible, key=lambda fraction: abs(3 * sizes[fraction] - len(subjects)), default=None)
 
 
 def _with_rewards(tasks: Sequence[hab.Task]) -> list[hab.Task]:

@@ -2,8 +2,9 @@
 
 import hashlib
 import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import PurePosixPath
 
@@ -15,7 +16,11 @@ _QUOTATION = 8
 #: A text that is shorter than a quotation counts if it is copied whole, and has this many words.
 _SHORTEST = 4
 #: A trial's, a row's or a patient's number, with or without its prefix. Doses and counts are shorter.
-_ID = re.compile(r"(?<![\d.])\d{7,}")
+_ID = re.compile(r"(?<!\d\.)(?<!\d)\d{7,}")
+#: What may part the digits of an id, as in NCT 0434-8240.
+_GROUPING = re.compile(r"(?<=\d)[ ,_-](?=\d)")
+#: Such as the abbreviation after a diagnosis.
+_ASIDE = re.compile(r"\([^()]*\)")
 
 
 class Leaks:
@@ -30,8 +35,7 @@ class Leaks:
         by_phrase: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
         for task in tasks:
             subject = subject_of(task.id, task.metadata)
-            for text in hab.registry().suite(task.suite).reference(task).values():
-                self._gold_ids.update(_ID.findall(text))
+            self._gold_ids.update(*map(_ids, _references(task)))
             for text in _texts_of(task):
                 texts[key := hashlib.sha256(text.encode()).digest()] = text
                 by_text[key].add(subject)
@@ -41,19 +45,36 @@ class Leaks:
         self._texts = [text for key, text in texts.items() if len(by_text[key]) == 1]
         self._allowed = {*_phrases(_words(start)), *(each for each, known in by_phrase.items() if len(known) > 1)}
 
-    def found_in(self, prompt: str) -> str | None:
-        """Why the prompt is rejected, without quoting it. None if it is not."""
-        ids = set(_ID.findall(prompt)) - set(_ID.findall(self._start))
-        if ids & self._gold_ids:
+    def found_in(self, prompt: str, shown: Iterable[hab.Task] = ()) -> str | None:
+        """Why the prompt is rejected, without quoting it. None if it is not.
+
+        Good advice may name a disease, so a diagnosis counts only if it is that of a task which its writer was `shown`.
+        """
+        known = _ids(self._start)
+        if (ids := _ids(prompt) - known) & self._gold_ids or (_ids(_GROUPING.sub("", prompt)) - known) & self._gold_ids:
             return "it holds a gold id"
         own, start = _words(prompt), _words(self._start)
+
+        def is_copied(words: Sequence[str]) -> bool:
+            return bool(words) and _holds(own, words) and not _holds(start, words)
+
+        if any(is_copied(_words(_ASIDE.sub("", text))) for task in shown for text in _references(task)):
+            return "it holds a reference answer"
         phrases = set(_phrases(own)) - self._allowed
         for text in self._texts:
             words = _words(text)
-            is_copied = _SHORTEST <= len(words) < _QUOTATION and _holds(own, words) and not _holds(start, words)
-            if is_copied or not phrases.isdisjoint(_phrases(words)) or not ids.isdisjoint(_ID.findall(text)):
+            is_short_copy = _SHORTEST <= len(words) < _QUOTATION and is_copied(words)
+            if is_short_copy or not phrases.isdisjoint(_phrases(words)) or (ids and ids & _ids(text)):
                 return "it holds a patient's text"
         return None
+
+
+def _references(task: hab.Task) -> Iterable[str]:
+    return hab.registry().suite(task.suite).reference(task).values()
+
+
+def _ids(text: str) -> set[str]:
+    return {digits.lstrip("0") for digits in _ID.findall(unicodedata.normalize("NFKC", text))}
 
 
 def _texts_of(task: hab.Task) -> Iterator[str]:
@@ -67,7 +88,8 @@ def _texts_of(task: hab.Task) -> Iterator[str]:
         stem = PurePosixPath(name).stem
         with suppress(UnicodeDecodeError):
             if not (_ID.search(stem) and suite.is_public_item(stem)):
-                yield data.decode()
+                # A table's header is no patient's text, and a prompt may well list the columns.
+                yield data.decode().partition("\n")[2] if name.endswith(".csv") else data.decode()
 
 
 def _words(text: str) -> list[str]:

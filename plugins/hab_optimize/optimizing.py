@@ -16,20 +16,21 @@ import hab_models
 from hab.cli import flag_name
 from hab.files import write_atomic
 from hab.optimizing import SearchOptions
-from hab.privacy import is_restricted
+from hab.privacy import SHARE_FLAG, is_restricted
 from hab.record import optimization, query
-from hab.record.optimization import START, Candidate, FinalTest
-from hab.record.splits import TEST_FRACTION, subject_of
-from hab.record.variants import short_hash
+from hab.record.optimization import PROMPT_FILE, START, Candidate, FinalTest
 from hab.terminal import count, warn
 from hab_analysis.results.optimization import final_comparisons, final_sides
 from hab_engine import runs
 from hab_engine.building import build_tasks
-from hab_engine.plan import Plan, SearchPlan
+from hab_engine.checks import refuse_keys
+from hab_engine.plan import Plan
 from hab_engine.planning import make_plan, read_job_file
 from hab_engine.run_folder import RunFolder, read_plan
 from hab_engine.session import Session
+from hab_engine.trust import Untrusted
 from hab_engine.watcher import Watcher
+from hab_optimize import flags
 from hab_optimize.attempts import Attempts, Paused
 from hab_optimize.command import REFUSED
 from hab_optimize.design import design
@@ -37,17 +38,13 @@ from hab_optimize.feedback import located_fails
 from hab_optimize.reflection import Reflector, reflection_settings
 from hab_optimize.target import choose_target, starting_text
 
-PROMPT_FILE = "prompt.md"
-#: The flags that may differ when a search is continued. These are passed on to the engine.
-_RESUMED = ("max_cost", "concurrency", "retries", "trust", "dry_run", "yes")
-_MAY_DIFFER = (*_RESUMED, "out", "env_file", "max_attempts", "reflection_model", "reflection_options", "learn_from")
-
 
 class Optimizer:
     """`show` is given lines of progress. `designed` is given the plan, and may raise `HabError` to call it off."""
 
     #: The record, once `run` has returned.
     found: hab.Optimization
+    _located: Sequence[query.Entry]
 
     def __init__(
         self,
@@ -66,6 +63,7 @@ class Optimizer:
         if "split" in options.where:
             fix = "Leave it out. --test-fraction sets the share of test patients."
             raise hab.HabError("`hab optimize` splits the patients itself, so it takes no --where split.", fix)
+        refuse_keys(search.reflection_options)
         self._options, self._search, self._show, self._designed = options, search, show, designed
 
     def run(self, watcher: Watcher) -> Session | None:
@@ -80,20 +78,30 @@ class Optimizer:
 
         options, job = self._options, read_job_file(self._options.config)
         out = options.out or (Path(job["out"]) if job.get("out") else None)
-        if out and (out / "run.json").is_file() and read_plan(out).search:
-            self._check_same(stored := optimization.read(hab.Run(out)))
-            if stored and options.dry_run:
-                self.found = stored
-                return self._designed(read_plan(out), stored)
+        options = attrs.evolve(options, out=out)
+        if out and (out / "run.json").is_file() and (plan := read_plan(out)).search:
+            if not (plan.is_own or options.trust):
+                cause = f"{out} was made elsewhere or has been edited, and it names the prompts and models to use."
+                raise Untrusted(
+                    cause, "Add --trust if you trust its maker with your keys and files, or give another --out."
+                )
+            self._search = flags.continued(plan.search, options, self._search)
+            if options.dry_run and (stored := optimization.read(hab.Run(out))):
+                limit = stored.max_attempts if stored.test else self._search.max_attempts or stored.max_attempts
+                self.found = attrs.evolve(stored, max_attempts=limit)
+                return self._designed(attrs.evolve(plan, max_cost=options.max_cost or plan.max_cost), self.found)
+            self._show(f"Continuing the search in {out}, with the agent and the tasks as they were when it began.")
             classes = tuple(each for each in options.harness if isinstance(each, type))
-            again = hab.RunOptions(harness=classes, **{name: getattr(options, name) for name in _RESUMED})
+            again = hab.RunOptions(harness=classes, **{name: getattr(options, name) for name in flags.RESUMED})
             return runs.resume(out, again, watcher, serve, self._prepare)
         plan = make_plan(options, job)
         if len(plan.agents) > 1:
             cause = f"These flags make {len(plan.agents)} variants, and a search starts from one."
             raise hab.HabError(cause, "Give one harness, model, instruction and set of options.")
-        plan = attrs.evolve(plan, search=SearchPlan(), agents=(attrs.evolve(plan.agents[0], name=START),))
-        session = runs.start_plan(plan, attrs.evolve(options, out=out), watcher, serve, self._prepare)
+        begun = flags.begun(options, self._search)
+        self._search = begun.options
+        plan = attrs.evolve(plan, search=begun, agents=(attrs.evolve(plan.agents[0], name=START),))
+        session = runs.start_plan(plan, options, watcher, serve, self._prepare)
         if options.dry_run:
             with tempfile.TemporaryDirectory() as folder:
                 listed = [hab.Task.load(each) for each in plan.task_dirs.values()]
@@ -101,57 +109,55 @@ class Optimizer:
             self._designed(plan, self.found)
         return session
 
-    def _flags(self) -> dict[str, str]:
-        given = attrs.asdict(self._options, recurse=False) | attrs.asdict(self._search, recurse=False)
-        given["harness"] = [getattr(each, "name", each) for each in self._options.harness]
-        return {name: short_hash(value) for name, value in given.items() if name not in _MAY_DIFFER}
-
-    def _check_same(self, stored: hab.Optimization | None) -> None:
-        fix = "Give it as it was to continue that search, or give another --out."
-        for name, value in self._flags().items() if stored else ():
-            if stored and stored.flags.get(name, value) != value:
-                raise hab.HabError(f"{self._options.out} holds a search with another {flag_name(name)}.", fix)
-        if stored and self._search.max_attempts < stored.max_attempts:
-            raise hab.HabError(f"The search has --max-attempts {stored.max_attempts}.", "It can only be raised.")
-
     def _design(self, plan: Plan, tasks: Sequence[hab.Task]) -> hab.Optimization:
-        options, search, agent = self._options, self._search, plan.agents[0]
-        fraction = TEST_FRACTION if options.test_fraction is None else options.test_fraction
+        search, agent = self._search, plan.agents[0]
+        assert plan.search and search.max_attempts is not None
+        restricted = {is_restricted(task.metadata) for task in tasks}
+        if len(restricted) > 1 and not plan.share_restricted:
+            raise hab.HabError(
+                "Only some of these tasks are restricted. A prompt that is written from them would be shared with the "
+                "traces of the others.",
+                f"Search on one kind, or give {SHARE_FLAG}.",
+            )
         target = choose_target(agent, search.target, tasks)
         model = reflection_settings(plan, search).id
-        chosen = design(tasks, fraction, search.max_attempts, plan.attempts, insists=options.yes)
+        fraction = next(map(float, plan.search.flags.get("test_fraction", ())), None)
+        chosen = design(tasks, fraction, search.max_attempts, plan.attempts, insists=self._options.yes)
         return hab.Optimization(
             target=target,
             candidates=(Candidate(name=START, text=hab.redact(starting_text(agent, target, tasks))),),
             reflection_model=model,
             max_attempts=search.max_attempts,
-            test_fraction=fraction,
+            test_fraction=chosen.fraction,
             train_tasks=chosen.train,
             validation_tasks=chosen.validation,
             test_tasks=chosen.test,
-            restricted=any(is_restricted(task.metadata) for task in tasks),
-            flags=self._flags(),
+            restricted=any(restricted),
         )
 
     def _prepare(self, folder: RunFolder) -> None:
         """With the tasks built and nothing yet spent, refuse whatever cannot work."""
-        tasks = [folder.task(name) for name in folder.plan.tasks]
-        found = optimization.read(folder.run) or self._design(folder.plan, tasks)
-        self._model = reflection_settings(folder.plan, self._search)
-        folder.plan.check_address(self._model, tasks)
-        hab_models.require_key(self._model)
-        subjects = {subject_of(name, folder.task(name).metadata) for name in found.train_tasks}
-        self._located = located_fails([folder.path, *self._search.learn_from], subjects)
-        # A stored name is not signed, and could be that of any option.
-        found = attrs.evolve(found, target=choose_target(folder.plan.agents[0], self._search.target, tasks))
-        if found.winner in (None, START):
-            found = attrs.evolve(found, max_attempts=self._search.max_attempts, reflection_model=self._model.id)
-        self._designed(folder.plan, found)
+        plan, search = folder.plan, self._search
+        assert plan.search and search.max_attempts is not None
+        tasks = [folder.task(name) for name in plan.tasks]
+        found = optimization.read(folder.run) or self._design(plan, tasks)
+        # The record is not signed, so its target could be any option.
+        found = attrs.evolve(found, target=choose_target(plan.agents[0], search.target, tasks))
+        self._model, self._located = reflection_settings(plan, search), []
+        if is_open := found.winner in (None, START):
+            plan.check_address(self._model, tasks)
+            hab_models.require_key(self._model)
+            self._located = located_fails([folder.path, *search.learn_from], list(map(folder.task, found.train_tasks)))
+            found = attrs.evolve(found, max_attempts=search.max_attempts, reflection_model=self._model.id)
+        self._designed(plan, found)
         if self._located:
-            self._show(f"  it is also shown the located error steps of {count(len(self._located), 'earlier fail')}")
-        elif self._search.learn_from:
+            self._show(
+                f"  the prompts also draw on the located error steps of {count(len(self._located), 'earlier fail')}"
+            )
+        elif search.learn_from and is_open:
             warn("--learn-from adds nothing: no training patient's fail has a located step. `hab locate` finds them.")
-        folder.update(search=attrs.evolve(folder.plan.search or SearchPlan(), test_tasks=found.test_tasks))
+        options = search if is_open else plan.search.options
+        folder.update(search=attrs.evolve(plan.search, test_tasks=found.test_tasks, options=options))
         self._run = folder.run
         self._save(found)
 

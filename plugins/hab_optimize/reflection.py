@@ -20,12 +20,13 @@ from hab_optimize.attempts import Paused
 _LOG, _FORMAT = "reflections.jsonl", 1
 #: These suit the agent's turns, and might cut a whole prompt short or make every one the same.
 _NOT_INHERITED = ("max_tokens", "temperature")
-_MARKED = (re.compile(r".*<prompt>(.*?)</prompt>", re.DOTALL), re.compile(r".*?```\w*\n(.*)```", re.DOTALL))
+_TAGGED = re.compile(r".*<(?:new_)?prompt>(.*?)</(?:new_)?prompt>", re.DOTALL)
+_FENCE = re.compile(r"^```.*$", re.MULTILINE)
 
 
 @frozen(kw_only=True)
 class _Call:
-    """A line of the log. `reply` is None if the call failed, and empty if the reply was cut short or a refusal."""
+    """A line of the log. `reply` is None if the call failed, and empty if the reply was cut short or refused."""
 
     model: str
     request: str
@@ -62,7 +63,10 @@ class Reflector:
     def __init__(self, session: Session, settings: hab.ModelSettings) -> None:
         self._session, self._settings, self._log = session, settings, session.folder.path / _LOG
         calls = [self._parse(line) for line in read_log(self._log)]
-        self.replies = [call.reply for call in calls if call.reply is not None]
+        answered = [call for call in calls if call.reply is not None]
+        self.replies = [call.reply or "" for call in answered]
+        #: The replies that a model gave before this one took over.
+        self.n_inherited = max((n for n, call in enumerate(answered, 1) if call.model != settings.id), default=0)
         self.usage = sum((call.usage for call in calls), hab.Usage())
         session.budget.add(self.usage)
 
@@ -86,7 +90,10 @@ class Reflector:
                 text = hab.redact(reply.text) if checked.was_whole else ""
                 self.replies.append(text)
         except (hab.Fault, hab.Stop) as error:
-            raise Paused(f"{self._settings.id} wrote no prompt. {error}") from error
+            if not (isinstance(error, hab.Fault) and error.kind == hab.Ending.FILTERED):
+                raise Paused(f"{self._settings.id} wrote no prompt. {error}") from error
+            # The same request would be refused for ever, and the next one is about other patients.
+            self.replies.append(text := "")
         finally:
             self.usage += meter.usage
             call = _Call(model=self._settings.id, request=request, reply=text, usage=meter.usage)
@@ -94,7 +101,8 @@ class Reflector:
 
 
 def prompt_in(reply: str) -> str:
-    """The text between the tags. A model that leaves them out gives it in a code block, or by itself."""
-    marked = next(filter(None, (pattern.match(reply) for pattern in _MARKED)), None)
+    """The text between the tags, or else in the only code block. Any other reply may be a refusal or an analysis."""
+    tagged, parts = _TAGGED.match(reply), _FENCE.split(reply)
+    text = tagged[1] if tagged else parts[1] if len(parts) == 3 else ""
     # As a file of it would be read, so that the printed command gives the agent the same text.
-    return decode((marked[1] if marked else reply).encode(errors="replace")).replace("\0", "").strip()
+    return decode(text.encode(errors="replace")).replace("\0", "").strip()

@@ -65,9 +65,12 @@ class Search:
         self._used: set[Slot] = set()
         self._allowed = found.max_attempts - 2 * session.plan.attempts * len(found.test_tasks)
         self._tried: list[Entry] = []
+        #: The tasks that the reflecting model has read about.
+        self._shown: dict[str, hab.Task] = {}
         #: The prompt that has earned a score on the validation tasks most recently.
         self._promoted = START
         self._n_replies = self._n_idle = 0
+        self._n_logged, self._has_read_a_prompt = len(reflector.replies), False
 
     def run(self) -> None:
         """Search until a limit is near, and save the winner. Raises `Paused`."""
@@ -93,6 +96,8 @@ class Search:
             why = str(escape.__cause__)
         for name in [name for name, each in self._candidates.items() if each.status == "pending"]:
             self._change(name, status="rejected", reason="the search ended before it was scored")
+        if self._n_replies and not self._has_read_a_prompt:
+            raise Paused(f"{self._why_untried()} The search ended because {why}, so raise that limit too.")
         # The first of equals wins, so the start is replaced only by a prompt that beat it.
         winner = max(self._scores, key=lambda name: round(self._candidates[name].score or 0.0, 9))
         self._save(attrs.evolve(self._record(), winner=winner, stopped_because=why))
@@ -155,6 +160,9 @@ class Search:
         if name == START and not self._scores and not known:
             raise Paused("No attempt with the starting prompt has a reward. `hab report` says why.")
         inherited = self._scores.get(self._candidates[name].parent or "", {})
+        # A prompt that breaks most of its attempts must not win by the few that are left.
+        if inherited.keys() == rewards.keys() and 2 * len(known) < len(rewards):
+            return dict(inherited)
         mean = fmean(known) if known else 0.0
         return {task: inherited.get(task, mean) if reward is None else reward for task, reward in rewards.items()}
 
@@ -166,40 +174,53 @@ class Search:
 
     def _begin_round(self, parent: str, slots: Sequence[Slot]) -> None:
         """A round begins only if its new prompt could be scored on the validation tasks too."""
-        if self._n_idle >= _PATIENCE:
+        is_live = self._n_replies >= len(self._reflector.replies)
+        if is_live and not self._has_read_a_prompt:
+            if self._n_replies - self._n_logged >= _PATIENCE:
+                raise Paused(self._why_untried())
+        elif is_live and min(self._n_idle, self._n_replies - self._reflector.n_inherited) >= _PATIENCE:
             raise Ended(f"{_PATIENCE} replies in a row had no new prompt that could be used")
         n_new = len(set(slots) - self._used) + len({*(slot.task_id for slot in slots), *self._found.validation_tasks})
         if len(self._used) + n_new > self._allowed:
             raise Ended("--max-attempts left no room for another prompt")
         reflection = (self._reflector.usage.cost_usd or 0.0) / max(len(self._reflector.replies), 1)
         needed = reflection + n_new * self._attempts.mean_cost(parent) + self._kept(parent)
-        if self._n_replies >= len(self._reflector.replies) and not (budget := self._session.budget).covers(needed):
-            if not self._n_replies:
+        if is_live and not (budget := self._session.budget).covers(needed):
+            if not self._has_read_a_prompt:
                 least = budget.spent + needed
                 raise Paused(f"--max-cost is too low to try a prompt and test it. That takes over ${least:.3g}.")
             raise Ended("the rest of --max-cost was kept for the final test")
+
+    def _why_untried(self) -> str:
+        """With no prompt tried, "no better" would be a finding about the agent that nothing supports."""
+        return (
+            f"No reply of {self._found.reflection_model} held a usable prompt. reflections.jsonl has the replies. "
+            "`hab optimize` takes another --reflection-model, or --reflection-option max_tokens=N, with the same --out."
+        )
 
     def _kept(self, name: str) -> float:
         return self._attempts.test_cost(START, [name, *self._scores]) if self._scores else 0.0
 
     def _propose(self, parent: Candidate) -> str | None:
         """The name of a prompt to try, unless the reply has none that may be."""
+        earlier = feedback.in_turn(self._located, self._n_replies)
+        self._shown |= {e.attempt.task_id: e.run.task(e.attempt.task_id) for e in (*self._tried, *earlier)}
         if self._n_replies == len(self._reflector.replies):
-            request = feedback.request(
-                self._found.target, parent.text or "", self._tried, self._located, self._n_replies
-            )
+            request = feedback.request(self._found.target, parent.text or "", self._tried, earlier)
             self._wait(self._reflector.ask(request))
         text = prompt_in(self._reflector.replies[self._n_replies])
         self._n_replies += 1
         self._n_idle += 1
-        if text and OWN_INSTRUCTION in self._start and OWN_INSTRUCTION not in text:
+        if len(text.split()) > 1 and OWN_INSTRUCTION in self._start and OWN_INSTRUCTION not in text:
             text = f"{OWN_INSTRUCTION}\n\n{text}"
         same = next((each for each in self._candidates.values() if text and (each.text or "").strip() == text), None)
+        name = f"prompt-{self._n_replies}"
+        objection = f"it is the same as {same.name}" if same else self._objection(name, text)
+        self._has_read_a_prompt |= bool(same or not objection)
         if same and same.status == "rejected":  # It may do better on these tasks.
             self._change(same.name, parent=parent.name, status="pending", reason="")
             return same.name
-        name = f"prompt-{self._n_replies}"
-        if objection := f"it is the same as {same.name}" if same else self._objection(text):
+        if objection:
             self._candidates[name] = Candidate(name=name, text=None, parent=parent.name)
             self._change(name, status="rejected", reason=objection)
             return None
@@ -209,10 +230,14 @@ class Search:
         self._change(name)
         return name
 
-    def _objection(self, text: str) -> str | None:
+    def _objection(self, name: str, text: str) -> str | None:
+        if self._attempts.agent(name):  # It passed before the search was resumed.
+            return None
         if len(text.split()) < 2:
             return "the reply held no whole prompt"
-        return "it is too long" if len(text) > len(self._start) + _MAX_GROWTH else self._leaks.found_in(text)
+        if len(text) > len(self._start) + _MAX_GROWTH:
+            return "it is too long"
+        return self._leaks.found_in(text, self._shown.values())
 
     @functools.cached_property
     def _leaks(self) -> Leaks:

@@ -1,20 +1,14 @@
 """A search at a terminal: its plan, its progress, its result and the commands that follow from it."""
 
-import itertools
 import shlex
-from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import attrs
 import click
 
 import hab
-from hab.api import FLAGS
-from hab.cli import flag_name
-from hab.files import dump_json
 from hab.optimizing import SearchOptions
-from hab.record.optimization import START
+from hab.record.optimization import PROMPT_FILE, START
 from hab.record.splits import TEST_FRACTION
 from hab.terminal import count, dollars, printable, say
 from hab_analysis.report.optimization import optimization_blocks
@@ -22,11 +16,8 @@ from hab_analysis.report.render import print_text
 from hab_cli.console import TerminalWatcher, conclude, describe_agents
 from hab_engine.plan import Plan
 from hab_engine.session import Session
-from hab_optimize.optimizing import PROMPT_FILE, Optimizer
-from hab_optimize.target import INSTRUCTION, reads_files
-
-#: The flags that say how the search ran, and not what the agent is or what it was given.
-_NOT_REPEATED = ("attempts", "max_cost", "out", "trust", "dry_run", "yes", "share_restricted")
+from hab_optimize.flags import run_command
+from hab_optimize.optimizing import Optimizer
 
 
 class _Watcher(TerminalWatcher):
@@ -39,7 +30,7 @@ class _Watcher(TerminalWatcher):
     def designed(self, plan: Plan, found: hab.Optimization) -> None:
         n_test = 2 * plan.attempts * len(found.test_tasks)
         lines = [
-            f"Up to {count(found.max_attempts, 'attempt')}, to search for a better {found.target.replace('_', ' ')}",
+            f"Up to {count(found.max_attempts, 'attempt')}, to search for a better {found.target_name}",
             f"  up to {found.max_attempts - n_test:,} on {count(len(found.train_tasks), 'task')} of training patients",
             f"  then {n_test:,} to compare the winner with the start on {count(len(found.test_tasks), 'test task')}",
             f"  {found.reflection_model} writes the prompts",
@@ -56,57 +47,36 @@ class _Watcher(TerminalWatcher):
 def optimize_at_terminal(options: hab.RunOptions, search: SearchOptions) -> NoReturn:
     watcher = _Watcher(options)
     optimizer = Optimizer(options, search, show=say, designed=watcher.designed)
-    conclude(optimizer.run(watcher), lambda session: _summarise(session, optimizer.found, options))
+    conclude(optimizer.run(watcher), lambda session: _summarise(session, optimizer.found))
 
 
-def _summarise(session: Session, found: hab.Optimization, options: hab.RunOptions) -> bool:
-    path, budget = session.folder.path, session.budget
-    out = shlex.quote(str(path))
+def _summarise(session: Session, found: hab.Optimization) -> bool:
+    path, budget, why = session.folder.path, session.budget, found.stopped_because
+    out, command = shlex.quote(str(path)), run_command(session.plan, found, path)
     click.echo()
     print_text(optimization_blocks(found))
     cost = dollars(None if budget.is_partly_unpriced else budget.spent)
     lines = ["", f"Attempts: {session.progress.n_done:,}. Total cost: {cost}."]
     if not found.is_finished:
         say(f"The search stopped early. {session.stopped_by}")
-        more = " and a higher --max-cost" * ("--max-cost" in str(session.stopped_by))
-        lines.append(f"Next: the same command, with --out {out}{more}. No finished work is paid for twice.")
-    else:
-        lines += [f"The winning prompt is {path / PROMPT_FILE}. To use it:", f"  {_command(session, found, options)}"]
-    if found.test:
-        share = "" if found.test_fraction == TEST_FRACTION else f" --test-fraction {found.test_fraction}"
-        sides = f"--a variant={START} --b variant={found.winner}"
-        lines += ["To see the test task by task:", f"  hab compare {out} {sides} --where split=test{share}"]
+        more = " --max-cost USD" * ("--max-cost" in str(session.stopped_by))
+        lines.append(f"Next: hab resume {out}{more}")
+    elif found.test:
+        tested = "--where split=test" + f" --test-fraction {found.test_fraction}" * (
+            found.test_fraction != TEST_FRACTION
+        )
+        doubt = ", but it was not shown to be better" * (not found.is_better)
+        lines += [f"The winning prompt is {path / PROMPT_FILE}{doubt}. To use it:", f"  {command}"]
+        lines += ["To see the test task by task, and to publish it:"]
+        lines += [f"  hab compare {out} --a variant={START} --b variant={found.winner} {tested}"]
+        lines += [f"  hab export {out} --format results {tested} --out published"]
         lines.append("The test patients have now been used, so a larger budget does not reopen this search.")
-    elif found.is_finished:
-        lines.append("If a limit ended the search, the same command with a larger one continues it.")
+    else:
+        lines += [f"{path / PROMPT_FILE} is the starting prompt. To use it:", f"  {command}"]
+        if "full marks" in why:
+            lines.append("A new search with a larger --max-attempts has more validation tasks, and may find fails.")
+        else:
+            more = next((f"{flag} N" for flag in ("--max-attempts", "--max-cost") if flag in why), "")
+            lines.append(f"To search on: hab optimize --out {out} {more or '--reflection-model PROVIDER/NAME'}")
     click.echo(printable(hab.redact("\n".join(lines))))
     return found.is_finished
-
-
-def _command(session: Session, found: hab.Optimization, options: hab.RunOptions) -> str:
-    """The `hab run` command for the winner: the user's flags, with the model that was used and the winning prompt."""
-    start, file = session.plan.agents[0], session.folder.path / PROMPT_FILE
-    given: dict[str, Any] = attrs.asdict(options, recurse=False)
-    given |= {"model": start.model, "options": options.options[0]}
-    prompt = ""
-    if found.winner != START and found.target == INSTRUCTION:
-        given["instruction"] = file
-    elif found.winner != START and reads_files(start, found.target):
-        given["options"] = {**given["options"], found.target: file}
-    elif found.winner != START:
-        given["options"] = {key: value for key, value in given["options"].items() if key != found.target}
-        prompt = f' --option {shlex.quote(found.target)}="$(cat {shlex.quote(str(file))})"'
-    defaults = attrs.asdict(hab.RunOptions(), recurse=False)
-    names = (name for name in FLAGS if name not in _NOT_REPEATED and given[name] != defaults[name])
-    flags = ((flag_name(name), text) for name in names for text in _texts(given[name]))
-    return shlex.join(["hab", "run", *itertools.chain(*flags)]) + prompt
-
-
-def _texts(value: Any) -> Iterator[str]:
-    """A flag's value as it is typed, once for each time that the flag is given."""
-    if isinstance(value, Mapping):
-        yield from (f"{key}={text}" for key, each in value.items() for text in _texts(each))
-    elif isinstance(value, tuple):
-        yield from (text for each in value for text in _texts(each))
-    elif value is not None:
-        yield str(value) if isinstance(value, str | Path) else dump_json(value).decode()

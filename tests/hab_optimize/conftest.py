@@ -29,3 +29,13 @@ def search(tmp_path, monkeypatch):
         for name, value in server.env.items():
             monkeypatch.setenv(name, value)
         yield Bench(server, searching.write_clinic(tmp_path / "clinic"))
+
+
+@pytest.fixture
+def installed(monkeypatch):
+    """`--harness asks` works on the command line."""
+    registry = type(hab.registry())
+    usual = registry.harness_class
+    monkeypatch.setattr(
+        registry, "harness_class", lambda self, name: searching.Asks if name == "asks" else usual(self, name)
+    )

@@ -57,7 +57,7 @@ def test_the_guide_ends_in_a_verified_better_result_on_test_patients(said):
 def test_the_reflecting_model_is_shown_the_causes_and_the_located_step(said):
     (line,) = Path("better/reflections.jsonl").read_text().splitlines()
     attempts, _, earlier = json.loads(line)["request"].partition("<earlier_attempt>")
-    assert attempts.count("Cause: never_opened") >= 2
+    assert attempts.count("Cause: never_opened") >= 2 and attempts.count("About NCT") >= 2
     assert "head -n 2" in earlier.split("The error step is step 2:\n")[1].splitlines()[0]
 
 
@@ -83,6 +83,9 @@ def test_the_run_is_read_like_any_other_and_only_its_test_is_shown_as_fair(said)
         ("prompt-1", False, 1),
         ("start", False, 0),
     ]
+    (found,) = whole["searches"]
+    assert (found["run"], found["is_better"], found["test"]["n_tasks"]) == ("better", True, 6)
+    assert practice.ADVICE["never_opened"] not in json.dumps(found)
     text = in_process("report", "better")
     assert "prompt-1 (winner)" in text and "Better: on 6 tasks" in text and "unfinished" not in text
     in_process("replay", "better", "--where=variant=prompt-1", "--limit=1", "--out=replayed")

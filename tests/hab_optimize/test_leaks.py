@@ -35,7 +35,16 @@ def words(data, first, n):
 
 def test_trial_matching_rejects_gold_and_notes_in_any_form(matching):
     leaks, gold, note = Leaks(matching, ""), read_gold(matching[1])[0], matching[0].inputs()["topic.txt"]
-    for form in (gold, gold.lower(), f"NCT {gold[3:]}", f"`{gold}`,"):
+    wide = "".join(chr(ord(each) + 0xFEE0) for each in gold)
+    for form in (
+        gold,
+        gold.lower(),
+        f"NCT {gold[3:]}",
+        f"`{gold}`,",
+        f"NCT.{gold[3:]}",
+        f"{gold[:7]}-{gold[7:]}",
+        wide,
+    ):
         assert leaks.found_in(f"{ADVICE} List {form}.") == "it holds a gold id"
     for form in (words(note, 3, 8), words(note, 3, 8).upper(), words(note, 3, 8).replace(" ", "\n> ")):
         assert leaks.found_in(f'{ADVICE} For example: "{form}"') == "it holds a patient's text"
@@ -58,7 +67,19 @@ def test_other_suites_reject_what_the_agent_is_given_or_must_ask_for(tmp_path, s
     leaks = Leaks(tasks, "")
     text = max(tasks[0].private(hidden).split(b'"'), key=len) if hidden else tasks[0].inputs()["case.md"]
     assert leaks.found_in(f"{ADVICE} {words(text, 0, 12)}") == "it holds a patient's text"
-    assert leaks.found_in(f"{tasks[0].instruction}\n{ADVICE}") is None
+    assert leaks.found_in(f"{tasks[0].instruction}\n{ADVICE}", tasks) is None
+    answers = {task.id: next(iter(hab.registry().suite(suite).reference(task).values())) for task in tasks}
+    task = min(tasks, key=lambda each: len(answers[each.id]))
+    naming = f"{ADVICE} If in doubt, say {answers[task.id].upper()}"
+    assert leaks.found_in(naming, [task]) == "it holds a reference answer"
+    assert leaks.found_in(naming, [each for each in tasks if each is not task]) is None
+
+
+def test_a_tables_header_is_no_patients_text(matching, monkeypatch):
+    header, row = "row_id,subject_id,hadm_id,admittime,dischtime,deathtime,insurance,race", "a,b,c,d,e,f,g,h"
+    monkeypatch.setattr(hab.Task, "inputs", lambda _: {"admissions.csv": f"{header}\n{row}\n".encode()})
+    leaks = Leaks(matching[:1], "")
+    assert leaks.found_in(f"The columns are {header}.") is None and leaks.found_in(row)
 
 
 def test_a_patient_in_an_instruction_is_rejected_and_its_template_is_not(matching):
@@ -73,4 +94,5 @@ def test_a_patient_in_an_instruction_is_rejected_and_its_template_is_not(matchin
 @given(st.text(st.characters(exclude_characters="<`\r\0\ufeff", exclude_categories=["Cs"])), st.text())
 def test_a_prompt_is_read_from_its_tags_whatever_comes_before(text, thoughts):
     assert prompt_in(f"{thoughts}<prompt>\n{text}\n</prompt> Good luck.") == text.strip()
-    assert prompt_in(f"Here:\n```markdown\n{text}\n```") == prompt_in(text) == text.strip()
+    assert prompt_in(f"Here:\n```markdown\n{text}\n```") == text.strip()
+    assert prompt_in(text) == ""

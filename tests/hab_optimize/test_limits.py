@@ -2,6 +2,7 @@
 
 import importlib.util
 import itertools
+import json
 import os
 import shutil
 import signal
@@ -13,10 +14,11 @@ import pytest
 from click.testing import CliRunner
 
 import hab
+from hab.record import optimization
 from hab.shell import shell
 from hab.testing import Fail, ScriptedModel
 from support.commands import in_process, ledger
-from support.searching import DOLLAR, FIX, Asks, added, is_reflection, listing, mendable
+from support.searching import DOLLAR, FIX, Asks, added, is_reflection, listing, mendable, write_clinic
 
 COMMAND = ["optimize", "--harness=bash-loop", "--model=openai/agent", "--source=clinic", "--out=better"]
 
@@ -55,11 +57,14 @@ def test_a_killed_search_goes_on_and_pays_for_nothing_twice(search):
         assert set(scored("better").values()) == {1}
 
 
-def test_the_test_is_made_once_whatever_comes_after(search):
+def test_the_test_is_made_once_whatever_comes_after(search, installed):
     found, lines = search(), ledger("better")
     search.server.requests.clear()
     assert search(max_attempts=400, max_cost=1000) == found
-    with pytest.raises(hab.HabError, match="same `hab optimize` command"):
+    assert "Better:" in in_process("resume", "better")
+    with pytest.raises(hab.HabError, match="another --model"):
+        in_process("resume", "better", "--model=openai/other")
+    with pytest.raises(hab.HabError, match="another --attempts"):
         hab.resume("better", harness=Asks, attempts=3)
     with pytest.raises(hab.HabError, match="another --test-fraction"):
         search(test_fraction=0.5)
@@ -113,11 +118,47 @@ def test_an_outage_stops_the_work_and_decides_nothing(search, down):
         role = "reflection" if is_reflection(request) else "test" if is_test else "search" * (FIX in request.system)
         return Fail("credit" if is_test else 500, retry_after=0) if role == down else mendable(request)
 
-    given = {"options": {**DOLLAR, "model_retries": 0}, "retries": 0}
+    given = {"options": {**DOLLAR, "model_retries": 0}, "retries": 0, "reflection_model": "openai/reflects"}
     found = search(script, **given)
     assert not found.is_finished and found.winner == ("prompt-1" if down == "test" else None)
-    assert "Unfinished" in (said := in_process("report", "better")) and "hab resume" not in said
-    assert search(mendable, **given).is_better and set(scored("better").values()) == {1}
+    assert "Unfinished" in (said := in_process("report", "better")) and "hab resume" in said
+    search.server.script = mendable
+    found = optimization.read(hab.resume("better", harness=Asks))
+    assert found.is_better and found.max_attempts == 40 and set(scored("better").values()) == {1}
+    assert {each.body["model"] for each in search.reflections} == {"reflects"}
+
+
+def test_a_test_patient_whom_the_provider_refuses_does_not_hold_up_the_result(search):
+    def script(request):
+        return Fail(400) if search.notes["test"][0] in request.prompt else mendable(request)
+
+    found = search(script)
+    assert (found.test.n_tasks, found.test.outcome) == (5, "no_better")
+    assert "unfinished" not in in_process("report", "better")
+    assert "2 of them errors" in in_process(
+        "export", "better", "--format=results", "--where=split=test", "--out=published"
+    )
+
+
+def test_a_strangers_search_is_continued_only_with_trust(search):
+    search(max_cost=10)
+    plan = json.loads(Path("better/run.json").read_text())
+    plan["search"]["options"] |= {"reflection_model": "openai/theirs", "reflection_options": DOLLAR}
+    Path("better/run.json").write_text(json.dumps(plan))
+    search.server.requests.clear()
+    for again in (search, lambda: hab.resume("better", harness=Asks)):
+        with pytest.raises(hab.HabError, match="made elsewhere"):
+            again()
+    assert search.server.requests == []
+    assert optimization.read(hab.resume("better", harness=Asks, trust=True)).reflection_model == "openai/theirs"
+
+
+@pytest.mark.parametrize(("n_patients", "n_test"), [(12, 6), (30, 10)])
+def test_a_small_clinic_holds_out_enough_patients_to_show_a_difference(search, n_patients, n_test):
+    write_clinic(Path("small"), n_patients - 1, 1)
+    found = search(source="small", max_attempts=None, dry_run=True)
+    assert abs(len(found.test_tasks) - n_test) <= 1 and len(found.test_tasks) >= 6 and found.test_fraction > 0.1
+    assert len({*found.train_tasks, *found.test_tasks}) == n_patients
 
 
 def test_ctrl_c_says_how_to_go_on(search):
@@ -128,14 +169,14 @@ def test_ctrl_c_says_how_to_go_on(search):
 
     search.server.script = script
     done = CliRunner().invoke(shell, [*COMMAND, "--concurrency=1"], catch_exceptions=False)
-    assert done.exit_code == 130 and "Next: the same command, with --out better." in done.stdout
+    assert done.exit_code == 130 and "Next: hab resume better" in done.stdout
 
 
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
         (["--task=*_train*", "--yes"], "Add patients: there are only 4"),
-        (["--test-fraction=0.03"], r"give --test-fraction 0\.1, which makes 6 test tasks. With --yes"),
+        (["--test-fraction=0.03"], r"Give --test-fraction 0\.\d+\. With --yes"),
         (["--max-attempts=19"], "the final test takes 12.*Give at least 20"),
         (["--until-failures=3"], "takes no --until-failures"),
         (["--shard=1/2"], "takes no --shard"),
@@ -148,6 +189,8 @@ def test_ctrl_c_says_how_to_go_on(search):
             "--reflection-o",
         ),
         (["--learn-from=nowhere"], "not a run"),
+        (['--reflection-option=extra_body={"api_key": "sk-0123456789abcdefghijklmn"}'], "holds a key"),
+        (["--source=sample", "--task=*clinic*", "--task=*sample*1"], "Only some of these tasks are restricted"),
     ],
 )
 def test_what_cannot_work_is_refused_before_any_call(search, flags, words):

@@ -6,12 +6,14 @@ import re
 import shlex
 from pathlib import Path
 
+import attrs
 import pytest
 
 import hab
 from hab.record import labels
 from hab.testing import Fail, Say
 from hab_analysis.results.optimization import describe
+from hab_optimize.feedback import located_fails
 from support.commands import in_process, ledger
 from support.manual import DOCS, examples
 from support.searching import FIX, TRIALS, Asks, added, is_reflection, listing, mendable
@@ -115,10 +117,47 @@ def test_a_prompt_with_gold_or_a_note_costs_no_attempt_and_is_kept_out_of_the_re
     assert holders == ["reflections.jsonl"]
 
 
+def test_a_model_that_writes_no_usable_prompt_leaves_the_search_unfinished(search, caplog):
+    untidy = [
+        Say("I am sorry, but I cannot help with that."),
+        Say("", reasoning="Let me think."),
+        Say("Before:\n```\nAnswer with trials.\n```\nAfter:\n```\nAnswer well.\n```"),
+        Fail(400, message="Your prompt broke the content management policy."),
+        Fail(429, retry_after=0),
+        Say("<prompt>No way.</prompt>", finish="refusal"),
+    ]
+    found = search(lambda request: untidy.pop(0) if is_reflection(request) else mendable(request))
+    assert (found.is_finished, untidy) == (False, []) and "held a usable prompt" in caplog.text
+    assert {line["variant"] for line in ledger("better")} == {"start"}
+    assert search(mendable, reflection_model="openai/abler").winner == "prompt-6"
+
+
+def test_a_prompt_that_breaks_most_of_its_attempts_does_not_win_by_the_rest(search):
+    def script(request):
+        is_lost = FIX in request.system and search.notes["train"][0] not in request.prompt
+        return Fail(400) if is_lost and not is_reflection(request) else mendable(request)
+
+    found = search(script, max_attempts=24)
+    assert (found.winner, outcomes(found)[1]) == ("start", ("prompt-1", "accepted"))
+
+
+def test_a_restricted_runs_fails_are_not_shown_to_a_search_on_public_data(search):
+    earlier = hab.run(harness=Asks, model="openai/agent", source="clinic", limit=1, out="earlier")
+    (attempt,) = earlier.attempts()
+    step = hab.Location(
+        attempt_id=attempt.attempt_id, task_id=attempt.task_id, status="located", detail="", decisive_step=1
+    )
+    labels.store_location(earlier, step)
+    task = earlier.task(attempt.task_id)
+    assert len(located_fails([earlier.path], [task])) == 1
+    assert not located_fails([earlier.path], [attrs.evolve(task, metadata={**task.metadata, "restricted": False})])
+
+
 def test_a_model_that_has_nothing_new_to_say_is_not_asked_for_ever(search):
     found = search(lambda request: added(request, "") if is_reflection(request) else listing(2))
     assert found.winner == "start" and len(search.reflections) == 5
     assert {each.reason for each in found.candidates[1:]} == {"it is the same as start"}
+    assert search(mendable, reflection_model="openai/abler").is_better
 
 
 def test_an_attempt_with_no_verdict_is_not_a_score_of_zero(search):

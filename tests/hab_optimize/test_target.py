@@ -14,7 +14,7 @@ from hab_engine.plan import Agent
 from hab_matching.suite import TrialMatching
 from hab_optimize.target import choose_target, reads_files, starting_text
 from support.commands import in_process, ledger
-from support.searching import FIX, Asks, added, is_reflection, mendable
+from support.searching import FIX, added, is_reflection, mendable
 
 TASKS = [hab.Task(id="a", suite="", path=Path(), instruction="Do it.")]
 
@@ -40,14 +40,6 @@ def test_the_search_starts_from_what_the_agent_really_gets(harness, options, tar
 def test_a_system_prompt_that_is_not_known_is_not_guessed():
     with pytest.raises(hab.HabError, match="none to start from"):
         choose_target(Agent("pi", "openai/agent"), "system_prompt", TASKS)
-
-
-@pytest.fixture
-def installed(monkeypatch):
-    """`--harness asks` works on the command line."""
-    registry = type(hab.registry())
-    usual = registry.harness_class
-    monkeypatch.setattr(registry, "harness_class", lambda self, name: Asks if name == "asks" else usual(self, name))
 
 
 def run_printed(search, said):

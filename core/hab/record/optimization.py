@@ -1,9 +1,8 @@
 """The record of `hab optimize`, which a run stores beside its ledger."""
 
-from collections.abc import Mapping
 from typing import Any, Literal
 
-from attrs import field, frozen
+from attrs import frozen
 
 from hab.errors import HabError
 from hab.files import dump_json, load_json, to_json, write_atomic
@@ -11,6 +10,7 @@ from hab.record.ledger import Run
 from hab.record.upgrade import check_format
 
 FILE = "optimization.json"
+PROMPT_FILE = "prompt.md"
 #: The name of the variant that has the starting prompt.
 START = "start"
 _FORMAT = 1
@@ -68,8 +68,11 @@ class Optimization:
     test_tasks: tuple[str, ...]
     #: Whether the prompts were derived from restricted data.
     restricted: bool
-    #: A hash of each flag that must stay the same for the search to go on.
-    flags: Mapping[str, str] = field(factory=dict)
+
+    @property
+    def target_name(self) -> str:
+        """What is searched, in words."""
+        return "appended system prompt" if self.target == "append_system_prompt" else self.target.replace("_", " ")
 
     @property
     def is_finished(self) -> bool:

@@ -7,10 +7,9 @@ from hab_analysis.report.render import Block, Notes, TextTable, Title
 from hab_analysis.results.optimization import describe
 
 
-def optimization_blocks(found: Optimization | None) -> Iterator[Block]:
-    if found:
-        described = describe(found)
-        yield Title(described.title)
-        yield TextTable(described.columns, {})
-        yield Notes(described.notes)
-        yield described.conclusion
+def optimization_blocks(found: Optimization) -> Iterator[Block]:
+    described = describe(found)
+    yield Title(described.title)
+    yield TextTable(described.columns, {})
+    yield Notes(described.notes)
+    yield described.conclusion

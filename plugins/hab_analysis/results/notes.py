@@ -7,7 +7,6 @@ from operator import attrgetter
 from attrs import frozen
 
 import hab
-from hab.record import optimization
 from hab.record.query import Entry, split
 from hab.record.variants import UNRECORDED
 from hab.terminal import count, dollars, listed
@@ -176,8 +175,7 @@ def find_unfinished(
             continue
         if done < planned:
             untried = has_untried(run.path, attempts)
-            command = "hab optimize" if (run.path / optimization.FILE).exists() else "hab resume"
-            state = f"{'' if untried else 'Every attempt was tried. '}`{command}` continues it."
+            state = f"{'' if untried else 'Every attempt was tried. '}`hab resume` continues it."
             note = f"{name(run)} is unfinished, with {done:,} of {planned:,} attempts scored."
             yield Unfinished(f"{note} {'It is still running.' if is_running else state}", untried)
 

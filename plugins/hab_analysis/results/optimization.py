@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from attrs import evolve, frozen
 
+from hab.conversation import Json
+from hab.files import to_json
 from hab.record.optimization import START, Optimization
 from hab.record.query import Entry
 from hab.terminal import count, dollars
@@ -27,7 +29,7 @@ class Description:
 def describe(found: Optimization) -> Description:
     rows = found.candidates
     return Description(
-        title=f"The search for a better {found.target.replace('_', ' ')}",
+        title=f"The search for a better {found.target_name}",
         conclusion=_conclusion(found),
         columns={
             "prompt": [row.name + " (winner)" * (row.name == found.winner) for row in rows],
@@ -37,6 +39,13 @@ def describe(found: Optimization) -> Description:
         },
         notes=list(_notes(found)),
     )
+
+
+def search_json(found: Optimization) -> Json:
+    """The record without its prompts and tasks, for `hab report --json`."""
+    stored = {key: value for key, value in to_json(found).items() if not key.endswith("_tasks")}
+    candidates = [{key: value for key, value in each.items() if key != "text"} for each in stored["candidates"]]
+    return {**stored, "candidates": candidates, "is_finished": found.is_finished, "is_better": found.is_better}
 
 
 def final_sides(entries: Iterable[Entry], found: Optimization) -> list[list[Entry]]:
@@ -53,11 +62,11 @@ def final_comparisons(entries: Iterable[Entry], found: Optimization) -> list[Com
 
 def _conclusion(found: Optimization) -> str:
     if found.winner is None:
-        return "Unfinished: the search has not ended. The same `hab optimize` command continues it."
+        return "Unfinished: the search has not ended. `hab resume` continues it."
     if found.winner == START:
         return "No better: no prompt beat the start on the training patients, so the test patients were not used."
     if (test := found.test) is None:
-        return f"Unfinished: {found.winner} won, and its test has not ended. The same `hab optimize` command ends it."
+        return f"Unfinished: {found.winner} won, and its test has not ended. `hab resume` ends it."
     level = formatting.percent if test.measure == "pass_rate" else formatting.decimal
     return (
         f"{_HEADLINES[test.outcome]}: on {count(test.n_tasks, 'task')} of test patients, the "
@@ -71,9 +80,10 @@ def _notes(found: Optimization) -> Iterator[str]:
         yield f"The search ended because {found.stopped_because}."
     yield (
         f"A training score is the mean graded reward on {count(len(found.validation_tasks), 'task')} of training "
-        "patients. The winner was chosen by it, so it overstates the gain."
+        "patients." + " The winner was chosen by it, so it overstates the gain." * (found.winner not in (None, START))
     )
     if found.test and found.test.graded_rewards:
         before, after = map(formatting.decimal, found.test.graded_rewards)
         yield f"On the test patients, the mean graded reward is {before} with the start and {after} with the winner."
-    yield f"{found.reflection_model} wrote the prompts. Its cost: {dollars(found.reflection_cost_usd)}."
+    if len(found.candidates) > 1 or found.reflection_cost_usd:
+        yield f"{found.reflection_model} wrote the prompts. Its cost: {dollars(found.reflection_cost_usd)}."
