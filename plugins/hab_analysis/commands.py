@@ -144,6 +144,8 @@ def report(
     blocks = [*report_blocks(summary, where), *(b for each in searches.values() for b in optimization_blocks(each))]
     # A fix's result is of the whole run, so a filtered report leaves it out.
     fixes = [] if where else rescues(entries)
+    if len(fixes) == len(runs) and not by:
+        blocks = []  # The table by variant would only pool the continuations with the fix and those without.
     blocks += [block for found in fixes for block in rescue_blocks(found)]
     as_json = data | ({"rescues": [found.to_json() for found in fixes]} if fixes else {})
     if searches:

@@ -79,5 +79,7 @@ def test_a_report_gives_the_whole_runs_result_and_borrows_no_rollouts_from_anoth
     run, alone = run_of(tmp_path / "run", [[(True, False)]] * 7), run_of(tmp_path / "alone", [[(True,)]] * 7)
     (found,) = json.loads(commands.in_process("report", run.path, alone.path, "--json"))["rescues"]
     assert (found["result"], found["fixed"]["n_rescued"], found["unchanged"]["n_rescued"]) == ("helps", 7, 0)
-    assert "The fix helps." in commands.in_process("report", run.path)
+    said = commands.in_process("report", run.path)
+    assert ("The fix helps." in said, "7 of 14" in said) == (True, False)
+    assert "7 of 7" in commands.in_process("report", run.path, "--by", "branch_kind").partition("Does the fix")[0]
     assert "The fix" not in commands.in_process("report", run.path, "--where", "verdict=pass")
