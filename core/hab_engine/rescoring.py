@@ -15,6 +15,7 @@ import hab_models
 from hab.cli import Choice
 from hab.files import append_json, build_folder, dump_json, make_private, refuse_existing, write_atomic
 from hab.privacy import is_restricted
+from hab.record import marks
 from hab.record.checkpoints import ARCHIVE, archive_name
 from hab.record.metadata import VERDICT_KEYS
 from hab.record.query import split
@@ -273,7 +274,7 @@ class _Rescorer:
             return hab.Failure(fault.kind, fault.message)
 
     def _copy(self, original: hab.Attempt, trajectory: hab.Trajectory | None, change: _TaskChange) -> hab.Attempt:
-        """The attempt and its files under a new id, with the new task's metadata and none of the old verdict's."""
+        """The attempt, its files and its marks under a new id, with the new task's metadata and no old verdict."""
         identity = uuid.uuid5(self._run_id, original.attempt_id)
 
         folder = f"attempts/{identity.hex}"
@@ -294,6 +295,11 @@ class _Rescorer:
             if archive := archive_name(self._run, original):
                 (self._draft / folder).mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(self._run.file(archive), self._draft / folder / ARCHIVE)
+        try:
+            for mark in marks.read_marks(self._run, original.attempt_id):
+                marks.store_mark(hab.Run(self._draft), identity.hex, mark)
+        except hab.HabError as error:
+            warn(f"{error.cause} The new run lacks those notes.")
         stale = (*VERDICT_KEYS, *hab.registry().suite(original.suite).verdict_keys, *original.metrics)
         old, new = change.old.metadata, change.new.metadata
         # Where the record overrode a task's key, as it does `source`, it still does.

@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 import hab
+from hab.record.marks import Mark, read_marks, store_mark
 from hab.testing import Fail, Say, ScriptedModel
 from hab_matching.recipe import digest
 from support.commands import hab as run_hab
@@ -41,6 +42,17 @@ def folder(tmp_path_factory, command):
     index = write_index(folder / "given.jsonl", [first, without(second, second["gold"][0], folder / "tasks"), third])
     run_hab("run", "--harness", "bm25", "--source", "sample", "--index", index, "--out", folder / "run")
     return folder
+
+
+@pytest.mark.slow
+def test_readers_notes_go_with_their_attempts(folder, tmp_path, command):
+    run = hab.Run(shutil.copytree(folder / "run", tmp_path / "run"))
+    noted, damaged, _ = (attempt.attempt_id for attempt in run.attempts())
+    store_mark(run, noted, mark := Mark(1, "The gold is wrong.", "Ann", "2026-01-01"))
+    (run.path / "marks" / f"{damaged}.json").write_text("{")
+    assert "The new run lacks those notes." in command("rescore", run.path, "--out", tmp_path / "new").err
+    new = hab.Run(tmp_path / "new")
+    assert [read_marks(new, attempt.attempt_id) for attempt in new.attempts()] == [(mark,), (), ()]
 
 
 @pytest.mark.slow
