@@ -6,7 +6,7 @@ from attrs import evolve, frozen
 
 from hab.conversation import Json
 from hab.files import to_json
-from hab.record.optimization import START, Optimization
+from hab.record.optimization import FILE, START, Optimization
 from hab.record.query import Entry
 from hab.terminal import count, dollars
 from hab_analysis.results import formatting
@@ -85,5 +85,7 @@ def _notes(found: Optimization) -> Iterator[str]:
     if found.test and found.test.graded_rewards:
         before, after = map(formatting.decimal, found.test.graded_rewards)
         yield f"On the test patients, the mean graded reward is {before} with the start and {after} with the winner."
+    if len(found.candidates) > 1:
+        yield f"In the run's folder, prompts/ has the text of each new prompt that was tried, and {FILE} has them all."
     if len(found.candidates) > 1 or found.reflection_cost_usd:
         yield f"{found.reflection_model} wrote the prompts. Its cost: {dollars(found.reflection_cost_usd)}."

@@ -50,6 +50,7 @@ def test_a_search_shows_its_prompts_and_leads_to_their_attempts_and_its_test(pag
     page.goto(file.as_uri())
     card = page.locator(".card").first
     assert says_all_of(card, printed, "The search for") and "rejected: it has a gold id" in printed
+    assert "optimization.json" in printed
     page.get_by_text("The text of prompt-2").click()
     expect(page).to_have_url(re.compile("texts="))
     page.reload()
