@@ -318,7 +318,7 @@ def show(names: Sequence[str], where: Where, steps: Sequence[int], full: bool, s
 
 
 @click.command()
-@runs_argument
+@results_argument
 @by_option
 @where_option
 @click.option("--port", type=click.IntRange(0, 65535), help="Default: 8642, or any free one if that is taken.")

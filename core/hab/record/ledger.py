@@ -134,7 +134,7 @@ class Run:
         if not results and Path(path, RESULTS).exists():
             raise HabError(
                 f"{path} holds published results, without the trajectories and tasks that this needs.",
-                "Give the run itself. `hab report`, `hab compare` and `hab verify` read such a folder.",
+                "Give the run itself. `hab report`, `hab compare`, `hab view` and `hab verify` read such a folder.",
             )
         if not ledger.is_file():
             raise HabError(f"{path} is not a run: it has no attempts.jsonl.", "Give a folder that `hab run` wrote.")

@@ -243,7 +243,7 @@ def test_what_cannot_be_exported_is_explained(study, tmp_path, export):
 
 @pytest.mark.parametrize(
     "words",
-    ["show", "explain", "view", "rescore", "replay", "export --format sft --out sft"],
+    ["show", "explain", "rescore", "replay", "export --format sft --out sft"],
 )
 def test_a_command_that_needs_trajectories_says_so(study, command, words, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

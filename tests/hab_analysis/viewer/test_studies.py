@@ -96,15 +96,15 @@ def test_a_fail_by_wrongly_included_items_opens_on_them(page, tmp_path, install,
     expect(page.get_by_text("The limit is 1.")).to_be_visible()
 
 
-def test_published_results_make_a_page_alone_and_beside_their_run(page, tmp_path, command):
+def test_published_results_make_a_page_alone_and_beside_their_run(page, tmp_path, command, serve):
     run, published, file = tmp_path / "run", tmp_path / "published", tmp_path / "page.html"
     hab.run(harness="random", source="sample", limit=1, out=run)
     command("export", run, "--format", "results", "--out", published)
     command("compare", run, published, "--html", file)
     page.goto(file.as_uri())
     expect(page.locator(".versus .agent")).to_have_text(["A: random", "B: random"])
-    command("report", published, "--html", file)
-    page.goto(f"{file.as_uri()}?again")
+    command("view", published, "--html", file)
+    page.goto(serve(hab.Run(published)))
     page.locator(".grid a[data-verdict=fail]").click()
     expect(page.locator(".panel")).to_contain_text("Only the causes are known")
     expect(page.locator(".warning")).to_have_count(0)
