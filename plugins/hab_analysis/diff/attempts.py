@@ -1,6 +1,7 @@
 """Two attempts compared: their steps in rows, their answers, and the findings that only one of them has."""
 
 import functools
+from collections import Counter
 from collections.abc import Sequence
 
 from attrs import frozen
@@ -40,7 +41,8 @@ class AttemptDiff:
         self.sides = a, b
         self._items = Items([side.findings or () for side in self.sides])
         ignore = Noise([a.attempt, b.attempt]).spans
-        self.rows = [compare_steps(steps, self._items, ignore) for steps in pair_steps(a.threads, b.threads)]
+        prompts = a.prompt, b.prompt
+        self.rows = [compare_steps(steps, prompts, self._items, ignore) for steps in pair_steps(a.threads, b.threads)]
         self.answers = mark(a.answer, b.answer, self._items, ignore=None, max_changes=_MAX_ANSWER_CHANGES)
 
     @property
@@ -73,6 +75,8 @@ class AttemptDiff:
         return None if self.sides[at].threads else f"No steps of {letters[at]} were recorded."
 
     def answer_summary(self, letters: str = "AB") -> str:
+        if not any(side.attempt.answer for side in self.sides):
+            return "Neither left an answer file."
         if absent := [
             f"{letter}'s answer cannot be read." if self.sides[at].attempt.answer else f"{letter} left no answer."
             for letter, at in by_letter(letters)
@@ -83,15 +87,16 @@ class AttemptDiff:
         if answers[0].lines == answers[1].lines:
             is_same = (a.answer, a.attempt.answer_sha256) == (b.answer, b.attempt.answer_sha256)
             return "The answers are the same." if is_same else "The answers read the same here, but their files differ."
-        if sorted(answers[0].lines) == sorted(answers[1].lines):
-            return "The answers have the same lines, in another order."
+        lines = [Counter(each.lines) for each in answers]
         own = [
             f"{count(n, 'line')} only in {letter}"
             for letter, at in by_letter(letters)
-            if (n := len(answers[at].changed) - len(answers[at].moved))
+            if (n := (lines[at] - lines[1 - at]).total())
         ]
-        moved = [f"{count(n, 'line')} in another order"] if (n := min(len(each.moved) for each in answers)) else []
-        return f"The answers differ: {', '.join([*own, *moved]) or 'a line is repeated'}."
+        if not own:
+            return "The answers have the same lines, in another order."
+        moved = [f"{count(n, 'line')} in another order"] if (n := len(answers[0].moved)) else []
+        return f"The answers differ: {', '.join([*own, *moved])}."
 
     def own_findings(self, at: int) -> list[OwnFinding]:
         own, other = self.sides[at], self.sides[1 - at]
@@ -113,8 +118,9 @@ class AttemptDiff:
 
     @property
     def differing_metrics(self) -> list[str]:
+        """None if an attempt was not scored."""
         a, b = (side.metrics for side in self.sides)
-        return [name for name in {**a, **b} if a.get(name) != b.get(name)]
+        return [name for name in {**a, **b} if a and b and a.get(name, "") != b.get(name, "")]
 
     @functools.cached_property
     def _first_rows(self) -> dict[int, int]:

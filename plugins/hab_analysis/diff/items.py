@@ -32,7 +32,7 @@ class Item:
 
 
 class Items:
-    """An item is found by its name, as a whole word in any case. A miss is also found by its evidence."""
+    """An item is found by its name, as a whole word in any case. It is also found by its evidence."""
 
     def __init__(self, findings: Sequence[Iterable[hab.Finding]]) -> None:
         found = [(side, f, at) for side, part in enumerate(findings) for at, f in enumerate(part) if f.item.strip()]
@@ -48,7 +48,7 @@ class Items:
         self._names = [re.compile(rf"(?:{'|'.join(map(re.escape, names))})(?![^\W_])") for names in groups]
         # An agent may print a row without its id, and a record's criteria are far from its id.
         self._evidence = {
-            re.compile(r"\W{1,200}".join(words) + r"\b"): self.number(each.item)
+            (re.compile(r"\W{1,200}".join(words) + r"\b"), self.number(each.item))
             for _, each, _ in found
             if _lower(each.item) not in (evidence := _lower(each.evidence))
             and (words := re.findall(r"\w+", evidence)[:_EVIDENCE_WORDS])
@@ -71,12 +71,12 @@ class Items:
         return found
 
     def _find(self, text: str) -> Iterator[Mention]:
-        for pattern in (*self._names, *self._evidence):
+        for pattern, item in (*((names, None) for names in self._names), *self._evidence):
             for match in pattern.finditer(text):
                 start = match.start()
                 # In JSON, a line break before a name is written with a letter.
                 if not text[start - 1 : start].isalnum() or text.endswith(("\\n", "\\t"), 0, start):
-                    yield *match.span(), self._evidence.get(pattern, self._numbers.get(match[0], -1))
+                    yield *match.span(), self._numbers[match[0]] if item is None else item
 
 
 def _lower(text: str) -> str:

@@ -32,6 +32,8 @@ class MarkedBlock:
     block: Block
     text: Marked
     is_relabelled: bool
+    #: The position of its counterpart among the other step's blocks.
+    beside: int | None
 
 
 @frozen
@@ -51,24 +53,30 @@ def by_letter(letters: str) -> list[tuple[str, int]]:
     return sorted(zip(letters, (0, 1), strict=True))
 
 
-def compare_steps(steps: StepPair, items: Items, ignore: Ignore) -> Row:
-    blocks = [step.blocks if step else () for step in steps]
+def compare_steps(steps: StepPair, prompts: Sequence[Sequence[Block]], items: Items, ignore: Ignore) -> Row:
+    """`prompts` are what each attempt began with. They are compared even if the first steps are in different rows."""
+    owned = [step.blocks if step else () for step in steps]
+    blocks = [
+        [*own, *prompt] if other and other.number == 1 and not any(block.role for block in own) else own
+        for own, prompt, other in zip(owned, prompts, steps[::-1], strict=True)
+    ]
     marked: tuple[dict[int, MarkedBlock], dict[int, MarkedBlock]] = ({}, {})
     states: set[State] = {"same"}
     for positions in _pair_blocks(*blocks):
         a, b = (None if at is None else side[at] for side, at in zip(blocks, positions, strict=True))
         texts = mark(a.text if a else "", b.text if b else "", items, ignore=ignore, max_changes=_MAX_CHANGES)
         is_relabelled = bool(a and b and (a.title, a.failed, a.images) != (b.title, b.failed, b.images))
-        for side, at, block, text in zip(marked, positions, (a, b), texts, strict=True):
+        for n, (at, block, text) in enumerate(zip(positions, (a, b), texts, strict=True)):
             if at is not None and block:
-                side[at] = MarkedBlock(block, text, is_relabelled)
+                beside = positions[1 - n] if positions[1 - n] in range(len(owned[1 - n])) else None
+                marked[n][at] = MarkedBlock(block, text, is_relabelled, beside)
                 if is_relabelled or text.changed or not (a and b):
                     states.add(_weight(block, steps))
         if texts[0].lines != texts[1].lines:
             states.add("drifted")
     order: Sequence[State] = ("differs", "prompted", "reworded", "drifted", "same")
     state = min(states, key=order.index) if all(steps) else "differs"
-    return Row(steps, [[side[at] for at in sorted(side)] for side in marked], state)
+    return Row(steps, [[side[at] for at in range(len(own))] for side, own in zip(marked, owned, strict=True)], state)
 
 
 def _weight(block: Block, steps: StepPair) -> State:

@@ -26,6 +26,8 @@ class Step:
 
     number: int
     blocks: Sequence[Block]
+    #: What tells its conversation from the others, if it is the first step of one of several.
+    name: str
 
     @property
     def opening(self) -> str:
@@ -48,6 +50,12 @@ class Side:
     findings: Sequence[hab.Finding] | None
     metrics: Mapping[str, str]
 
+    @property
+    def prompt(self) -> list[Block]:
+        """Its first input, unless that is only the first of many separate calls."""
+        has_one = len(self.threads) == 1 or any(len(thread) > 1 for thread in self.threads[:1])
+        return [block for block in self.threads[0][0].blocks if block.role] if has_one else []
+
 
 def read_side(attempt: hab.Attempt, detail: hab.Json) -> Side:
     """`detail` is that of viewer/attempt_data.py. pair.js lists a step's blocks in the same order."""
@@ -57,17 +65,18 @@ def read_side(attempt: hab.Attempt, detail: hab.Json) -> Side:
     def inputs(indexes: Iterable[int]) -> Iterator[Block]:
         return (_block(block, events[at]["role"]) for at in indexes for block in events[at]["blocks"])
 
-    def step(data: hab.Json) -> Step:
+    def step(data: hab.Json, thread: hab.Json) -> Step:
         own = [
             _block(events[each["event"]]["blocks"][0] | each if "event" in each else each) for each in data["blocks"]
         ]
         after = detail["unanswered"] if data["number"] == last else ()
-        return Step(data["number"], [*inputs(data["added"]), *own, *inputs(after)])
+        name = thread["label"] if len(detail["threads"]) > 1 and data is thread["steps"][0] else ""
+        return Step(data["number"], [*inputs(data["added"]), *own, *inputs(after)], name)
 
     findings = [load_json(each | {"context": {}}, hab.Finding) for each in detail["findings"]]
     return Side(
         attempt=attempt,
-        threads=[list(map(step, thread["steps"])) for thread in detail["threads"]],
+        threads=[[step(each, thread) for each in thread["steps"]] for thread in detail["threads"]],
         is_unreadable=detail["isUnreadable"],
         answer=detail["answer"],
         findings=findings if detail["hasFindings"] else None,

@@ -1,7 +1,10 @@
 """The difference between two texts, down to words, and the lines of each that show while it is folded."""
 
+import functools
+import itertools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from attrs import define, field, frozen
 
@@ -15,7 +18,8 @@ type Ignore = Callable[[str], Sequence[Span]]
 #: A number keeps its sign, point and time of day, and a name its dots and dashes.
 _WORD = re.compile(r"\w+(?:[-.:]\w+)*|\s+|.", re.DOTALL)
 _HEAD_LINES = 3
-_LINE_CHARS, _BEFORE_CHANGE = 400, 120
+#: A longer line is cut to this much before and after its changes and mentions.
+_LINE_CHARS, _BEFORE, _AFTER = 600, 100, 200
 
 
 @frozen(kw_only=True)
@@ -28,8 +32,8 @@ class Marked:
     #: The changed lines that the other side has in another place.
     moved: frozenset[int]
     mentions: Mapping[int, Sequence[Mention]]
-    #: What shows while it is folded, in order. A line with a mention always does, whole.
-    shown: Mapping[int, Span]
+    #: What shows while it is folded, in order: the parts of each line. Every mention does.
+    shown: Mapping[int, Sequence[Span]]
 
     def changed_items(self) -> set[int]:
         """The items with a mention that is itself marked, and not merely moved."""
@@ -45,24 +49,42 @@ class Marked:
 class _Changes:
     changed: dict[int, list[Span] | None] = field(factory=dict)
     moved: set[int] = field(factory=set)
-    #: The lines before which only the other side has some.
-    lacking: list[int] = field(factory=list)
+    #: For each changed line of the other side, the line that is at its place on this one.
+    opposite: dict[int, int] = field(factory=dict)
 
 
 def lines_of(text: str | None) -> list[str]:
-    """White space at the end of a text is not compared."""
-    return text.split("\n") if (text := (text or "").rstrip(" \t\r\n")) else []
+    """Without the blank lines at its end."""
+    lines = (text or "").split("\n")
+    while lines and not lines[-1].strip(" \t\r"):
+        lines.pop()
+    return lines
 
 
 def mark(a: str | None, b: str | None, items: Items, *, ignore: Ignore | None, max_changes: int) -> list[Marked]:
-    """Both sides. Folded, each shows its first `max_changes` changed lines. None is a text that is absent."""
+    """Both sides. Folded, each shows its first `max_changes` changed lines, and the places of the other's.
+
+    None is a text that is absent.
+    """
     sides = lines_of(a), lines_of(b)
-    return [
-        Marked(lines=lines, changed=side.changed, moved=frozenset(side.moved), mentions=mentions, shown=shown)
-        for lines, side in zip(sides, _compare(sides, ignore or (lambda line: ())), strict=True)
-        for mentions in [items.mentions(lines)]
-        for shown in [_fold(lines, side, mentions, max_changes)]
+    changes = _compare(sides, ignore or (lambda line: ()))
+    firsts = [
+        sorted(side.changed, key=lambda at: (not lines[at].strip(), at in side.moved))[:max_changes]
+        for lines, side in zip(sides, changes, strict=True)
     ]
+    marked = []
+    for lines, side, own, others in zip(sides, changes, firsts, firsts[::-1], strict=True):
+        mentions = items.mentions(lines)
+        wanted = {near for at in own for near in (at - 1, at, at + 1)}
+        wanted |= {side.opposite[at] + by for at in others if at in side.opposite for by in (-1, 0)}
+        shown = {
+            at: _cut(lines[at], [*(side.changed.get(at) or ())[:max_changes], *mentions.get(at, ())])
+            for at in _fold(len(lines), {*(wanted or range(_HEAD_LINES)), *mentions}, 2 * max_changes)
+        }
+        marked.append(
+            Marked(lines=lines, changed=side.changed, moved=frozenset(side.moved), mentions=mentions, shown=shown)
+        )
+    return marked
 
 
 def _compare(sides: Sequence[Sequence[str]], ignore: Ignore) -> tuple[_Changes, _Changes]:
@@ -71,13 +93,15 @@ def _compare(sides: Sequence[Sequence[str]], ignore: Ignore) -> tuple[_Changes, 
         one.changed, other.changed = (dict.fromkeys(range(len(lines))) for lines in sides)
     if not all(sides) or sides[0] == sides[1]:
         return changes
-    key_of = {line: _key(line, ignore(line)) for line in {*sides[0], *sides[1]}}
-    keys = [[key_of[line] for line in lines] for lines in sides]
+    ignore = functools.cache(ignore)
+    has_noise = any(map(ignore, {*sides[0]} ^ {*sides[1]}))
+    keys = [[_key(line, ignore(line)) for line in lines] for lines in sides] if has_noise else sides
     hunks = list(gaps(equal(*keys), *map(len, sides)))
     for n, side in enumerate(changes):
         side.changed = dict.fromkeys(at for hunk in hunks for at in hunk[n])
-        side.lacking = [hunk[n].start for hunk in hunks if not hunk[n]]
-    in_both = {keys[0][at] for at in one.changed} & {keys[1][at] for at in other.changed}
+        side.opposite = {at: hunk[n].start for hunk in hunks for at in hunk[1 - n]}
+    # A line that recurs, such as a tag, is in any two records without having moved.
+    in_both = set.intersection(*({key for key, n in Counter(side).items() if n == 1} for side in keys))
     for n, side in enumerate(changes):
         side.moved = {at for at in side.changed if keys[n][at] in in_both and sides[n][at].strip()}
     for hunk in hunks:
@@ -86,6 +110,7 @@ def _compare(sides: Sequence[Sequence[str]], ignore: Ignore) -> tuple[_Changes, 
         for i, j in [(0, 0)] if is_one_line else alike([sides[0][i] for i in left], [sides[1][j] for j in right]):
             if words := _changed_words(sides[0][left[i]], sides[1][right[j]], ignore):
                 one.changed[left[i]], other.changed[right[j]] = words
+                one.opposite[right[j]], other.opposite[left[i]] = left[i], right[j]
     return changes
 
 
@@ -115,32 +140,32 @@ def _changed_words(a: str, b: str, ignore: Ignore) -> tuple[list[Span], list[Spa
 
 def _words(line: str, ignored: Sequence[Span]) -> tuple[list[str], list[int]]:
     """The words, and where each starts, followed by the line's length."""
-    words, starts, at = [], [], 0
+    words, lengths, at = list[str](), list[int](), 0
     for start, end in [*ignored, (len(line), len(line))]:
-        for word in _WORD.findall(line, at, start):
-            words.append(word)
-            starts.append(at)
-            at += len(word)
-        words.append("\n")
-        starts.append(start)
+        found = _WORD.findall(line, at, start)
+        words += [*found, "\n"]
+        lengths += [*map(len, found), end - start]
         at = end
-    return words[:-1], starts
+    return words[:-1], [0, *itertools.accumulate(lengths[:-1])]
 
 
-def _fold(lines: Sequence[str], side: _Changes, mentions: Mapping[int, object], max_changes: int) -> dict[int, Span]:
-    """All of a short text. Of a long one, the first changes between their neighbours, or else the first lines."""
-    first = sorted(side.changed, key=lambda at: (not lines[at].strip(), at in side.moved))[:max_changes]
-    wanted = {near for at in first for near in (at - 1, at, at + 1)}
-    wanted |= {near for at in side.lacking[: max_changes - len(first)] for near in (at - 1, at)}
-    wanted = wanted or set(range(_HEAD_LINES))
-    wanted |= {*mentions, *(range(len(lines)) if len(lines) <= 2 * max_changes else ()), -1, len(lines)}
+def _fold(n_lines: int, wanted: set[int], max_short: int) -> Iterable[int]:
+    """All the lines of a short text, and the wanted lines of a long one."""
+    if n_lines <= max_short:
+        return range(n_lines)
+    wanted = {*wanted, -1, n_lines}
     wanted |= {at + 1 for at in wanted if at + 2 in wanted}  # Saying that one line is folded would take a line.
-    shown = {}
-    for at in sorted(near for near in wanted if 0 <= near < len(lines)):
-        length = len(lines[at])
-        if at in mentions or length <= _LINE_CHARS:
-            shown[at] = 0, length
-        else:
-            start = max(words[0][0] - _BEFORE_CHANGE, 0) if (words := side.changed.get(at)) else 0
-            shown[at] = start, min(start + _LINE_CHARS, length)
-    return shown
+    return sorted(at for at in wanted if 0 <= at < n_lines)
+
+
+def _cut(line: str, wanted: Sequence[Span | Mention]) -> list[Span]:
+    """All of a short line. Of a long one, what is around each of `wanted`, or else its start."""
+    if len(line) <= _LINE_CHARS or not wanted:
+        return [(0, min(len(line), _LINE_CHARS))]
+    parts: list[Span] = []
+    for start, end, *_ in sorted(wanted):
+        start, end = max(start - _BEFORE, 0), min(min(end, start + _LINE_CHARS) + _AFTER, len(line))
+        if parts and start <= parts[-1][1]:
+            start, end = parts[-1][0], max(parts.pop()[1], end)
+        parts.append((start, end))
+    return parts

@@ -45,7 +45,8 @@ def _row(diff: AttemptDiff, row: Row, full: bool) -> Iterator[str]:
     a, b = row.steps
     if a and b and row.state != "differs" and not full:
         name = f"step {a.number}" if a.number == b.number else f"steps {a.number} and {b.number}"
-        yield click.style(one_line(f"== {name}, {SAME[row.state]}: {a.intent[:_GIST_CHARS]}"), dim=True)
+        gist = " -> ".join(filter(None, (a.name, a.intent[:_GIST_CHARS])))
+        yield click.style(one_line(f"== {name}, {SAME[row.state]}: {gist}"), dim=True)
         named = (
             _line(each.text, at, side, diff.items)
             for side, blocks in enumerate(row.blocks)
@@ -59,7 +60,7 @@ def _row(diff: AttemptDiff, row: Row, full: bool) -> Iterator[str]:
     for side, step in enumerate(row.steps):
         if step:
             remark = SAME.get(row.state) if a and b else f"which {_LETTERS[1 - side]} lacks"
-            yield rule(", ".join(filter(None, (_LETTERS[side], f"step {step.number}", remark))))
+            yield rule(", ".join(filter(None, (_LETTERS[side], f"step {step.number}", step.name, remark))))
             for each in row.blocks[side]:
                 yield from (_label(each), *_text(each.text, side, diff.items, full))
     yield ""
@@ -84,14 +85,18 @@ def _text(text: Marked, side: int, items: Sequence[Item], full: bool) -> Iterato
 def _line(text: Marked, at: int, side: int, items: Sequence[Item], full: bool = False) -> str:
     """Every line has a margin, so that quoted text cannot be mistaken for hab's own output."""
     line, words = text.lines[at], text.changed.get(at)
-    start, end = (0, len(line)) if full else text.shown[at]
-    end -= end == len(line) and line.endswith("\r") and not (words and words[-1][1] == end)
-    parts = ["... " * (start > 0)]
-    for first, last in ((first, min(last, end)) for first, last in words or () if first < end):
-        word = visible(line[first:last]).join(_BRACKETS[side])
-        parts += [visible(line[start:first]), click.style(word, fg=_COLOURS[side], bold=True)]
-        start = last
-    parts += [visible(line[start:end]), " ..." * (end < len(line.removesuffix("\r")))]
+    length = len(line) - (line.endswith("\r") and not (words and words[-1][1] == len(line)))
+    parts, at_end = [], 0
+    for start, end in [(0, length)] if full else text.shown[at]:
+        parts.append(" ... " * (start > 0))
+        at_end = min(end, length)
+        for first, last in words or ():
+            if (first := max(first, start)) < (last := min(last, at_end)):
+                word = visible(line[first:last]).join(_BRACKETS[side])
+                parts += [visible(line[start:first]), click.style(word, fg=_COLOURS[side], bold=True)]
+                start = last
+        parts.append(visible(line[start:at_end]))
+    parts.append(" ..." * (at_end < length))
     sign = "~" if at in text.moved else _SIGNS[side] if at in text.changed else " "
     quoted = f"{sign}{at + 1:5} | {''.join(parts)}"
     remarks = dict.fromkeys(f"{items[item].name}: {items[item].remark()}" for *_, item in text.mentions.get(at, ()))
@@ -101,7 +106,8 @@ def _line(text: Marked, at: int, side: int, items: Sequence[Item], full: bool = 
 
 def _outcome(diff: AttemptDiff, full: bool) -> Iterator[str]:
     for side, answer in enumerate(diff.answers):
-        yield from (rule(f"{_LETTERS[side]}, the answer"), *_text(answer, side, diff.items, full))
+        if diff.sides[side].answer is not None:
+            yield from (rule(f"{_LETTERS[side]}, the answer"), *_text(answer, side, diff.items, full))
     yield from (rule("what differs in the result", "="), diff.answer_summary())
     for name in diff.differing_metrics:
         a, b = (side.metrics.get(name) or "none" for side in diff.sides)

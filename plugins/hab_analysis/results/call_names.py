@@ -22,6 +22,8 @@ _DATE = rf"\d{{1,4}}[-/]\d\d?[-/]\d{{1,4}}T?|\d\d?:\d\d:[\d:.]+|(?:\d\d? )?{_MON
 _PHRASE_END = re.compile(rf"""\n|\\[nr]|</?\w[^<>]*>|"|'(?:[:,] '|[}}\]])|(?<=\S{{3}}[.?!]) +|\b(?:{_DATE})""")
 _ID = re.compile(r"\b([A-Za-z_]*)(\d{4,})\b")
 _MIN_ID_CHARS = 5
+#: A value in a JSON object that is one word or number.
+_JSON_VALUE = re.compile(r'(?<!\\)":\s*"?([\w.-]+)"?\s*[,}]')
 
 
 def names(inputs: Sequence[str]) -> list[str]:
@@ -43,6 +45,15 @@ def brief(text: str, width: int = _PHRASE_CHARS) -> str:
     """The start of a text, on one line."""
     line = " ".join(text.split())
     return line if len(line) <= width else f"{textwrap.wrap(line[: 2 * width], width - 3)[0]}..."
+
+
+def brief_reply(text: str) -> str:
+    """Its start. Lists of verdicts in JSON all start alike, so theirs are counted, with the rarest first."""
+    values = Counter(_JSON_VALUE.findall(text) if text.lstrip().startswith(("{", "[", "```")) else ())
+    if not values or values.total() < 2 * len(values):
+        return brief(text)
+    counted = (f"{value} ({'once' if n == 1 else f'{n} times'})" for value, n in reversed(values.most_common()))
+    return brief(", ".join(counted))
 
 
 def distinguishing_prefixes(texts: Sequence[str]) -> list[str]:

@@ -12,7 +12,7 @@ from attrs import frozen
 import hab
 from hab.record.query import split
 from hab.terminal import count
-from hab_analysis.results.call_names import brief, names
+from hab_analysis.results.call_names import brief, brief_reply, names
 
 
 @frozen(kw_only=True)
@@ -40,7 +40,9 @@ class Thread:
     def reply(self) -> str:
         """Its last reply in brief."""
         reply = self.steps[-1].reply
-        return brief(reply.text or "; ".join(f"{call.name} {call_text(call)}" for call in reply.tool_calls))
+        return brief_reply(reply.text) or brief(
+            "; ".join(f"{call.name} {call_text(call)}" for call in reply.tool_calls)
+        )
 
 
 def threads(trajectory: hab.Trajectory) -> list[Thread]:

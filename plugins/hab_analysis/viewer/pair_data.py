@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import hab
 from hab_analysis.diff.attempts import AttemptDiff
-from hab_analysis.diff.rows import SAME
+from hab_analysis.diff.rows import SAME, MarkedBlock
 from hab_analysis.diff.texts import Marked
 
 #: Joins two attempts' ids in the key of their pair.
@@ -31,7 +31,7 @@ def pair_json(diff: AttemptDiff) -> hab.Json:
             {
                 "steps": [step and step.number for step in row.steps],
                 "state": row.state,
-                "blocks": [[_marked(each.text, each.is_relabelled) for each in side] for side in row.blocks],
+                "blocks": [list(map(_block, side)) for side in row.blocks],
             }
             for row in diff.rows
         ],
@@ -41,16 +41,19 @@ def pair_json(diff: AttemptDiff) -> hab.Json:
     }
 
 
-def _marked(text: Marked, is_relabelled: bool = False) -> hab.Json:
+def _block(block: MarkedBlock) -> hab.Json:
+    return _marked(block.text) | {"beside": block.beside} | ({"isRelabelled": True} if block.is_relabelled else {})
+
+
+def _marked(text: Marked) -> hab.Json:
     """Without the keys that are empty."""
     found = {
         "shown": _runs(text.shown),
-        "cut": {at: span for at, span in text.shown.items() if span != (0, len(text.lines[at]))},
+        "cut": {at: parts for at, parts in text.shown.items() if parts != [(0, len(text.lines[at]))]},
         "changed": _runs(text.changed),
         "words": {at: words for at, words in text.changed.items() if words is not None},
         "moved": _runs(text.moved),
         "mentions": text.mentions,
-        "isRelabelled": is_relabelled,
     }
     return {key: value for key, value in found.items() if value}
 

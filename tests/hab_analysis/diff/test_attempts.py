@@ -49,6 +49,7 @@ def test_parallel_calls_pair_by_their_trial_in_any_order(tmp_path, question):
     expected = {(n, order.index(n) + 1) for n in range(1, 60)} | {(60, None), (None, order.index(99) + 1)}
     assert set(numbers(diff)) == expected and len(diff.rows) == 61
     assert [row.steps[0].number for row in diff.rows if all(row.steps) and row.state == "differs"] == [25]
+    assert all(f"drug{a.number} " in b.name for a, b in (row.steps for row in diff.rows) if a and b)
 
 
 def test_two_ways_to_read_one_trial_pair_and_an_extra_step_stands_alone(tmp_path):
@@ -58,6 +59,19 @@ def test_two_ways_to_read_one_trial_pair_and_an_extra_step_stands_alone(tmp_path
         ("pwd", "/"), (start.format("NCT1"), "1"), (whole.format("NCT2"), "2"), (start.format("NCT3"), "3")
     )
     assert numbers(compared(tmp_path / "run", a, b)) == [(None, 1), (1, 2), (2, 3), (3, 4), (4, 5)]
+
+
+def test_prompts_are_compared_with_each_other_if_the_first_steps_are_in_different_rows(tmp_path):
+    diff = compared(tmp_path / "run", conversation(("ls", "a")), conversation(("pwd", "/"), ("ls", "a")))
+    assert numbers(diff)[:2] == [(None, 1), (1, 2)] and [row.state for row in diff.rows[:2]] == ["differs", "same"]
+    given = [each.text for row in diff.rows for side in row.blocks for each in side if each.block.role]
+    assert given and not any(text.changed for text in given)
+
+
+def test_an_error_with_no_steps_lists_no_metric_as_different(parted, command):
+    broken = parted.builder.add(error="provider", trajectory=None)
+    text = command("show", parted.path, parted.right.attempt_id, broken.attempt_id).out
+    assert "No steps of B were recorded." in text and "none in B" not in text
 
 
 def test_a_partner_has_another_result_and_the_most_similar_agent(tmp_path):
@@ -79,7 +93,7 @@ def test_show_gives_the_difference_between_two_attempts(parted, command):
     for part in (
         "They diverge at step 3 of A and step 3 of B · 2 of 5 rows differ",
         "== step 1, the same, but for times or ids: ls -l",
-        f"     5 | {WIDE}\n       ^ NCT90000003: missed by B",
+        f"     5 |  ... {WIDE[-123:]}\n       ^ NCT90000003: missed by B",
         "</b> [-100-] mg daily",
         "</b> {+300+} mg daily",
         "   150 | NCT90000002.xml: A study of gout",

@@ -57,12 +57,13 @@ def test_without_their_marks_both_sides_are_the_same(one, other, shared, max_cel
 
 
 @given(TEXTS, TEXTS | st.none(), st.booleans())
-def test_a_line_that_names_an_item_of_either_side_shows_whole(a, b, is_same):
+def test_every_mention_of_an_item_of_either_side_shows(a, b, is_same):
     findings = hab.Finding(item="NCT1", cause="skimmed"), hab.Finding(item="NCT2", cause="excluded", kind="extra")
     for side in marked(a, a if is_same else b, *findings):
         named = {at for at, line in enumerate(side.lines) if {"NCT1", "nct2"} & set(line.split())}
         assert side.mentions.keys() == named
-        assert all(side.shown[at] == (0, len(side.lines[at])) for at in named)
+        for at in named:
+            assert all(any(x <= i and j <= y for x, y in side.shown[at]) for i, j, _ in side.mentions[at])
         assert all(side.lines[at][i:j] in ("NCT1", "nct2") for at in named for i, j, _ in side.mentions[at])
 
 
@@ -77,7 +78,7 @@ def test_both_sides_are_marked_at_any_length_down_to_words():
     a, b = ("\n".join(f"row {n} has {dose} mg" for n in range(1500)) for dose in ("1.5", "2.5"))
     assert [marks(side) for side in marked(a, b)] == [["1.5"] * 1500, ["2.5"] * 1500]
     left, _ = marked(*(f"{'word ' * 5000}{end}" for end in ("yes", "no")))
-    assert marks(left) == ["yes"] and left.lines[0][slice(*left.shown[0])].endswith("word yes")
+    assert marks(left) == ["yes"] and left.lines[0][slice(*left.shown[0][0])].endswith("word yes")
 
 
 def test_a_text_too_long_to_compare_at_once_has_no_false_marks(monkeypatch):
@@ -92,9 +93,39 @@ def test_a_folded_text_shows_where_it_lacks_a_line():
     assert [[side.lines[at] for at in side.shown] for side in (left, right)] == [["49", "50", "51"], ["49", "51"]]
 
 
+def test_a_folded_text_shows_the_places_that_the_other_side_shows():
+    lines = list(map(str, range(100)))
+    fewer = [line for line in lines if line not in ("10", "11", "50", "80")]
+    left, right = marked("\n".join(lines), "\n".join(fewer))
+    assert [[side.lines[at] for at in side.shown] for side in (left, right)] == [["9", "10", "11", "12"], ["9", "12"]]
+
+
+def test_a_long_line_is_cut_around_each_item_and_its_first_changes():
+    a, b = (f"{'x ' * 900}".join(["", dose, "NCT1", dose, "NCT1", ""]) for dose in ("5 ", "7 "))
+    left, _ = marked(a.replace("NCT1", "NCT1 "), b.replace("NCT1", "NCT1 "), hab.Finding(item="NCT1", cause="skimmed"))
+    parts = [left.lines[0][start:end] for start, end in left.shown[0]]
+    assert [part.replace("x", "").strip() for part in parts] == ["5", "NCT1", "5", "NCT1"]
+    assert len("".join(parts)) < 1300
+
+
+def test_the_last_line_of_a_record_with_crlf_is_not_changed_by_being_last():
+    assert [marks(side) for side in marked("a\r\nb\r\n", "a\r\nb\r\nc\r\n\r\n")] == [[], ["c\r"]]
+
+
+def test_two_misses_with_the_same_evidence_are_both_named():
+    findings = (hab.Finding(item=item, cause="skimmed", evidence="No prior chemotherapy") for item in ("NCT1", "NCT2"))
+    side, _ = marked("- no prior chemotherapy", None, *findings)
+    assert [item for *_, item in side.mentions[0]] == [0, 1]
+
+
 def test_a_change_of_order_is_a_difference():
     left, right = marked("a\nb\nc\nd", "b\nc\nd\na")
     assert (left.moved, right.moved, marks(left), marks(right)) == ({0}, {3}, ["a"], ["a"])
+
+
+def test_a_tag_of_two_different_records_has_not_moved():
+    a, b, shared = ("\n".join(["<trial>", *lines, "</trial>"]) for lines in ("a", "b", "cdefg"))
+    assert not any(side.moved for side in marked(f"{a}\n{shared}", f"{shared}\n{b}"))
 
 
 @pytest.mark.parametrize(
@@ -103,6 +134,17 @@ def test_a_change_of_order_is_a_difference():
         ("-rw-r--r-- 1 root root 12 {} a", "Mar  4 10:00", "Jun 14  2019", False),
         ("-rw-r--r-- 1 root root 12 {} a", "2020-03-04 10:00", "2019-06-14 07:12", False),
         ("Modify: {} +0000", "2020-03-04 10:00:01.123456789", "2019-06-14 07:12:00.000000000", False),
+        ("{} +0000 trials", "2019-03-04 10:00:01.123456789", "2019-06-14 07:12:00.000000000", False),
+        ("./trials {}", "2019-03-04+10:00:01.1234567890", "2019-06-14+07:12:00.0000000000", False),
+        ("{} ./trials", "Mon Mar  4 10:00:01.1234567890 2019", "Fri Jun 14 07:12:00.0000000000 2018", False),
+        ("{} ./trials", "1551693601.1234567890", "1560496320.0000000000", False),
+        ("{} ./a", "  4021  4 drwxr-xr-x 2 0 0 9 Mar  4 10:00", "    98  4 drwxr-xr-x 2 0 0 9 Jun 14  2019", False),
+        ('"total 8\\n-rw-r--r-- 1 root root 12 {} a"', "Mar  4 10:00", "Jun 14  2019", False),
+        ("{} a.txt", "2020-03-04 10:01", "2020-03-09 10:04", False),
+        ("---------- Admitted {} ----------", "Mar 4 2150", "Mar 9 2150", True),
+        ("['{}']", "2150-03-04T10:00:00.000000000", "2150-03-09T10:00:00.000000000", True),
+        ("insulin,03/04/2150 {},10 units", "10:00:00", "10:05:00", True),
+        ("{}", "recall_top_1000", "recall_top_2000", True),
         ("Device: {}  Links: 1", "0,52\tInode: 4021", "0,61\tInode: 98", False),
         ("{}", "Wed Mar  4 10:00:01 UTC 2020", "Mon Mar  9 10:04:59 UTC 2020", False),
         ("[{}] started", "10:00:01.250", "10:03:02.1", False),

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hab
-from hab_analysis.results.call_names import names
+from hab_analysis.results.call_names import brief_reply, names
 from hab_analysis.results.threads import threads
 from support.findings import derived
 from support.trial_calls import NOTE, a_call_for_each, record, title, trial_id
@@ -53,6 +53,14 @@ def test_two_questions_about_one_record_are_told_apart():
 def test_a_repeated_call_says_which_it_repeats():
     labels = [thread.label for thread in threads(a_call_for_each(map(record, (1, 2, 1))))]
     assert labels[::2] == [f"{trial_id(1)} {title(1)}", f"{trial_id(1)} {title(1)} (same text as step 1)"]
+
+
+def test_lists_of_verdicts_are_told_apart_and_other_replies_keep_their_start():
+    verdicts = {f"exclusion_{n}": {"evidence": ['He said "no", twice'], "verdict": "not_met"} for n in range(9)}
+    reply = json.dumps(verdicts | {"exclusion_9": {"evidence": [], "verdict": "met"}}, indent=1)
+    assert brief_reply(f"```json\n{reply}\n```") == "met (once), not_met (9 times)"
+    for text in ('{"eligible": true, "sure": true, "age": 58}', "NOT ELIGIBLE.", ""):
+        assert brief_reply(text) == text
 
 
 @given(st.lists(st.text('aB1 .\n<>"', max_size=30), max_size=5))

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from support.findings import Explaining, derived, fan_out
 from support.pairs import WIDE, parted_run
-from support.records import RunBuilder
+from support.records import RunBuilder, conversation
 
 pytestmark = pytest.mark.slow
 
@@ -37,14 +37,34 @@ def test_it_opens_past_a_files_time_and_says_why_one_lost(page, parted, write):
 def test_both_sides_are_marked_at_any_length_and_no_missed_item_is_folded(page, parted, serve):
     page.goto(pair(serve(parted.run), parted.right, parted.fail))
     expect(page.locator("#row-4 .output")).to_contain_text(["NCT90000002.xml: A study of gout"] * 2)
-    expect(page.get_by_text(WIDE)).to_be_visible()
+    expect(page.locator(".kept .line")).to_have_text(f"… {WIDE[-123:]}")
+    page.locator("#row-4 .output .fold").first.click()  # The text beside it opens too.
     for side in page.locator("#row-4 .output").all():
-        side.locator(".fold").click()
         expect(side.locator("mark")).to_have_count(2 * 199)
     page.reload()
     expect(page.locator("#row-4 mark")).to_have_count(4 * 199)
     page.set_viewport_size({"width": 390, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_shared_lines_are_level_and_marks_keep_their_place_after_an_emoji(page, parted, serve):
+    start = "\N{PILL}\N{MATHEMATICAL BOLD CAPITAL A} " * 400
+    shared = [f"criterion {n}" for n in range(40)]
+    outputs = (
+        [f"{start}10 mg NCT90000002", *shared[:20], *["a line that wraps " * 9] * 3, *shared[20:]],
+        [f"{start}20 mg NCT90000002", *shared],
+    )
+    a, b = (
+        parted.builder.add(passed=passed, answer=b"NCT90000001", trajectory=conversation((call, "\n".join(lines))))
+        for passed, call, lines in zip((True, False), ("cat a", "cat \\\n a"), outputs, strict=True)
+    )
+    page.goto(pair(serve(parted.run), a, b))
+    for _ in ("folded", "open"):
+        expect(page.locator("#row-1 .output [data-line='1'] mark")).to_have_text(["10", "20"])
+        expect(page.locator("#row-1 .named")).to_have_text(["NCT90000002"] * 2)
+        left, right = (line.bounding_box()["y"] for line in page.get_by_text("criterion 20", exact=True).all())
+        assert abs(left - right) < 2
+        page.locator("#row-1 .output .fold").first.click()
 
 
 def test_answers_in_another_order_differ_and_calls_in_another_order_do_not(page, parted, serve):
@@ -57,6 +77,7 @@ def test_answers_in_another_order_differ_and_calls_in_another_order_do_not(page,
     page.goto(pair(url, *fans))
     expect(page.locator(".facts")).to_have_text("They took the same steps.")
     expect(page.locator("#row-2")).to_contain_text("Steps 2 and 59")
+    assert len(set(page.locator("summary .call-name").all_text_contents())) == 60
 
 
 def test_compare_opens_like_with_like(page, tmp_path, command):

@@ -36,6 +36,7 @@ function answersRow(sides, diff, rowLink) {
   const blocks = sides.map(({ detail }, at) =>
     detail.answer == null ? null : new DiffBlock({ kind: "output", text: detail.answer }, diff.answers[at], diff.items),
   );
+  if (blocks.every(Boolean)) blocks[0].putBeside(blocks[1]);
   const isExplained = sides.some(({ own }) => own.some((finding) => finding.mayDecide));
   const half = (side, at) => {
     const metrics = side.detail.metrics.filter(([name]) => diff.metrics.includes(name));

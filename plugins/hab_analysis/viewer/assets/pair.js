@@ -28,11 +28,17 @@ async function loadPair([a, b]) {
     answers: ordered(part.answers),
   };
   const sides = [a, b].map((attempt, at) => {
-    const side = { attempt, detail: details[at], steps: stepsOf(details[at]) };
+    const side = { attempt, detail: details[at], steps: stepsOf(details[at]), names: callNames(details[at]) };
     return { ...side, own: ownFindings(side, ordered(part.findings)[at]) };
   });
   return { diff, sides };
 }
+
+/** By its first step, what tells each of several conversations from the others. */
+const callNames = ({ threads }) =>
+  new Map(threads.length > 1 ? threads.map(({ steps, label }) => [steps[0].number, label]) : []);
+
+const callName = ({ names }, { number }) => names.get(number) && h("span.call-name", null, names.get(number));
 
 /** A step's input, reply and results, in the order of diff/sides.py. */
 function stepBlocks(step, { detail, steps }) {
@@ -50,7 +56,7 @@ class PairRow {
     Object.assign(this, { steps, marks: row.blocks, state: row.state, number, sides, diff, blocks: [] });
     const numbers = distinct(row.steps.filter(Boolean));
     this.name = `${numbers.length > 1 ? "Steps" : "Step"} ${numbers.join(" and ")}`;
-    this.body = h("div.both");
+    this.body = h("div.both.level");
     const shared = { tabindex: -1, id: `row-${number}`, "data-state": row.state };
     if (row.state === "differs") {
       this.element = h("div.row", shared, this.body);
@@ -61,6 +67,7 @@ class PairRow {
       "summary",
       null,
       h("b", null, this.name),
+      callName(sides[0], steps[0]),
       gist(steps[0]),
       row.steps.some((step, at) => marksOn(sides[at].attempt, step).length) && h("span.badge.neutral", null, "marked"),
       h("span.hint", null, diff.states[row.state]),
@@ -86,28 +93,30 @@ class PairRow {
 
   draw() {
     if (this.body.firstChild) return;
-    setChildren(
-      this.body,
-      this.steps.map((step, at) => this.half(step, at)),
-    );
+    const [a, b] = this.steps.map((step, at) => this.diffBlocks(step, at));
+    this.blocks.push(...a, ...b);
+    setChildren(this.body, this.half(0, a), this.half(1, b));
+    this.body.style.setProperty("--rows", levelBlocks(a, b));
   }
 
-  half(step, at) {
+  diffBlocks(step, at) {
+    const side = this.sides[at];
+    const make = (block, n) => new DiffBlock(block, this.marks[at][n], this.diff.items, side.detail.images);
+    return step ? stepBlocks(step, side).map(make) : [];
+  }
+
+  half(at, blocks) {
+    const step = this.steps[at];
     if (!step) return h("p.step.absent", null, this.diff.noSteps[at] ?? `${SIDES[at]} has no such step.`);
     const { attempt, detail } = this.sides[at];
     const marks = stepMarks(attempt, step.number);
-    const blocks = stepBlocks(step, this.sides[at]).map(
-      (block, n) => new DiffBlock(block, this.marks[at][n], this.diff.items, detail.images),
-    );
-    this.blocks.push(...blocks);
     const title = h("a", { href: attemptLink(attempt, { step: step.number }) }, `${SIDES[at]}, step ${step.number}`);
     const labels = [helperBadge(step), stepBadges(attempt, detail, step.number)];
     const header = h("header", null, h("h3", null, title), labels, marks.button);
     return h(
       "article.step",
       null,
-      header,
-      marks.element,
+      h("div.about-step", null, header, callName(this.sides[at], step), marks.element),
       blocks.map((block) => block.element),
     );
   }
