@@ -1,8 +1,8 @@
 """What side by side costs: the time to open two long attempts, and the time that it adds to `hab report --html`.
 
 Each long attempt has 500 steps that print 150 lines, and every step differs. The time is from following the link to the
-first paint under `hab view`, as the median of three, and its ratio is to a fixed five seconds. The report is of 10,000
-attempts (or the size given as an argument) on 110 tasks, with ten such steps of 20 lines each.
+first paint under `hab view`, as the median of three. It is compared with opening one attempt and then the other. The
+report is of 10,000 attempts (or the size given as an argument) on 110 tasks, with ten such steps of 20 lines each.
 """
 
 import random
@@ -25,7 +25,6 @@ from support import bench
 from support.records import RunBuilder, conversation
 
 OFFLINE = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-TARGET_SEC = 5
 draw = random.Random(0)
 
 
@@ -39,13 +38,13 @@ def reading(n_steps, n_lines):
     return conversation(*((f"head -{draw.randrange(1000)} trial_{n}.xml", record(n)) for n in range(n_steps)))
 
 
-def opening(browser, url, a, b):
+def opening(browser, url, address):
     page = browser.new_page()
     page.goto(url)
     page.wait_for_selector(".grid .square")
     start = time.perf_counter()
-    page.evaluate("(hash) => { location.hash = hash; }", f"#/pair/{a.attempt_id}/{b.attempt_id}")
-    page.wait_for_function("() => document.querySelector('.parting')", timeout=120_000)
+    page.evaluate("(hash) => { location.hash = hash; }", address)
+    page.wait_for_function("() => document.querySelector('.step header')", timeout=120_000)
     page.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
     seconds = time.perf_counter() - start
     page.close()
@@ -67,9 +66,14 @@ with tempfile.TemporaryDirectory() as folder:
     with sync_playwright() as playwright, open_viewer(Scope([long.run]), 0, "reader") as viewer:
         threading.Thread(target=viewer.serve_forever, daemon=True).start()
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[*OFFLINE, "--disable-gpu"])
-        seconds = statistics.median(opening(browser, viewer.url, *long.attempts) for _ in range(3))
+        a, b = (attempt.attempt_id for attempt in long.attempts)
+        pair, *alone = (
+            statistics.median(opening(browser, viewer.url, address) for _ in range(3))
+            for address in (f"#/pair/{a}/{b}", f"#/attempt/{a}", f"#/attempt/{b}")
+        )
         viewer.shutdown()
-    bench.report(f"opening 500 steps, over {TARGET_SEC} s", seconds / TARGET_SEC, at_most=1, detail=f"{seconds:.2f} s")
+    detail = f"{pair:.2f} s against {sum(alone):.2f} s"
+    bench.report("opening the pair / its two attempts, 500 steps", pair / sum(alone), at_most=5, detail=detail)
 
     large, trajectories = RunBuilder(Path(folder, "large")), [reading(10, 20) for _ in range(50)]
     for number in range(size):

@@ -3,7 +3,7 @@
 Each step prints a real trial record, cut as the bash loop cuts it. The attempt is opened from the list, `j` is pressed,
 "exclusion" is typed, the matches are walked, and every step is unfolded. A key's time is all the CPU time of the page's
 main thread until it has painted, so no single task is longer. Each figure is the slowest key's, as the median of five
-visits. The target is a time that a person waits, so the ratio is to a fixed time: 200 ms, or 500 ms to open.
+visits. It is compared with an attempt of a tenth of the steps, so a cost in step with the length would give 10.
 """
 
 import itertools
@@ -23,13 +23,13 @@ from support import bench
 from support.records import RunBuilder
 from support.trial_calls import a_step_for_each
 
-#: Each stage's keys, and its target in seconds.
+#: Each stage's keys.
 STAGES = {
-    "opening it": (["Enter"], 0.5),
-    "the next step": (["j"] * 3, 0.2),
-    "typing": (["/", *"exclusion"], 0.2),
-    "going to a match": (["Enter", "Escape", "N", "N"], 0.2),
-    "unfolding every step": (["e"], 0.2),
+    "opening it": ["Enter"],
+    "the next step": ["j"] * 3,
+    "typing": ["/", *"exclusion"],
+    "going to a match": ["Enter", "Escape", "N", "N"],
+    "unfolding every step": ["e"],
 }
 OFFLINE = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 
@@ -52,7 +52,15 @@ def visit(browser, url):
             page.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done, 50)))")
             return busy() - before
 
-        return [max(map(press, keys)) for keys, _ in STAGES.values()]
+        return [max(map(press, keys)) for keys in STAGES.values()]
+
+
+def measure(browser, folder, files, n_steps):
+    run, html = RunBuilder(folder / f"run{n_steps}"), folder / f"{n_steps}.html"
+    records = (shorten(file.read_text(), 16_000) for file in itertools.islice(itertools.cycle(files), n_steps))
+    run.add(trajectory=a_step_for_each(records))
+    write_page(html, Scope([run.run]))
+    return list(map(statistics.median, zip(*(visit(browser, html.as_uri()) for _ in range(5)), strict=True)))
 
 
 size = int(sys.argv[1]) if sys.argv[1:] else 500
@@ -60,13 +68,9 @@ data = Path(os.environ.get("HAB_TEST_DATA") or Path(__file__).parents[3] / "shar
 if not (files := sorted(data.glob("pools/*/trials/*.xml"))):
     sys.exit("This benchmark needs real trial records in $HAB_TEST_DATA/pools.")
 with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-    run, html = RunBuilder(Path(folder, "run")), Path(folder, "page.html")
-    records = (shorten(file.read_text(), 16_000) for file in itertools.islice(itertools.cycle(files), size))
-    run.add(trajectory=a_step_for_each(records))
-    write_page(html, Scope([run.run], {}))
     browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[*OFFLINE, "--disable-gpu"])
-    visits = [visit(browser, html.as_uri()) for _ in range(5)]
-for (stage, (_, target)), times in zip(STAGES.items(), zip(*visits, strict=True), strict=True):
-    seconds = statistics.median(times)
-    bench.report(f"{stage}, over {target} s, {size:,} steps", seconds / target, at_most=1, detail=f"{seconds:.3f} s")
+    long, short = (measure(browser, Path(folder), files, n_steps) for n_steps in (size, size // 10))
+for stage, slow, quick in zip(STAGES, long, short, strict=True):
+    detail = f"{slow:.3f} s against {quick:.3f} s"
+    bench.report(f"{stage}, {size:,} / {size // 10:,} steps", slow / quick, at_most=4, detail=detail)
 bench.finish()

@@ -17,6 +17,7 @@ type Ignore = Callable[[str], Sequence[Span]]
 
 #: A number keeps its sign, point and time of day, and a name its dots and dashes.
 _WORD = re.compile(r"\w+(?:[-.:]\w+)*|\s+|.", re.DOTALL)
+_REST_OF_WORD = re.compile(r"(?<=[\w.])[\w.]{1,30}")
 _HEAD_LINES = 3
 #: A longer line is cut to this much before and after its changes and mentions.
 _LINE_CHARS, _BEFORE, _AFTER = 600, 100, 200
@@ -161,11 +162,18 @@ def _fold(n_lines: int, wanted: set[int], max_short: int) -> Iterable[int]:
 def _cut(line: str, wanted: Sequence[Span | Mention]) -> list[Span]:
     """All of a short line. Of a long one, what is around each of `wanted`, or else its start."""
     if len(line) <= _LINE_CHARS or not wanted:
-        return [(0, min(len(line), _LINE_CHARS))]
+        return [(0, _word_edge(line, _LINE_CHARS))]
     parts: list[Span] = []
-    for start, end, *_ in sorted(wanted):
-        start, end = max(start - _BEFORE, 0), min(min(end, start + _LINE_CHARS) + _AFTER, len(line))
+    for first, last, *_ in sorted(wanted):
+        start, end = _word_edge(line, first - _BEFORE), _word_edge(line, min(last, first + _LINE_CHARS) + _AFTER)
         if parts and start <= parts[-1][1]:
             start, end = parts[-1][0], max(parts.pop()[1], end)
         parts.append((start, end))
     return parts
+
+
+def _word_edge(line: str, at: int) -> int:
+    """The position, or else the end of the word that it is in. Half of a number would read as another number."""
+    at = min(max(at, 0), len(line))
+    rest = _REST_OF_WORD.match(line, at)
+    return rest.end() if rest else at

@@ -93,7 +93,7 @@ def test_show_gives_the_difference_between_two_attempts(parted, command):
     for part in (
         "They diverge at step 3 of A and step 3 of B · 2 of 5 rows differ",
         "== step 1, the same, but for times or ids: ls -l",
-        f"     5 |  ... {WIDE[-123:]}\n       ^ NCT90000003: missed by B",
+        f"     5 |  ... {WIDE[-120:]}\n       ^ NCT90000003: missed by B",
         "</b> [-100-] mg daily",
         "</b> {+300+} mg daily",
         "   150 | NCT90000002.xml: A study of gout",

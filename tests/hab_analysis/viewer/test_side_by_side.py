@@ -37,7 +37,7 @@ def test_it_opens_past_a_files_time_and_says_why_one_lost(page, parted, write):
 def test_both_sides_are_marked_at_any_length_and_no_missed_item_is_folded(page, parted, serve):
     page.goto(pair(serve(parted.run), parted.right, parted.fail))
     expect(page.locator("#row-4 .output")).to_contain_text(["NCT90000002.xml: A study of gout"] * 2)
-    expect(page.locator(".kept .line")).to_have_text(f"… {WIDE[-123:]}")
+    expect(page.locator(".kept .line")).to_have_text(f"… {WIDE[-120:]}")
     page.locator("#row-4 .output .fold").first.click()  # The text beside it opens too.
     for side in page.locator("#row-4 .output").all():
         expect(side.locator("mark")).to_have_count(2 * 199)

@@ -75,7 +75,8 @@ const literally = (text) => text.replace(/[.*+?^${}()|[\]\\]/g, "\\$&");
 const capital = (text) => text[0].toUpperCase() + text.slice(1);
 
 // These count what the page shows. Every figure of a run comes from Python, as text.
-const whole = (value) => value?.toLocaleString("en") ?? "-";
+const withCommas = new Intl.NumberFormat("en").format; // toLocaleString would make one at every call.
+const whole = (value) => (value == null ? "-" : withCommas(value));
 const count = (number, noun, plural = `${noun}s`) => `${whole(number)} ${number === 1 ? noun : plural}`;
 const phrase = (name) => String(name).replaceAll("_", " ");
 const breakable = (name) => name.split(/(?<=_)/).map((part) => [part, h("wbr")]);
