@@ -69,8 +69,9 @@ def mark(a: str | None, b: str | None, items: Items, *, ignore: Ignore | None, m
     """
     sides = lines_of(a), lines_of(b)
     changes = _compare(sides, ignore or (lambda line: ()))
+    shared = {*sides[0]} & {*sides[1]}  # Such as tags, which say least about a change.
     firsts = [
-        sorted(side.changed, key=lambda at: (not lines[at].strip(), at in side.moved))[:max_changes]
+        sorted(side.changed, key=lambda at: (not lines[at].strip(), lines[at] in shared))[:max_changes]
         for lines, side in zip(sides, changes, strict=True)
     ]
     marked = []

@@ -42,7 +42,7 @@ def pair_json(diff: AttemptDiff) -> hab.Json:
 
 
 def _block(block: MarkedBlock) -> hab.Json:
-    return _marked(block.text) | {"beside": block.beside} | ({"isRelabelled": True} if block.is_relabelled else {})
+    return {**_marked(block.text), "beside": block.beside} | ({"isRelabelled": True} if block.is_relabelled else {})
 
 
 def _marked(text: Marked) -> hab.Json:

@@ -125,7 +125,8 @@ def test_a_change_of_order_is_a_difference():
 
 def test_a_tag_of_two_different_records_has_not_moved():
     a, b, shared = ("\n".join(["<trial>", *lines, "</trial>"]) for lines in ("a", "b", "cdefg"))
-    assert not any(side.moved for side in marked(f"{a}\n{shared}", f"{shared}\n{b}"))
+    left, right = marked(f"{a}\n{shared}", f"{shared}\n{b}")
+    assert not left.moved and not right.moved and right.lines.index("b") in right.shown
 
 
 @pytest.mark.parametrize(

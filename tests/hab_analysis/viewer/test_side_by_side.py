@@ -78,6 +78,8 @@ def test_answers_in_another_order_differ_and_calls_in_another_order_do_not(page,
     expect(page.locator(".facts")).to_have_text("They took the same steps.")
     expect(page.locator("#row-2")).to_contain_text("Steps 2 and 59")
     assert len(set(page.locator("summary .call-name").all_text_contents())) == 60
+    page.set_viewport_size({"width": 390, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
 def test_compare_opens_like_with_like(page, tmp_path, command):
