@@ -128,7 +128,10 @@ class EhrQuality(hab.Suite):
                 **facts,
                 "n_errors": len(errors),
                 "gold_sha256": hashlib.sha256(gold).hexdigest(),
-                "eval_criterion": f"every error found, with at most {verify.MAX_FALSE_ALARMS} false alarms",
+                "eval_criterion": (
+                    f"every error found, with at most {verify.MAX_FALSE_ALARMS} false alarms, "
+                    f"of which at most {verify.MAX_FALSE_PATIENTS} is in the table patients"
+                ),
             },
             packages=_PACKAGES,
         )

@@ -94,7 +94,8 @@ def test_twins_differ_only_in_naming_the_kinds():
     named, unnamed = cases_of("ehr-quality", choose("sample", count=1, family="conflicts", seed=987654321)).values()
     assert (named.inputs, named.private) == (unnamed.inputs, unnamed.private)
     assert "MCHC" in named.instruction and "decimal" not in named.instruction and "MCHC" not in unnamed.instruction
-    assert "at most 20 false alarms" in unnamed.instruction
+    rule = "at most 20 false alarms, of which at most 1 is in"
+    assert rule in unnamed.instruction and rule in unnamed.metadata["eval_criterion"]
     visible = b"".join(named.inputs.values()).decode() + named.instruction
     assert "987654321" not in visible and not set(named.solution.decode().split()) & set(named.instruction.split())
 
