@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import shlex
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
@@ -283,7 +284,7 @@ def explain(runs: list[hab.Run], where: Where, false_positives: bool, form: str)
     help="Show only this step and its latest input, unabridged. Repeatable.",
 )
 @click.option("--full", is_flag=True, help="Abridge nothing. With --step, show the step's whole input.")
-@click.option("--search", default="", metavar="PHRASE", help="Show only where the attempt's steps have this phrase.")
+@click.option("--search", default="", metavar="PHRASE", help="Show where the steps have it, or which attempts do.")
 def show(names: Sequence[str], where: Where, steps: Sequence[int], full: bool, search: str) -> None:
     """Read a trajectory in the terminal, or compare two.
 
@@ -297,9 +298,9 @@ def show(names: Sequence[str], where: Where, steps: Sequence[int], full: bool, s
     while len(folders) > 1 and len(wanted) < 2 and not _is_run(folders[-1]):
         wanted.insert(0, folders.pop())
     runs = [hab.Run.open(Path(name)) for name in folders]
-    entries = read(runs, where)
+    entries, search = read(runs, where), search.strip()
     if len(wanted) == 2 and search:
-        raise hab.HabError("--search looks in one attempt.", "Leave out the second attempt.")
+        raise hab.HabError("--search does not look in a comparison.", "Leave out the second attempt.")
     if len(wanted) == 2:
         from hab_analysis.report.show_pair import print_pair
 
@@ -309,7 +310,11 @@ def show(names: Sequence[str], where: Where, steps: Sequence[int], full: bool, s
         return
     chosen = showing.choose(entries, wanted[0]) if wanted else entries
     if len(chosen) == 1:
-        showing.print_attempt(chosen[0], runs, steps=steps, full=full, search=search.strip())
+        showing.print_attempt(chosen[0], runs, steps=steps, full=full, search=search)
+    elif chosen and search:
+        for first in showing.print_search(chosen, search)[:1]:
+            again = f"{first.run.path} {first.attempt.attempt_id[:8]} --search {shlex.quote(search)}"
+            say(f"To read one's matches: hab show {again}")
     elif chosen:
         showing.print_list(chosen)
         say(f"To read one: hab show {chosen[0].run.path} {chosen[0].attempt.attempt_id[:8]}")

@@ -16,7 +16,7 @@ from hab_analysis.report.explain import describe
 from hab_analysis.results import attempt_words, timelines
 from hab_analysis.results.attempt_files import AttemptFiles, answer_text, read_attempt, reference, warnings
 from hab_analysis.results.branches import branch_groups, parent_of, read_nested
-from hab_analysis.results.search import event_texts, in_context, phrase_pattern, step_texts
+from hab_analysis.results.search import count_matches, event_texts, in_context, phrase_pattern, step_texts
 from hab_analysis.results.summary import short_names
 from hab_analysis.results.threads import (
     Thread,
@@ -72,6 +72,24 @@ def print_list(entries: Sequence[Entry]) -> None:
         return [*cells, "yes" if attempt.attempt_id in marked else "no"] if marked else cells
 
     print_table(["attempt", "task", "agent", "verdict", "steps", *(["notes"] if marked else [])], map(row, entries))
+
+
+def print_search(entries: Sequence[Entry], phrase: str) -> list[Entry]:
+    """List the attempts whose steps have the phrase, and return them."""
+    pattern, found = phrase_pattern(phrase), []
+    for entry in entries:
+        try:
+            trajectory = entry.run.trajectory(entry.attempt)
+        except hab.HabError as error:
+            say(f"Attempt {entry.attempt.attempt_id[:8]} was not searched. {error.cause}")
+            continue
+        if trajectory and (n_matches := count_matches(pattern, trajectory, entry.attempt)):
+            found.append((entry, n_matches))
+    if found:
+        rows = ((e.attempt.attempt_id[:8], e.attempt.task_id, e.agent, _verdict(e), n) for e, n in found)
+        print_table(("attempt", "task", "agent", "verdict", "matches"), rows)
+    click.echo(f"Found in {len(found):,} of {count(len(entries), 'attempt')}.")
+    return [entry for entry, _ in found]
 
 
 def print_attempt(

@@ -36,6 +36,11 @@ def in_context(match: re.Match[str]) -> tuple[str, str, str]:
     return before[-_CONTEXT_CHARS:].lstrip(), found, after[:_CONTEXT_CHARS].rstrip()
 
 
+def count_matches(pattern: re.Pattern[str], trajectory: hab.Trajectory, attempt: hab.Attempt) -> int:
+    parts = (*(step_texts(step, attempt) for step in trajectory.numbered_steps), event_texts(trajectory.unanswered))
+    return sum(len(pattern.findall(text)) for part in parts for _, text in part)
+
+
 def step_texts(step: hab.Step, attempt: hab.Attempt) -> Iterator[tuple[str, str]]:
     """The kind and text of all that is new in a step: its input, reply and results."""
     yield from (("input", text) for _, text in event_texts(step.added))

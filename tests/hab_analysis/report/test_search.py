@@ -18,6 +18,16 @@ def test_a_phrase_is_found_however_it_is_wrapped_or_pasted(words, width):
     assert not phrase_pattern(f"{phrase} z").search(f"{wrapped} y z")
 
 
+def test_a_search_of_several_attempts_lists_those_that_match(tmp_path, command):
+    run = RunBuilder(tmp_path / "run")
+    added = [run.add(trajectory=a_call_for_each([record(n, 5)])) for n in (1, 2, 3)]
+    (run.path / added[2].trajectory).write_text("{")
+    shown = command("show", run.path, "--search", "allergy to drug 2")
+    _, row, total = shown.out.splitlines()
+    assert row.startswith(added[1].attempt_id[:8]) and row.endswith(" 1") and total == "Found in 1 of 3 attempts."
+    assert f"{added[2].attempt_id[:8]} was not searched" in shown.err and "--search 'allergy to drug 2'" in shown.err
+
+
 def test_show_gives_each_match_with_its_step_call_and_context(tmp_path, command):
     run = RunBuilder(tmp_path / "run")
     run.add(trajectory=a_call_for_each(f"{NOTE}\n{record(n, 5)}" for n in range(1, 13)))
@@ -36,4 +46,4 @@ def test_show_gives_each_match_with_its_step_call_and_context(tmp_path, command)
     assert sum(line.startswith("  input") for line in show("exclusion", "--full", "--step", "2")) == 6
     assert show("drug 7 ingredients")[-1] == "0 matches in 0 of 12 steps"
     name = run.attempts[0].attempt_id
-    assert "looks in one attempt" in command("show", run.path, name, name, "--search", "drug", expect=2).err
+    assert "not look in a comparison" in command("show", run.path, name, name, "--search", "drug", expect=2).err
