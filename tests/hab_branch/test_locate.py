@@ -189,7 +189,7 @@ def test_a_fail_that_the_user_caused_is_blamed_on_no_slip_and_their_reply_is_mar
         target = target_of(Entry(each, attempt))
         assert (attempt.passed, attempt.metadata["slip_step"], attempt.metadata["edited_steps"]) == (False, 4, [5])
         assert "error_step" not in attempt.metadata and target.origin != "injected" and "harmless" not in target.causes
-        print_attempt(Entry(each, attempt), steps=[4, 5])
+        print_attempt(Entry(each, attempt), [each], steps=[4, 5])
         assert ["Edited:" in part for part in capsys.readouterr().out.split("-- step 5")] == [False, True]
     replay(injected[0], tmp_path / "lost")
     assert "error_step" in next(hab.Run(tmp_path / "lost").attempts()).metadata

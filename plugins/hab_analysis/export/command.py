@@ -67,7 +67,7 @@ _format_flag = functools.partial(click.option, cls=_FormatFlag)
 @share_option
 @env_file_option
 def export(runs: list[hab.Run], out: Path, **flags: Any) -> None:
-    """Write runs as a dataset for training, or as results that others can verify.
+    """Write runs as a training dataset, or results to publish.
 
     A dataset leaves out errors, duplicates and trajectories that are incomplete or hold a secret, and counts them.
     """

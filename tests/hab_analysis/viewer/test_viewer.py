@@ -57,8 +57,11 @@ def test_steps_fold_search_and_filter_when_served(page, run, serve):
     second, shown = page.locator("#step-2"), page.locator(".step:visible")
     expect(second).to_be_focused()
     expect(second).not_to_contain_text("line 200")
+    ending = "pre => getComputedStyle(pre, '::after').content"
+    assert "…" in second.locator(".output pre").evaluate(ending)
     second.get_by_role("button", name="Show all").click()
     expect(second).to_contain_text("line 200")
+    assert "…" not in second.locator(".output pre").evaluate(ending)
     second.get_by_role("button", name="Fold").click()
     page.get_by_role("searchbox").fill("LINE 250 of")
     expect(shown).to_have_count(1)

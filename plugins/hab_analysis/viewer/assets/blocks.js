@@ -110,6 +110,7 @@ class BlockView {
     setChildren(this.body, text ? shown : h("span.hint", null, "(empty)"));
     this.mark(this.current)?.classList.add("current");
     this.element.classList.toggle("open", isOpen && this.isLong);
+    this.body.classList.toggle("folded", this.isLong && !isOpen && !isExcerpted);
     const others = nInText > hits.length ? `, with ${count(nInText - hits.length, "more match", "more matches")}` : "";
     this.button.setAttribute("aria-expanded", isOpen);
     this.button.textContent = isOpen ? "Fold" : `Show all ${count(text.length, "character")}${others}`;
