@@ -122,7 +122,7 @@ def report(
     from hab_analysis.results.notes import find_unfinished, revision_notes
     from hab_analysis.results.optimization import search_json
     from hab_analysis.results.plotting import agent_colours
-    from hab_analysis.results.rescues import rescues
+    from hab_analysis.results.rescues import replaces_rates, rescues
     from hab_analysis.results.summary import summarise
 
     unfiltered = read(runs)
@@ -145,8 +145,8 @@ def report(
     blocks = [*report_blocks(summary, where), *(b for each in searches.values() for b in optimization_blocks(each))]
     # A fix's result is of the whole run, so a filtered report leaves it out.
     fixes = [] if where else rescues(entries)
-    if len(fixes) == len(runs) and not by:
-        blocks = []  # The table by variant would only pool the continuations with the fix and those without.
+    if replaces_rates(len(fixes), runs, by):
+        blocks = []
     blocks += [block for found in fixes for block in rescue_blocks(found)]
     as_json = data | ({"rescues": [found.to_json() for found in fixes]} if fixes else {})
     if searches:

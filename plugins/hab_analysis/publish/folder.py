@@ -131,8 +131,8 @@ class Header:
         """What the export chose from its runs, or "" if it has all their fresh attempts."""
         if not self.where:
             return ""
-        variants, tasks = (count(self.left_out.get(f"{noun}s", 0), noun) for noun in ("variant", "task"))
-        return f"The export chose {self.where}, which left out {variants} and {tasks}."
+        left_out = [count(n, noun) for noun in ("variant", "task") if (n := self.left_out.get(f"{noun}s"))]
+        return f"The export chose {self.where}, which left out {' and '.join(left_out) or 'nothing'} of the run."
 
     def unfinished_note(self, attempts: Sequence[hab.Attempt]) -> str:
         """A sentence if the runs had not finished, or else ""."""

@@ -45,7 +45,7 @@ def comparison_blocks(comparison: Comparison, title: str = "side") -> Iterator[B
             {
                 a.name: [level(flip.a) for flip in shown],
                 b.name: [level(flip.b) for flip in shown],
-                "attempts for hab show": [" ".join(name[:8] for name in flip.attempts) for flip in shown],
+                "A's and B's attempts": [" ".join(name[:8] for name in flip.attempts) for flip in shown],
             },
             flips_title(comparison),
         )

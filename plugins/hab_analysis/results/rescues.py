@@ -134,6 +134,11 @@ def rescues(entries: Iterable[query.Entry]) -> list[Rescue]:
     return [found for run in runs if (found := rescue_of(run))]
 
 
+def replaces_rates(n_fixes: int, runs: Sequence[hab.Run], by: Sequence[str]) -> bool:
+    """Whether to leave out the table by variant, which would only pool continuations with and without a fix."""
+    return n_fixes == len(runs) and not by
+
+
 def rescue_of(run: hab.Run) -> Rescue | None:
     """None unless the run tried a fix on many fails. The rollouts of `hab locate` are never used as its control.
 

@@ -7,6 +7,7 @@ from hab.record.query import split
 from hab.where import spell
 from hab_analysis.report import tables
 from hab_analysis.results import formatting, plotting, stats
+from hab_analysis.results.rescues import replaces_rates
 from hab_analysis.results.summary import Cells, Group, merged_notes, summarise, table_cells
 from hab_analysis.viewer.contents import ViewedRuns
 from hab_analysis.viewer.studies_data import fixes, searches
@@ -17,13 +18,15 @@ type _Names = Mapping[hab.Variant, str]
 def results(contents: ViewedRuns) -> hab.Json:
     report = summarise(contents.entries, contents.by)
     breakdowns = split(report.breakdowns, lambda group: group.suite)
+    tried = list(fixes(contents))
     return {
         "suites": [
             {**_suite(groups, breakdowns.get(suite, []), contents.names), "totals": report.totals[suite]}
             for suite, groups in split(report.groups, lambda group: group.suite).items()
         ],
         "searches": list(searches(contents)),
-        "fixes": list(fixes(contents)),
+        "fixes": tried,
+        "hasRates": not replaces_rates(len(tried), contents.scope.runs, contents.scope.by),
     }
 
 

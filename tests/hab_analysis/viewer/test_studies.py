@@ -82,6 +82,7 @@ def test_a_fixs_rescues_lead_to_each_fails_branches(page, tmp_path, install, com
     page.goto(file.as_uri())
     card = page.locator(".card").first
     assert says_all_of(card, printed, "Does the fix") and "1 of 1 fail rescued" in printed
+    assert "branches passed" not in (printed + page.inner_text("main")).lower()  # It would pool the two sides.
     card.get_by_role("link", name="task_1").click()
     expect(page.locator(".branches td .hint")).to_have_text(["branch with another model or setting", "rollout"])
     expect(page.locator(".branches .interval")).to_have_count(1)

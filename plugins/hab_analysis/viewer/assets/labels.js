@@ -31,7 +31,7 @@ function passRateStrip(attempt, { label, ...detail }) {
       ),
     );
   const agents = distinct(probes.map((group) => group.agent)).map((agent, n) => [n > 0 && ", ", agentName(agent)]);
-  const caption = h("span.hint", null, "Rollouts by ", agents, " that passed, continued after:");
+  const caption = h("span.hint", null, "Passes of ", agents, ", continued after:");
   return probes.length > 0 && [caption, h("a.strip", { href: branchesLink(attempt) }, probes.map(bar))];
 }
 

@@ -90,7 +90,7 @@ function resultsView(_, parameters) {
     ),
     studyCards(),
     errorStepsCard(suite, attempts),
-    switchedCard(
+    data.hasRates && switchedCard(
       "tab",
       measure,
       data.isFiltered
