@@ -215,6 +215,33 @@ def test_a_limit_ends_a_replay_where_it_ended_the_attempt(server, tmp_path, limi
     assert [attempt.stop_reason for attempt in hab.Run(tmp_path / "new").attempts()] == [reason]
 
 
+class Dawdles(hab.Harness):
+    """The time limit finds it between its model's last reply and its next operation."""
+
+    name = "dawdles"
+    command, wait_sec = "echo first", 30
+
+    async def run(self, instruction, sandbox, model, recorder):
+        await model.complete([hab.Message("user", instruction)])
+        await sandbox.run(Dawdles.command)
+        await asyncio.sleep(Dawdles.wait_sec)
+        await sandbox.run("echo late > $HAB_ANSWER_PATH")
+        await asyncio.sleep(30)
+
+
+def test_a_replay_stops_at_the_operation_that_its_attempt_had_no_time_for(server, tmp_path, monkeypatch):
+    server.script = [Say("Go on.")]
+    run = hab.run(harness=Dawdles, model="openai/m", **FIRST_TASK, time_limit=0.7, out=tmp_path / "run")
+    monkeypatch.setattr(Dawdles, "wait_sec", 0)
+    assert [each.result for each in replay(run, tmp_path / "new", harness=Dawdles).values()] == ["reproduced"]
+    assert [(each.stop_reason, each.answer_sha256) for each in hab.Run(tmp_path / "new").attempts()] == [
+        ("time_limit", None)
+    ]
+    # One that takes the place of a recorded operation is still a difference.
+    monkeypatch.setattr(Dawdles, "command", "echo other")
+    assert [each.result for each in replay(run, tmp_path / "other", harness=Dawdles).values()] == ["disputed"]
+
+
 def test_pi_is_replayed_in_each_protocol_and_past_a_stream_that_broke(server, no_model, tmp_path):
     broken = [Stall(Say("This is cut short. " * 50))]
     server.script = lambda asked: broken.pop() if broken and (asked.api, asked.turn) == ("chat", 1) else by_name(asked)

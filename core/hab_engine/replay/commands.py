@@ -1,5 +1,6 @@
 """Answering a harness's commands and file transfers from the record."""
 
+import asyncio
 import hashlib
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Sequence
@@ -18,7 +19,7 @@ class RecordedSandbox:
     """The sandbox of a harness on the host. A branch skips what is recorded, and a replay runs it to compare.
 
     Either way the harness gets the recorded result, and so goes on exactly as it did. `fork` is awaited before an
-    operation that came after the branch's step.
+    operation that came after the branch's step. `end_if_out_of_time` says whether it has ended the attempt.
     """
 
     def __init__(
@@ -29,8 +30,10 @@ class RecordedSandbox:
         findings: Findings,
         fork: Callable[[], Awaitable[None]],
         waiting: Callable[[], AbstractContextManager[None]],
+        end_if_out_of_time: Callable[[], bool],
     ) -> None:
         self._sandbox, self._files, self._findings, self._fork = sandbox, files, findings, fork
+        self._end_if_out_of_time = end_if_out_of_time
         self._unused: defaultdict[Key, deque[Operation]] = defaultdict(deque)
         for operation in operations:
             self._unused[operation.key].append(operation)
@@ -117,6 +120,9 @@ class RecordedSandbox:
         """`recorded` reads the result from its line. `again` runs it to compare, and `live` for its result."""
         operation = self._unused[key].popleft() if self._unused.get(key) else None
         if operation is None:
+            is_past_record = not any(left for (kind, *_), left in self._unused.items() if kind != "put")
+            if is_past_record and self._end_if_out_of_time():
+                await asyncio.Future()  # The harness is cancelled here, as it was the first time.
             # What a new `put` does shows in the files, and the harness learns nothing from it.
             if key[0] != "put" and self._note_new(
                 why := "The harness ran or read something that is not in the record."

@@ -66,7 +66,9 @@ class Player:
         fork_call = self._fork.number if self._fork else None
         self._files = Files(sandbox, checkpointer, recorded, findings, self._activity, fork_call)
         operations = self._activity.operations
-        self._commands = RecordedSandbox(sandbox, operations, self._files, findings, self._go_live, meter.waiting)
+        self._commands = RecordedSandbox(
+            sandbox, operations, self._files, findings, self._go_live, meter.waiting, self._end_if_out_of_time
+        )
         #: The sandbox for the harness.
         self.sandbox = cast(hab.Sandbox, self._commands) if self._activity.has_results else sandbox
         #: This attempt's number for each call that it has repeated, by the parent's step.
@@ -283,6 +285,14 @@ class Player:
     async def _refuse(self, difference: str) -> CallFailure:
         is_over = self._branch.step is None and all(each.reply is None for each in self._cassette.unused)
         return refused(self._end((is_over and self._limit()) or hab.Fault(hab.Ending.DIVERGED, difference)))
+
+    def _end_if_out_of_time(self) -> bool:
+        """End a replay that has made all the calls of a parent that ran out of time. Its clock may lag."""
+        limit = self._limit()
+        if limit and limit.reason == hab.Ending.TIME_LIMIT and not self._cassette.unused:
+            self._end(limit)
+            return True
+        return False
 
     def _limit(self) -> hab.Stop | None:
         """The limit that ended the parent, which must end its replay too."""
