@@ -35,6 +35,11 @@ def read_job_file(path: Path | None) -> hab.Json:
     return job
 
 
+def with_job_out(options: hab.RunOptions, job: hab.Json) -> hab.RunOptions:
+    """The job file's folder stands in for a missing `--out`."""
+    return attrs.evolve(options, out=options.out or (Path(job["out"]) if job.get("out") else None))
+
+
 def plan_settings(options: hab.RunOptions, command: str) -> dict[str, Any]:
     """The options of `run` or `resume` that were given and that the plan stores under the same name."""
     shared = attrs.fields_dict(Plan).keys() & names_for(command)

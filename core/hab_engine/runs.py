@@ -19,7 +19,7 @@ from hab_engine.checks import check_plan
 from hab_engine.delivery import check_sinks
 from hab_engine.option_files import check_files, copy_files, keep_files
 from hab_engine.plan import Agent, Plan
-from hab_engine.planning import make_plan, plan_settings, read_job_file, ready_tasks
+from hab_engine.planning import make_plan, plan_settings, read_job_file, ready_tasks, with_job_out
 from hab_engine.run_folder import RunFolder, refuse_existing_run
 from hab_engine.scheduler import Scheduler
 from hab_engine.session import Session
@@ -39,8 +39,7 @@ def start(options: hab.RunOptions, watcher: Watcher, serve: Serve | None = None)
     plan = make_plan(options, job)
     if serve:
         plan = attrs.evolve(plan, agents=tuple(attrs.evolve(agent, is_external=True) for agent in plan.agents))
-    out = options.out or (Path(job["out"]) if job.get("out") else None)
-    return start_plan(plan, attrs.evolve(options, out=out), watcher, serve)
+    return start_plan(plan, with_job_out(options, job), watcher, serve)
 
 
 def start_plan(

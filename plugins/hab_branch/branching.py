@@ -103,7 +103,7 @@ def fork_with(planner: Planner, parent: Parent, step: int, fix: Fix) -> Branch:
 def _new_prompt(parent: Parent, task: hab.Task, step: int, fix: Fix) -> NewPrompt:
     """Raises `HabError` unless the model would get a new prompt at that step, and still be told its task."""
     own = parent.plan_agent.instruction
-    old = (reworded(task.instruction, own.text) if own else task.instruction).strip()
+    old = reworded(task.instruction, own.text if own else None).strip()
     calls = [call for call in read_calls(parent.run, parent.attempt) if call.reply and call.step <= step]
     history = calls[-1].history
     places = [at for at, event in enumerate(history) if isinstance(event, hab.Message) and old in event.text]

@@ -26,7 +26,7 @@ from hab import terminal
 from hab.record.query import Entry, read, split
 from hab.terminal import count, dollars, print_table, printable, say
 from hab_analysis.results import attempt_words
-from hab_analysis.results.by_task import total
+from hab_analysis.results.by_task import total_cost
 from hab_analysis.results.notes import judge_notes
 from hab_analysis.results.rescues import rescue_of
 from hab_engine.agent import thread as harness_thread
@@ -303,7 +303,7 @@ def _figures(entries: Sequence[Entry]) -> tuple[object, ...]:
     attempts = [entry.attempt for entry in entries]
     statuses = Counter(attempt.status for attempt in attempts)
     rewards = [attempt.reward for attempt in attempts if attempt.reward is not None]
-    cost = total(usage for attempt in attempts for usage in (attempt.usage, attempt.judge_usage)).cost_usd
+    cost = total_cost(attempts)
     return (
         statuses["scored"],
         _passed(entries),

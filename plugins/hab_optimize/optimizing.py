@@ -25,7 +25,7 @@ from hab_engine import runs
 from hab_engine.building import build_tasks
 from hab_engine.checks import refuse_keys
 from hab_engine.plan import Plan
-from hab_engine.planning import make_plan, read_job_file
+from hab_engine.planning import make_plan, read_job_file, with_job_out
 from hab_engine.run_folder import RunFolder, read_plan
 from hab_engine.session import Session
 from hab_engine.trust import Untrusted
@@ -76,10 +76,9 @@ class Optimizer:
                 return str(paused)
             return None
 
-        options, job = self._options, read_job_file(self._options.config)
-        out = options.out or (Path(job["out"]) if job.get("out") else None)
-        options = attrs.evolve(options, out=out)
-        if out and (out / "run.json").is_file() and (plan := read_plan(out)).search:
+        job = read_job_file(self._options.config)
+        options = with_job_out(self._options, job)
+        if (out := options.out) and (out / "run.json").is_file() and (plan := read_plan(out)).search:
             if not (plan.is_own or options.trust):
                 cause = f"{out} was made elsewhere or has been edited, and it names the prompts and models to use."
                 raise Untrusted(

@@ -15,11 +15,11 @@ from hab.record.journal import Journal
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 CLOCK = r"\d\d?:\d\d:\d\d(?:[.,]\d+)?"
 #: In `ls -l`, and what `date` prints.
-FILE_TIME = rf"^[-dl][-rwxsStT]{{9}}.{{1,80}}? ({_MONTH} +\d+ +(?:\d\d:\d\d|\d{{4}})) "
+_FILE_TIME = rf"^[-dl][-rwxsStT]{{9}}.{{1,80}}? ({_MONTH} +\d+ +(?:\d\d:\d\d|\d{{4}})) "
 DATE_OUTPUT = rf"\b([A-Z][a-z]{{2}} {_MONTH} +\d+ {CLOCK} (?:[A-Z]+ )?\d{{4}})"
 #: Two replays may well share a time that an honest record lacks, since a sandbox's clock cannot be set.
 #: Each pattern's group is what may differ. They are narrow, so that a patient's dates and times are not masked.
-_TIMES = (FILE_TIME, DATE_OUTPUT, rf"(?<![\d:])(?<!\d{{4}}-\d\d-\d\d[ T])({CLOCK})")
+_TIMES = (_FILE_TIME, DATE_OUTPUT, rf"(?<![\d:])(?<!\d{{4}}-\d\d-\d\d[ T])({CLOCK})")
 _TEMPORARY = re.compile(r"/tmp/[\w./-]*\w")
 
 #: `request` is a text that the harness wrote itself, and `output` one that came from the sandbox.

@@ -28,12 +28,14 @@ _MANIFEST = "manifest.json"
 def export(runs: Sequence[hab.Run], options: ExportOptions, out: Path) -> ExportSummary:
     format_class: type[Format] = formats.load(options.format).FORMAT
     refuse_other_flags(options, format_class.accepted_flags())
-    by_suite = Counter(attempt.suite for run in runs for attempt in run.attempts())
+    by_suite, has_restricted = Counter[str](), False
+    for attempt in (attempt for run in runs for attempt in run.attempts()):
+        by_suite[attempt.suite] += 1
+        has_restricted |= is_restricted(attempt.metadata)
     dataset_format = format_class(options, Labeller(by_suite, runs))
     options.filters.check(runs)
     template = ChatTemplate(options.chat_template) if options.chat_template else None
     summary = ExportSummary(dataset_format, counts_tokens=bool(template and template.counts_tokens))
-    has_restricted = any(is_restricted(attempt.metadata) for run in runs for attempt in run.attempts())
     summary.filters = options.filters.to_json(is_withheld=has_restricted and not options.filters.share_restricted)
     summary.unexported_marks = {name: len(marks) for name, marks in dataset_format.labels.marks.items()}
 

@@ -46,10 +46,6 @@ class Planned:
     is_cut_short: bool
 
     @property
-    def has_quota(self) -> bool:
-        return bool(self.plan and (self.plan.until_failures or self.plan.until_passes))
-
-    @property
     def is_rescored(self) -> bool:
         return bool(self.entries[0].attempt.rescored_from)
 
@@ -108,7 +104,7 @@ def _planned(parts: Sequence[tuple[Plan | None, list[Entry]]]) -> Planned:
         plan = attrs.evolve(plan, shard=(1, 1))
         if is_rescored:
             plan = attrs.evolve(plan, tasks=dict.fromkeys(hashes))
-        if plan.until_failures or plan.until_passes:  # Its `attempts` is only a limit.
+        if plan.sampling != "fixed":  # Its `attempts` is only a limit.
             plan = attrs.evolve(plan, attempts=max(slot.repeat for slot in slots) + 1)
             done, wanted, _ = read_progress(run.path) or (0, 0, False)
             is_cut_short |= done < wanted

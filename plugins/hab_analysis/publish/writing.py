@@ -139,7 +139,7 @@ def _plans(
             variants=tuple(attrs.evolve(public_variant(each), revision=hab.Variant("").revision) for each in variants),
             tasks={names[task_id]: hashes[run.tasks[task_id][2]] for task_id in task_ids},
             repeats=repeats,
-            sampling=run.plan.sampling if run.plan and run.has_quota else "fixed",
+            sampling=run.plan.sampling if run.plan else "fixed",
             # A search tries only some of its tasks, and a rescored run does not say which it left out.
             has_all_chosen=origin.is_known and not run.is_rescored and set(task_ids) == chosen,
             not_run=tuple(Slot(at, names[t], n) for (at, variant), t, n in slots if (variant, t, n) not in made),

@@ -118,6 +118,11 @@ def means(rows: Sequence[hab.Json]) -> dict[str, float]:
     return {name: math.fsum(column) / len(column) for name, column in columns if column}
 
 
+def total_cost(attempts: Iterable[hab.Attempt]) -> float | None:
+    """What the agents and their judges cost together. None if any price is unknown."""
+    return total(usage for attempt in attempts for usage in (attempt.usage, attempt.judge_usage)).cost_usd
+
+
 def total(usages: Iterable[hab.Usage]) -> hab.Usage:
     """Sums field by field, which is several times faster than adding thousands of `Usage` objects."""
     columns = zip(*map(_usage_fields, usages), strict=True)

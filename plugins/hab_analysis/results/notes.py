@@ -13,7 +13,7 @@ from hab.terminal import count, dollars, listed
 from hab_analysis.publish.folder import is_results, read_header
 from hab_analysis.results import suite_columns
 from hab_analysis.results.attempt_words import judge_of
-from hab_analysis.results.by_task import TaskResult, total
+from hab_analysis.results.by_task import TaskResult, total_cost
 from hab_engine.run_folder import UNFINISHED, has_untried, read_progress
 
 #: What should be equal on both sides of a comparison, by its name in notes.
@@ -45,7 +45,7 @@ def group_notes(tasks: Sequence[TaskResult], *, with_metrics: bool = True) -> li
     if unscored := [task.task_id for task in tasks if task.is_unscored]:
         notes.append(f"Left out, with no verdict: {count(len(unscored), 'task')} ({listed(unscored)}).")
     if branched := [attempt for task in tasks for attempt in task.branched]:
-        cost = total(usage for attempt in branched for usage in (attempt.usage, attempt.judge_usage)).cost_usd
+        cost = total_cost(branched)
         notes.append(
             f"Left out, as replays or branches of other attempts: {count(len(branched), 'attempt')} "
             f"({sum(attempt.passed is True for attempt in branched):,} passed, cost {dollars(cost)})."

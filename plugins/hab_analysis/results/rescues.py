@@ -18,7 +18,7 @@ from hab.record.upgrade import check_format
 from hab.terminal import count, dollars
 from hab_analysis.results import stats
 from hab_analysis.results.attempt_words import EDITS
-from hab_analysis.results.by_task import total
+from hab_analysis.results.by_task import total_cost
 from hab_analysis.results.formatting import interval, p_value, percent, points
 
 _FILE, _FORMAT = "fails.json", 1
@@ -153,10 +153,9 @@ def rescue_of(run: hab.Run) -> Rescue | None:
     if (chosen := Chosen.read(run)) is None and not (fixed and unchanged):
         return None
     pairs = [(attempt, unchanged[key]) for key, attempt in fixed.items() if key in unchanged]
-    usages = (usage for entry in entries for usage in (entry.attempt.usage, entry.attempt.judge_usage))
     edits = next((each.lineage.edits for each in fixed.values() if each.lineage), ())
     n_errors = [sum(each.status == "error" for each in side.values()) for side in (fixed, unchanged)]
-    return _judge(pairs, n_errors, edits, chosen or Chosen(), total(usages).cost_usd)
+    return _judge(pairs, n_errors, edits, chosen or Chosen(), total_cost(entry.attempt for entry in entries))
 
 
 def task_rates(fails: Iterable[Fail]) -> tuple[list[float], list[float]]:

@@ -12,7 +12,7 @@ from hab.record.variants import UNRECORDED, Variant
 from hab.terminal import count, dollars
 from hab.where import Value, in_order, require_keys
 from hab_analysis.results import formatting, report_columns, stats
-from hab_analysis.results.by_task import TaskResult, by_task, mean_bounds, means, task_result, total
+from hab_analysis.results.by_task import TaskResult, by_task, mean_bounds, means, task_result, total_cost
 from hab_analysis.results.notes import group_notes, merge_notes, suite_notes
 from hab_analysis.results.report_columns import Section
 from hab_analysis.results.suite_columns import columns_of, combine, with_measures
@@ -110,7 +110,7 @@ def summarise(entries: Sequence[Entry], by: Sequence[str] = ()) -> Report:
 
 def _totals(entries: Sequence[Entry], n_agents: int) -> str:
     attempts = [entry.attempt for entry in entries]
-    cost = total(usage for attempt in attempts for usage in (attempt.usage, attempt.judge_usage)).cost_usd
+    cost = total_cost(attempts)
     sizes = {"agent": n_agents, "task": len({attempt.task_id for attempt in attempts}), "attempt": len(attempts)}
     return f"In all: {', '.join(count(n, noun) for noun, n in sizes.items())}, cost {dollars(cost)}."
 

@@ -11,6 +11,9 @@ function route(address = location.hash) {
   return { path, parameters: Object.fromEntries(new URLSearchParams(query)) };
 }
 
+/** The suite that an address names, or else the first. */
+const suiteOf = (parameters) => data.suites.find((each) => each.name === parameters.suite) ?? data.suites[0];
+
 /** Store a view's state in the address, without adding to the history. An empty value removes its parameter. */
 function remember(changes) {
   const { path, parameters } = route();

@@ -13,6 +13,15 @@ const FOLD = {
 const MAX_EXCERPTS = 8;
 const MAX_MARKS = 2000;
 
+/** `urls` holds each image by its name. */
+const imageFigure = (image, urls) =>
+  h(
+    "figure",
+    null,
+    h("img", { src: urls[image], alt: "An image that the model was shown" }),
+    h("figcaption.hint", null, image),
+  );
+
 /** It has no element until `draw` is called, which shows the fields as they are then. */
 class BlockView {
   isOpen = false;
@@ -80,20 +89,13 @@ class BlockView {
     this.body = h("pre", { hidden: !this.text && this.images.length > 0 });
     this.button = h("button.fold", { onclick: () => this.toggle() });
     this.heading = { reasoning: "Reasoning", output: this.failed && "Error" }[this.kind];
-    const figure = (image) =>
-      h(
-        "figure",
-        null,
-        h("img", { src: this.urls[image], alt: "An image that the model was shown" }),
-        h("figcaption.hint", null, image),
-      );
     return h(
       `div.block.${this.kind}.${this.failed ? "failed" : ""}`,
       null,
       (this.heading || this.title) && this.label,
       this.body,
       this.isLong && this.button,
-      this.images.map(figure),
+      this.images.map((image) => imageFigure(image, this.urls)),
     );
   }
 

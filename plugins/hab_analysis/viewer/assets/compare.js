@@ -86,10 +86,7 @@ function comparisonCards(comparison, number) {
 
 /** The two agents that an address names, and their comparisons, starting with the suite in view. */
 async function loadComparisons(parameters) {
-  const inSuite =
-    (data.suites.find((each) => each.name === parameters.suite) ?? data.suites[0])?.groups.map(
-      (group) => group.agent,
-    ) ?? [];
+  const inSuite = suiteOf(parameters)?.groups.map((group) => group.agent) ?? [];
   const agents = distinct([...inSuite, ...data.attempts.map((attempt) => attempt.agent)]);
   const given = parameters.given ?? (data.isCompared && "given");
   const isGiven = given && !parameters.a && !parameters.b;

@@ -111,20 +111,13 @@ class DiffBlock {
     this.button = h("button.fold", { onclick: () => this.toggle() });
     const label = role ? capital(role) : ({ reasoning: "Reasoning", message: "Reply" }[kind] ?? title);
     const name = [label, failed && "Error"].filter(Boolean).join(", ") || (marks.isRelabelled && "Output");
-    const figure = (image) =>
-      h(
-        "figure",
-        null,
-        h("img", { src: urls[image], alt: "An image that the model was shown" }),
-        h("figcaption.hint", null, image),
-      );
     this.element = h(
       `div.block.${kind}.${failed ? "failed" : ""}`,
       null,
       name && h("span.label", null, marks.isRelabelled ? h("mark", null, name) : name),
       this.body,
       this.text.isLong && this.button,
-      images.map(figure),
+      images.map((image) => imageFigure(image, urls)),
     );
     this.show(false);
   }

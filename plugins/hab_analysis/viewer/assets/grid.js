@@ -85,7 +85,7 @@ function gridRows(suite, attempts, { q, order }) {
 }
 
 function gridList(parameters) {
-  const suite = data.suites.find((each) => each.name === parameters.suite) ?? data.suites[0];
+  const suite = suiteOf(parameters);
   const attempts = data.attempts.filter((attempt) => attempt.suite === suite.name);
   return gridRows(suite, attempts, parameters).flatMap((row) => row.cells.flat().map((attempt) => listEntry(attempt)));
 }

@@ -68,7 +68,7 @@ function switchedCard(parameter, title, hint, names, first, draw, ...after) {
 }
 
 function resultsView(_, parameters) {
-  const suite = data.suites.find((each) => each.name === parameters.suite) ?? data.suites[0];
+  const suite = suiteOf(parameters);
   const nothing = data.isFiltered ? "No attempt matches the filter yet." : "No attempt has finished yet.";
   if (!suite) return { title: "Results", content: h("p.empty", null, nothing) };
   const attempts = data.attempts.filter((attempt) => attempt.suite === suite.name);
