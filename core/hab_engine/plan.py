@@ -69,6 +69,8 @@ class Agent:
     files: Mapping[str, KeptFile] = field(factory=dict, kw_only=True, eq=False)
     #: The other models that it may call through the gateway, each with its own options.
     helpers: Mapping[str, hab.Json] = field(factory=dict, kw_only=True)
+    #: The options whose values are hashed in its variant however short they are, as a model wrote them from tasks.
+    written_options: tuple[str, ...] = field(default=(), kw_only=True, eq=False)
     #: The caller supplies the replies, as in the RL environment, so `model` is only a name.
     is_external: bool = field(default=False, kw_only=True)
     #: The user named no model, so it may not be given restricted text.
@@ -100,7 +102,7 @@ class Agent:
         def shown(key: str) -> str:
             if kept := self.files.get(key):
                 return f"{Path(kept.path).name}#{kept.sha256[:12]}"
-            return _shortened(self.options[key])
+            return (_hashed if key in self.written_options else _shortened)(self.options[key])
 
         options = {key: shown(key) for key in sorted(self.options) if key not in CONNECTION}
         options |= {"helper_models": ",".join(self.helpers)} if self.helpers else {}
@@ -157,7 +159,11 @@ def _as_text(options: hab.Json) -> dict[str, str]:
 
 def _shortened(value: object) -> str:
     text = str(value)
-    return text if len(text) <= _MAX_SHOWN_CHARS else f"#{hashlib.sha256(text.encode()).hexdigest()[:12]}"
+    return text if len(text) <= _MAX_SHOWN_CHARS else _hashed(text)
+
+
+def _hashed(value: object) -> str:
+    return f"#{hashlib.sha256(str(value).encode()).hexdigest()[:12]}"
 
 
 @frozen

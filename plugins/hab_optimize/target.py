@@ -54,8 +54,8 @@ def with_prompt(start: Agent, target: str, name: str, text: str) -> Agent:
     write_atomic(file := start.run / "prompts" / f"{name}.md", text.encode())
     if target == INSTRUCTION:
         return attrs.evolve(start, name=name, instruction=Instruction(name, text))
-    changed = attrs.evolve(_with_option(start, target, str(file) if reads_files(start, target) else text), name=name)
-    return keep_files(changed, start.run)
+    changed = _with_option(start, target, str(file) if reads_files(start, target) else text)
+    return keep_files(attrs.evolve(changed, name=name, written_options=(target,)), start.run)
 
 
 def reads_files(agent: Agent, option: str) -> bool:

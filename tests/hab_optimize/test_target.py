@@ -88,3 +88,11 @@ def test_a_given_instruction_is_the_start_and_keeps_the_tasks_own(search):
     assert found.candidates[0].text == Path("mine.md").read_text()
     assert found.prompt == "{{task_instruction}}\n\n" + FIX
     assert search.server.requests[0].prompt.startswith("Be careful.\n\n# Find the clinical trials")
+
+
+def test_a_short_prompt_from_restricted_data_is_in_no_variant_or_shared_page(search):
+    found = search()
+    assert found.restricted and FIX in found.prompt and len(found.prompt) < 40
+    in_process("report", "better", "--html", "page.html")
+    assert FIX not in Path("page.html").read_text()
+    assert FIX not in json.dumps([attempt.agent.metadata() for attempt in hab.Run("better").attempts()])
